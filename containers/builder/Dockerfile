@@ -13,7 +13,7 @@ COPY src /opt/ctk/source/src
 RUN python3 -m venv /opt/ctk/venv \
     && /opt/ctk/venv/bin/pip install --no-cache-dir /opt/ctk/source \
     && export CTK_HOME=/opt/ctk \
-    && /opt/ctk/venv/bin/python -c 'from ctk.images import runtime; runtime.ensure()' \
+    && /opt/ctk/venv/bin/python -c 'from ctk.images import apptainer; apptainer.ensure()' \
     && rm -rf /opt/ctk/source /opt/ctk/cache/downloads
 
 # Mount a volume on /store to keep images and downloads between builds.

@@ -13,8 +13,9 @@ from ctk.common.errors import CtkError, Unreachable, UsageError
 if TYPE_CHECKING:
     from ctk.clusters.manage import add_cluster, list_clusters, login, remove_cluster
     from ctk.clusters.shipping import Shipment
-    from ctk.images.image import Image
-    from ctk.jobs.images import build, inspect, list_images, pull, push, ship
+    from ctk.common.image import Image
+    from ctk.images.catalog import inspect, list_images
+    from ctk.jobs.images import build, pull, push, ship
     from ctk.runs.cleanup import gc
     from ctk.runs.control import cancel, wait
     from ctk.runs.doctor import doctor
@@ -62,8 +63,9 @@ __all__ = [
 _MODULES = {
     "clusters.manage": ("add_cluster", "list_clusters", "login", "remove_cluster"),
     "clusters.shipping": ("Shipment",),
-    "images.image": ("Image",),
-    "jobs.images": ("build", "inspect", "list_images", "pull", "push", "ship"),
+    "common.image": ("Image",),
+    "images.catalog": ("inspect", "list_images"),
+    "jobs.images": ("build", "pull", "push", "ship"),
     "runs.cleanup": ("gc",),
     "runs.control": ("cancel", "wait"),
     "runs.doctor": ("doctor",),

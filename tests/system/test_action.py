@@ -10,8 +10,8 @@ import yaml
 from support import CHECKOUT, tiny
 from support.layout import SOFTWARE
 
+from ctk.images import built_ins
 from ctk.images.github import PLACEHOLDER
-from ctk.images.recipes.recipe import built_in_names
 
 ACTION_FOLDER = CHECKOUT / ".github/actions/build"
 ACTION = yaml.safe_load((ACTION_FOLDER / "action.yml").read_text())
@@ -143,7 +143,7 @@ def test_no_expression_is_ever_shell_code():
 
 def test_every_built_in_recipe_is_published():
     workflow = yaml.safe_load((CHECKOUT / ".github/workflows/images.yml").read_text())
-    assert workflow["jobs"]["recipe"]["strategy"]["matrix"]["recipe"] == built_in_names()
+    assert workflow["jobs"]["recipe"]["strategy"]["matrix"]["recipe"] == built_ins.names()
 
 
 def test_init_writes_a_workflow_that_never_pushes_from_a_pull_request(laptop):

@@ -13,8 +13,9 @@ from ctk.common import messages, process
 from ctk.common.errors import CtkError, UsageError
 from ctk.common.project import Project
 from ctk.common.target import Target
-from ctk.images import build, registry, sources
-from ctk.images.recipes.plan import Plan
+from ctk.images import build, sources
+from ctk.images.recipes.plan import BuildPlan
+from ctk.images.registry import artefacts
 from ctk.images.registry.reference import Reference
 from ctk.images.request import Request
 
@@ -33,7 +34,7 @@ def main() -> None:
         raise UsageError(f"the input `push` must be true or false, not '{INPUTS['push']}'.")
     is_pushing = INPUTS["push"] == "true"
     default_uri = f"oras://ghcr.io/{os.environ['GITHUB_REPOSITORY'].lower()}"
-    destination = registry.destination(INPUTS["uri"] or default_uri)
+    destination = artefacts.destination(INPUTS["uri"] or default_uri)
     request = make_request()
     # A second tag, named after the inputs, is how a later run finds this image again.
     by_inputs = replace(destination, tag=f"inputs-{build.inputs_key(request)}")
@@ -48,11 +49,11 @@ def main() -> None:
         image = build.build(request)
         outcome = "Built and pushed" if is_pushing else "Built, and not pushed"
         with logged_in(destination):
-            uri = registry.push(image, str(by_inputs)).uri if is_pushing else None
-        published = registry.Published(uri or "", image.digest, image.size)
+            uri = artefacts.push(image, str(by_inputs)).uri if is_pushing else None
+        published = artefacts.Published(uri or "", image.digest, image.size)
     if is_pushing:
         with logged_in(destination):
-            registry.add_tag(published.uri, destination.tag)
+            artefacts.add_tag(published.uri, destination.tag)
     report(outcome, published)
 
 
@@ -66,12 +67,12 @@ def make_request() -> Request:
     # With cuda = "auto", build for the kind of machine that the lock was made for.
     kinds = (target, replace(target, driver=NEWEST_DRIVER), replace(target, has_gpus=False))
     choices = [replace(request, locked=True, target=kind) for kind in kinds]
-    return next((it for it in choices if Plan.make(recipe, it).locked()), choices[0])
+    return next((it for it in choices if BuildPlan.make(recipe, it).locked()), choices[0])
 
 
-def already_published(reference: Reference) -> registry.Published | None:
+def already_published(reference: Reference) -> artefacts.Published | None:
     try:
-        return registry.look_up(str(reference))
+        return artefacts.look_up(str(reference))
     except CtkError:  # GHCR answers "denied", not "missing", before a package's first push
         return None
 
@@ -92,7 +93,7 @@ def logged_in(destination: Reference) -> Iterator[None]:
         os.environ.update(before)
 
 
-def report(outcome: str, published: registry.Published) -> None:
+def report(outcome: str, published: artefacts.Published) -> None:
     summary = f"### {outcome}\n\n{messages.size(published.size)}, `{published.digest}`\n"
     if published.uri:
         summary += f"\n```sh\nctk run --image {published.uri} train.py\n```\n"

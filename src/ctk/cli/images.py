@@ -35,16 +35,17 @@ def init(
 
 def recipes(name: Annotated[str | None, typer.Argument()] = None, json: Json = False) -> None:
     """List the built-in recipes, or show one."""
-    from ctk.images.recipes.recipe import built_in, built_in_names, built_in_path
+    from ctk.images import built_ins
+    from ctk.images.recipes.recipe import built_in
 
     if name and json:
         print_json({"name": name, **built_in(name).table})
     elif name:
-        print(built_in_path(name).read_text(encoding="utf-8"), end="")
+        print(built_ins.path(name).read_text(encoding="utf-8"), end="")
     elif json:
-        print_json([{"name": name, **built_in(name).table} for name in built_in_names()])
+        print_json([{"name": name, **built_in(name).table} for name in built_ins.names()])
     else:
-        rows = [(name, built_in(name).table["description"]) for name in built_in_names()]
+        rows = [(name, built_in(name).table["description"]) for name in built_ins.names()]
         print_table(("name", "holds"), rows)
 
 

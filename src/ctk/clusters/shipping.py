@@ -12,7 +12,7 @@ from typing import IO
 
 from ctk.clusters.cluster import Cluster
 from ctk.clusters.host import read_reply, script
-from ctk.common import chunks, messages, paths, stored
+from ctk.common import chunks, locks, messages, paths, stored
 from ctk.common.errors import CtkError, Unreachable
 
 _SURVEY = script(__file__, "survey_images")
@@ -65,7 +65,7 @@ def ship(
     """
     remote = cluster.image_path(digest)
     lock = cluster.state_dir / "locks" / remote.stem
-    with stored.locked(lock, waiting_for=f"another ctk to ship this image to {cluster.name}"):
+    with locks.exclusive(lock, waiting_for=f"another ctk to ship this image to {cluster.name}"):
         survey = read_reply(cluster.host.call(_SURVEY, remote))
         there = "present" in survey or (uri is not None and _pull(cluster, digest, uri))
         sent = 0 if there else _upload(cluster, path() if callable(path) else path, digest, survey)

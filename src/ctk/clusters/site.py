@@ -4,34 +4,16 @@ from __future__ import annotations
 
 import unicodedata
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
+from pydantic import Field, PositiveInt
 
-from ctk.common import messages, stored, units, userfiles
+from ctk.common import messages, stored, userfiles
 from ctk.common.errors import UsageError, suggest
+from ctk.common.fields import Duration, Memory, Text
 
 _BUILT_IN = Path(__file__).with_name("sites")
 _MAX_DEPTH = 10
-
-
-def _number_as_text(value: object) -> object:
-    return str(value) if type(value) is int else value
-
-
-def _checked_duration(text: str) -> str:
-    units.parse_seconds(text)
-    return text
-
-
-def _checked_memory(text: str) -> str:
-    units.parse_megabytes(text)
-    return text
-
-
-Text = Annotated[str, BeforeValidator(_number_as_text)]
-Duration = Annotated[Text, AfterValidator(_checked_duration)]
-Memory = Annotated[Text, AfterValidator(_checked_memory)]
 
 
 class Gpu(userfiles.Settings):

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from ctk.clusters.host import Host
 from ctk.clusters.profile import Profile
-from ctk.common import paths, process, shell, stored
+from ctk.common import locks, paths, process, shell
 from ctk.common.errors import CtkError, Unreachable
 
 _KEEP_OPEN = "12h"
@@ -50,7 +50,7 @@ class SshHost(Host):
             self._connected = True
             return
         lock = paths.state_dir() / "clusters" / self.name / "login.lock"
-        with stored.locked(lock, waiting_for=f"another ctk to log in to {self.name}"):
+        with locks.exclusive(lock, waiting_for=f"another ctk to log in to {self.name}"):
             if not self._control("check").ok:
                 self._log_in()
         self._connected = True

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -41,6 +43,11 @@ class Project:
         table = userfiles.read_toml(path) if path.exists() else {}
         stored.check_format(table.get("format", stored.FORMAT), path)
         return cls(root, userfiles.validate(Config, table, where=str(path)))
+
+
+def project_key(root: Path) -> str:
+    """Return a short name for the project at `root`, for use in file names."""
+    return hashlib.sha256(os.fsencode(root)).hexdigest()[:10]
 
 
 def _find_root(start: Path) -> Path:

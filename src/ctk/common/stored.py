@@ -11,7 +11,6 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-from ctk.common import messages
 from ctk.common.errors import CtkError
 
 FORMAT = 1
@@ -66,21 +65,3 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-@contextmanager
-def locked(path: Path, *, waiting_for: str) -> Iterator[None]:
-    """Hold a lock that other ctk processes respect. It ends with the process, however that ends."""
-    from filelock import FileLock, Timeout
-
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path)
-    try:
-        lock.acquire(timeout=0.5)
-    except Timeout:
-        messages.say(f"Waiting for {waiting_for} ...")
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,13 +21,28 @@ _OWN_PREFIXES = ("APPTAINER", "SINGULARITY")
 # Credentials for registries are the only inherited settings that cannot leak into a container.
 _KEPT_SUFFIXES = ("_DOCKER_USERNAME", "_DOCKER_PASSWORD", "_AUTH_FILE", "_CONFIGDIR", "_NOHTTPS")
 
+# For a command that needs nothing from the host.
+PLAIN_FLAGS = (
+    "--cleanenv",  # the user's PYTHONPATH or LD_PRELOAD would change the result
+    "--no-home",  # and so would ~/.local
+    *("--pwd", "/"),  # the working directory may not exist in the image
+)
+# For a command that nobody has checked yet, such as an image's entrypoint.
+CONTAINED_FOLDER = "/tmp"
+CONTAINED_FLAGS = (
+    "--containall",  # it must not see or change the user's files
+    "--no-eval",  # as in a job, no shell expands its arguments or variables
+    *("--pwd", CONTAINED_FOLDER),  # a known folder shows whether it moves to another
+    *("--scratch", "/workspace"),  # a job can write there, and an entrypoint may rely on that
+)
+
 
 class CannotStart(CtkError):
     """This machine starts no container, though a cluster may."""
 
 
 @dataclass(frozen=True)
-class Runtime:
+class Apptainer:
     executable: Path
 
     @property
@@ -49,28 +65,37 @@ class Runtime:
 
     def exec(
         self,
-        words: process.Command,
+        image: Path,
+        command: process.Command,
         scratch: Path,
         *,
+        flags: Sequence[str] = PLAIN_FLAGS,
         input: bytes | None = None,
         timeout: float | None = None,
     ) -> process.Result:
-        """Run `apptainer exec WORDS` quietly. The caller judges how it ended."""
-        command: process.Command = [self.executable, "exec", *self.exec_flags, *words]
+        """Run a command in an image, quietly. The caller checks the exit code."""
+        words = [self.executable, "exec", *self.exec_flags, *flags, image]
         env = self.environ(scratch)
-        return process.run(command, input=input, env=env, check=False, timeout=timeout)
+        return process.run(
+            [*map(str, words), *command], input=input, env=env, check=False, timeout=timeout
+        )
 
 
-def find() -> Runtime | None:
+def find() -> Apptainer | None:
     """The Apptainer on PATH, else the one that ctk installed."""
     if on_path := shutil.which("apptainer"):
-        return Runtime(Path(on_path).absolute())
+        return Apptainer(Path(on_path).absolute())
     folder = tools.installed("apptainer")
-    return Runtime(folder / "apptainer") if folder else None
+    return Apptainer(folder / "apptainer") if folder else None
 
 
-def ensure() -> Runtime:
-    return find() or Runtime(tools.install("apptainer", *_PACKAGES) / "apptainer")
+def ensure() -> Apptainer:
+    return find() or Apptainer(tools.install("apptainer", *_PACKAGES) / "apptainer")
+
+
+def expected() -> Apptainer:
+    """Return the Apptainer that `ensure` would, without installing it."""
+    return find() or Apptainer(tools.bin_folder("apptainer") / "apptainer")
 
 
 def namespace_rules() -> dict[str, str]:
@@ -79,7 +104,7 @@ def namespace_rules() -> dict[str, str]:
     return {name: file.read_text().strip() for name, file in files.items() if file.exists()}
 
 
-def cannot_start(apptainer: Runtime, output: str) -> CannotStart:
+def cannot_start(apptainer: Apptainer, output: str) -> CannotStart:
     """The error for an Apptainer that starts no container at all."""
     if namespace_rules().get(_APPARMOR_RULE) == "1":
         file = "/etc/sysctl.d/90-user-namespaces.conf"

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from ctk.common.errors import CtkError, UsageError
-from ctk.images import compressions, digests, repacking, sources, store
-from ctk.images.image import Image
-from ctk.images.recipes.plan import Plan
-from ctk.images.recipes.recipe import Written
+from ctk.common.image import Image
+from ctk.images import build_cache, compressions, digests, repacking, sources, store
+from ctk.images.recipes.plan import BuildPlan
+from ctk.images.recipes.recipe import RecipeFile
 from ctk.images.request import Request
 
 
@@ -20,9 +20,9 @@ def build(request: Request) -> Image:
         image = repacking.for_target(_stored(source), request)
         image = image.model_copy(update={"name": source.name})
         return store.tag(image, source.name, source.owner) if request.name else image
-    from ctk.images import foreign
+    from ctk.images.imported import importer
 
-    image = foreign.build(source.kind, source.request).model_copy(update={"name": source.name})
+    image = importer.build(source.kind, source.request).model_copy(update={"name": source.name})
     return store.tag(repacking.for_target(image, request), source.name, source.owner)
 
 
@@ -32,46 +32,50 @@ def definition(request: Request) -> str:
     if source.recipe:
         from ctk.images.recipes import definition
 
-        plan = Plan.make(source.recipe, source.request)
+        plan = BuildPlan.make(source.recipe, source.request)
         return definition.render(plan, plan.fresh_pins(), mirrors=True)
     if source.kind == "stored":
         return f"Bootstrap: localimage\nFrom: {_stored(source).path}\n"
-    from ctk.images import foreign
+    from ctk.images.imported import importer
 
-    return foreign.definition(source.kind, source.request)
+    return importer.definition(source.kind, source.request)
 
 
 def inputs_key(request: Request) -> str:
     """A digest of the inputs, a committed lock among them. Any machine computes the same."""
     source = sources.classify(request)
     if source.recipe:
-        plan = Plan.make(source.recipe, source.request, follows_cache=False)
+        plan = BuildPlan.make(source.recipe, source.request, follows_cache=False)
         return digests.of_data(plan.key(with_lock=plan.lock_is_in_project), request.compression)
     if source.kind == "stored":
         return digests.of_data(source.request.source, request.compression)
-    from ctk.images import foreign
+    from ctk.images.imported import importer
 
-    return foreign.inputs_key(source.kind, source.request)
+    return importer.inputs_key(source.kind, source.request)
 
 
-def _from_recipe(source: sources.Source, recipe: Written) -> Image:
+def _from_recipe(source: sources.Source, recipe: RecipeFile) -> Image:
     request = source.request
-    plan = Plan.make(recipe, request)
+    plan = BuildPlan.make(recipe, request)
     plan.check_lock()
     compression = compressions.choose(request.compression, request.target)
 
     def recall() -> Image | None:
-        return None if request.update else store.recall(digests.of_data(plan.key(), compression))
+        return (
+            None if request.update else build_cache.find(digests.of_data(plan.key(), compression))
+        )
 
     if not (image := recall()):
         inputs = digests.of_data(plan.key(with_lock=False), compression)
-        with store.one_builder(inputs, waiting_for=f"another build of {source.name}"):
-            plan = Plan.make(recipe, request)  # that other build may have written the lock
+        with build_cache.lock(inputs, waiting_for=f"another build of {source.name}"):
+            plan = BuildPlan.make(recipe, request)  # that other build may have written the lock
             if not (image := recall()):
                 from ctk.images.recipes import builder
 
                 image = builder.build(plan, source.name, compression)
-                store.remember(digests.of_data(plan.key(), compression), image)  # with the new lock
+                build_cache.add(
+                    digests.of_data(plan.key(), compression), image
+                )  # with the new lock
     plan.note_cuda()
     return image
 

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import errno
-import fcntl
 import os
 import shutil
 import stat
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ctk.common import messages, paths
+from ctk.common import locks, messages, paths
 from ctk.common.errors import CtkError
 
 _MORE_ROOM = "Free some space (`ctk gc` helps), or set XDG_CACHE_HOME to a roomier disk."
@@ -25,12 +24,12 @@ def private(needed_bytes: int = 0) -> Iterator[Path]:
     """A new folder on the store's disk. If ctk is killed, the next build removes it."""
     parent = _parent()
     parent.mkdir(parents=True, exist_ok=True)
+    ownership = ExitStack()
     # Nobody may sweep between a folder's creation and its locking.
     with no_new_builds():
         litter = abandoned()
         folder = Path(tempfile.mkdtemp(dir=parent))
-        owner = os.open(folder / _OWNER, os.O_RDWR | os.O_CREAT)
-        fcntl.flock(owner, fcntl.LOCK_EX)
+        ownership.enter_context(locks.exclusive(folder / _OWNER))
     try:
         for path in litter:
             remove(path)
@@ -41,7 +40,7 @@ def private(needed_bytes: int = 0) -> Iterator[Path]:
             raise CtkError(f"the disk that holds {parent} is full.", _MORE_ROOM) from error
         raise
     finally:
-        os.close(owner)  # first, or NFS would keep the open file, and so the folder
+        ownership.close()  # first, or NFS would keep the open file, and so the folder
         remove(folder)
 
 
@@ -57,21 +56,17 @@ def require_space(needed_bytes: int) -> None:
 
 def abandoned() -> list[Path]:
     """The folders of builds that were killed."""
-    return [folder for folder in _parent().glob("*") if not _is_owned(folder)]
+    return [folder for folder in _parent().glob("*") if not locks.is_held(folder / _OWNER)]
 
 
 def is_busy() -> bool:
     """Whether any build is running."""
-    return any(_is_owned(folder) for folder in _parent().glob("*"))
+    return any(locks.is_held(folder / _OWNER) for folder in _parent().glob("*"))
 
 
-@contextmanager
-def no_new_builds() -> Iterator[None]:
-    """Held only for moments, and by every `ctk run`, which filelock's import would slow."""
-    paths.cache_dir().mkdir(parents=True, exist_ok=True)
-    with _parent().with_suffix(".lock").open("ab") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        yield
+def no_new_builds() -> AbstractContextManager[None]:
+    """Keep other processes from starting a build. Every `ctk run` takes this lock briefly."""
+    return locks.exclusive(_parent().with_suffix(".lock"))
 
 
 def remove(path: Path) -> None:
@@ -120,20 +115,6 @@ def disk_usage(path: Path) -> int:
 
 def _parent() -> Path:
     return paths.cache_dir() / "building"
-
-
-def _is_owned(folder: Path) -> bool:
-    try:
-        descriptor = os.open(folder / _OWNER, os.O_RDONLY)
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    finally:
-        os.close(descriptor)
-    return False
 
 
 def _is_disk_full(error: OSError | CtkError) -> bool:

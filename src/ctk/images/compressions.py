@@ -5,7 +5,7 @@ from __future__ import annotations
 from ctk.common.errors import UsageError, suggest
 from ctk.common.target import Target
 from ctk.images import trial
-from ctk.images.packing import COMPRESSIONS
+from ctk.images.sif.packing import COMPRESSIONS
 
 
 def choose(asked: str, target: Target) -> str:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from ctk.common import messages
 from ctk.common.errors import CtkError
+from ctk.common.image import Image
 from ctk.common.target import Target
 from ctk.images import gpus
-from ctk.images.image import Image
 
 
 def check(image: Image, target: Target) -> None:

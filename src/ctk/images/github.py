@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-import shutil
 from importlib import metadata
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import jinja2
 
-from ctk.common import messages, process, stored
+from ctk.common import git, messages, stored
 from ctk.common.errors import UsageError
 from ctk.common.project import Project
 
@@ -22,12 +21,12 @@ _ON_GITHUB = re.compile(r"(?:^|[/@])github\.com[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/
 
 
 def write_workflow(project: Project) -> Path:
-    top = Path(_git(project.root, "rev-parse", "--show-toplevel") or project.root)
+    top = Path(git.line(project.root, "rev-parse", "--show-toplevel") or project.root)
     path = top / ".github/workflows/image.yml"
     if path.exists():
         raise UsageError(f"{path} already exists.", "Edit it, or delete it and try again.")
-    default_branch = _git(top, "symbolic-ref", "--short", "refs/remotes/origin/HEAD")
-    branch = default_branch.removeprefix("origin/") or _git(top, "branch", "--show-current")
+    default_branch = git.line(top, "symbolic-ref", "--short", "refs/remotes/origin/HEAD")
+    branch = default_branch.removeprefix("origin/") or git.line(top, "branch", "--show-current")
     repository, revision = _own_origin()
     # Other delimiters, since GitHub's expressions use Jinja's.
     templates = jinja2.Environment("<%", "%>", "<<", ">>", trim_blocks=True)
@@ -51,14 +50,7 @@ def _own_origin() -> tuple[str, str]:
     url, commit = origin.get("url", ""), origin.get("vcs_info", {}).get("commit_id")
     if url.startswith("file:"):  # a clone, whose own commits may never have been pushed
         clone = Path(unquote(urlsplit(url).path))
-        url = _git(clone, "remote", "get-url", "origin") if (clone / ".git").exists() else ""
-        commit = _git(clone, "merge-base", "HEAD", "origin/HEAD")
+        url = git.line(clone, "remote", "get-url", "origin") if (clone / ".git").exists() else ""
+        commit = git.line(clone, "merge-base", "HEAD", "origin/HEAD")
     found = _ON_GITHUB.search(url)
     return (found[1], commit or "main") if found else (PLACEHOLDER, "main")
-
-
-def _git(folder: Path, *words: str) -> str:
-    if not shutil.which("git"):
-        return ""
-    answer = process.run(["git", "-C", folder, *words], check=False)
-    return answer.stdout.strip() if answer.ok else ""

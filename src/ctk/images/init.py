@@ -9,8 +9,8 @@ import tomlkit
 from ctk.common import stored, userfiles
 from ctk.common.errors import UsageError
 from ctk.common.project import Project
-from ctk.images import infer
-from ctk.images.recipes.recipe import built_in_path
+from ctk.images import built_ins
+from ctk.images.requirements import infer
 
 _IMAGE_HINTS = """\
 # python = "3.12"
@@ -30,7 +30,7 @@ def write_config(project: Project, recipe: str | None = None) -> Path:
     if project.config.image is not None:
         raise UsageError(f"{path} already has an [image] table.", "Edit it, or delete it first.")
     if recipe:
-        built_in_path(recipe)  # refuses an unknown name
+        built_ins.path(recipe)  # refuses an unknown name
     table = infer.with_recipe(project, recipe) if recipe else infer.table(project)
     text = tomlkit.dumps({"image": table}) + ("" if "source" in table else _IMAGE_HINTS)
     text = f"{userfiles.read_text(path)}\n{text}" if path.exists() else text + _RUN_HINTS

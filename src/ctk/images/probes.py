@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from ctk.common import paths, stored
 from ctk.common.errors import CtkError
-from ctk.images import packing, workspace
+from ctk.images import build_folder
+from ctk.images.sif import packing
 
 EXIT = "/exit"
 # Asks for a file's birth time, as Java and `stat` do. A mount made by libfuse 3.18 never answers.
@@ -16,8 +17,6 @@ ASK_BIRTH_TIME = "/ask-birth-time"
 # How much longer than EXIT it may take, before the mount counts as one that hangs.
 SECONDS_TO_ANSWER = 5
 
-# The words between `apptainer exec` and the image. They need nothing from the host.
-FLAGS = ("--cleanenv", "--no-home", "--pwd", "/")
 
 _SYSTEM_FOLDERS = ("dev", "proc", "sys", "tmp", "var/tmp", "etc", "home", "root")
 
@@ -51,7 +50,7 @@ def images(arch: str) -> dict[str, Path]:
     """One image for each compression."""
     found = {name: folder() / f"{arch}-{name}-2.sif" for name in packing.COMPRESSIONS}
     if not all(path.exists() for path in found.values()):
-        with workspace.private() as scratch:
+        with build_folder.private() as scratch:
             rootfs = write_tree(scratch / "rootfs", arch)
             for name, path in found.items():
                 with stored.replacing(path) as partial:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from ctk.common import messages
-from ctk.images import compressions, digests, packing, store, workspace
-from ctk.images.image import Image
+from ctk.common.image import Image
+from ctk.images import build_cache, build_folder, compressions, digests, store
 from ctk.images.request import Request
+from ctk.images.sif import packing
 
 
 def for_target(image: Image, request: Request) -> Image:
@@ -18,15 +19,15 @@ def for_target(image: Image, request: Request) -> Image:
     if compression == image.compression:
         return image
     key = digests.of_data(image.digest, compression)
-    with store.one_builder(key, waiting_for=f"another ctk to repack {image.name}"):
-        repacked = store.recall(key) or _repack(image, compression)
-        store.remember(key, repacked)
+    with build_cache.lock(key, waiting_for=f"another ctk to repack {image.name}"):
+        repacked = build_cache.find(key) or _repack(image, compression)
+        build_cache.add(key, repacked)
         return repacked
 
 
 def _repack(image: Image, compression: str) -> Image:
     title = f"Repacking {image.name} from {image.compression} to {compression}"
-    with messages.step(title), workspace.private() as folder:
+    with messages.step(title), build_folder.private() as folder:
         copy = folder / "image.sif"
         packing.repack(image.path, copy, compression=compression)
         changes = {"digest": digests.of_file(copy), "size": copy.stat().st_size, "uri": None}

@@ -12,13 +12,12 @@ from pydantic import Field
 from ctk.common import userfiles
 from ctk.common.errors import UsageError, suggest
 from ctk.common.project import CONFIG_NAME, Project
-from ctk.images import store
+from ctk.images import built_ins, names, store
 from ctk.images.recipes import recipe
 from ctk.images.request import Request
 
 Kind = Literal["recipe", "stored", "dockerfile", "definition", "sif", "uri"]
 
-URI = re.compile(r"(?:docker|oras)://|(?:docker-daemon|oci-archive):")
 _DOCKERFILE = re.compile(r"(?:^|\.)(?:docker|container)file(?:$|[._-])", re.IGNORECASE)
 
 
@@ -28,10 +27,10 @@ class Source:
     request: Request  # its `source` is an absolute path, a URI or a digest
     name: str
     owner: Path | None = None  # the project in which the name holds
-    recipe: recipe.Written | None = None
+    recipe: recipe.RecipeFile | None = None
 
 
-class _Pointer(userfiles.Settings):
+class _SourceTable(userfiles.Settings):
     """An [image] table that names a SOURCE."""
 
     source: str
@@ -47,7 +46,7 @@ def classify(request: Request) -> Source:
     elif project.config.image is not None:
         source = _from_table(request, project.config.image, is_written=True)
     else:
-        from ctk.images import infer
+        from ctk.images.requirements import infer
 
         source = _from_table(request, infer.table(project, request.script), is_written=False)
     if source.recipe and (request.build_args or request.stage or request.context):
@@ -57,35 +56,29 @@ def classify(request: Request) -> Source:
     return replace(source, name=request.name, owner=project.root) if request.name else source
 
 
-def name_for_uri(uri: str) -> str:
-    """The last part of the address with its tag, such as python-3.12."""
-    last_part = uri.partition(":")[2].rpartition("/")[2]
-    return _usable_name(re.sub(r"@sha256:(\w{12})\w+", r"-\1", last_part), "latest")
-
-
 def _from_table(request: Request, table: dict[str, Any], *, is_written: bool) -> Source:
     project, root = request.project, request.project.root
     where = f"{project.config_path} [image]" if is_written else "the inferred recipe"
     if "source" not in table:
         lock = root / "ctk.lock" if is_written else None
-        written = recipe.Written(table, where, folder=root, lock=lock)
-        return Source("recipe", request, _usable_name(root.name, "project"), root, written)
-    pointer = userfiles.validate(_Pointer, table, where=where)
-    build_args = {name: str(value) for name, value in pointer.build_args.items()}
+        written = recipe.RecipeFile(table, where, folder=root, lock=lock)
+        return Source("recipe", request, names.usable(root.name, "project"), root, written)
+    named = userfiles.validate(_SourceTable, table, where=where)
+    build_args = {name: str(value) for name, value in named.build_args.items()}
     request = replace(
         request,
         build_args={**build_args, **request.build_args},
-        stage=request.stage or pointer.stage,
-        context=request.context or (root / pointer.context if pointer.context else None),
+        stage=request.stage or named.stage,
+        context=request.context or (root / named.context if named.context else None),
     )
-    return _named(request, pointer.source, root)
+    return _named(request, named.source, root)
 
 
 def _named(request: Request, text: str, folder: Path) -> Source:
     root = request.project.root
-    if URI.match(text):
-        return Source("uri", replace(request, source=text), name_for_uri(text))
-    if text in recipe.built_in_names():
+    if names.URI.match(text):
+        return Source("uri", replace(request, source=text), names.for_uri(text))
+    if text in built_ins.names():
         return Source("recipe", request, text, None, recipe.built_in(text))
     path = folder / Path(text).expanduser()
     if path.is_file():
@@ -97,7 +90,7 @@ def _named(request: Request, text: str, folder: Path) -> Source:
     if "/" in text or path.suffix in (".toml", ".def", ".sif") or _DOCKERFILE.search(text):
         advice = f"For an image in a registry, write docker://{text}." if ":" in text else ""
         raise UsageError(f"there is no file {path}.", advice)
-    known = {*recipe.built_in_names(), *(image.name for image in store.images())}
+    known = {*built_ins.names(), *(image.name for image in store.images())}
     advice = suggest(text, known)
     if ":" in text and not text.startswith("sha256:"):
         advice = f"For an image in a registry, write docker://{text}."
@@ -113,21 +106,15 @@ def _from_file(request: Request, path: Path) -> Source:
     if suffix == ".toml":
         return Source("recipe", request, path.stem, root, recipe.from_file(path))
     if suffix in (".sif", ".simg"):
-        return Source("sif", request, _usable_name(path.stem, "sif"), root)
+        return Source("sif", request, names.usable(path.stem, "sif"), root)
     if suffix == ".def" or path.name.startswith(("Apptainer", "Singularity")):
-        return Source("definition", request, _usable_name(path.stem, "def"), root)
+        return Source("definition", request, names.usable(path.stem, "def"), root)
     if _DOCKERFILE.search(path.name):
         parts = (path.parent.name, _DOCKERFILE.sub("", path.name), request.stage)
-        name = _usable_name("-".join(filter(None, parts)), "docker")
+        name = names.usable("-".join(filter(None, parts)), "docker")
         return Source("dockerfile", request, name, root)
     raise UsageError(
         f"ctk cannot tell what {path} is.",
         "Give a recipe (.toml), a Dockerfile, a .def or a .sif. For a list of packages, write "
         f'requirements = "{path.name}" under [image] in {CONFIG_NAME}.',
     )
-
-
-def _usable_name(text: str, suffix: str) -> str:
-    """Never a built-in's name, which as a SOURCE means the built-in."""
-    name = re.sub(r"[^\w.-]+", "-", text).strip("-.") or suffix
-    return f"{name}-{suffix}" if name in recipe.built_in_names() else name

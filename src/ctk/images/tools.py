@@ -7,10 +7,10 @@ import platform
 import sys
 from pathlib import Path
 
-from ctk.common import messages, paths, stored
+from ctk.common import locks, messages, paths
 from ctk.common.errors import CtkError
 from ctk.common.target import this_architecture
-from ctk.images import workspace
+from ctk.images import build_folder
 
 # ctk leans on these programs' internals, so it installs only versions that it was tested with.
 # pyproject.toml has the same ranges for the last two, and ci/lift-bounds removes the upper ends.
@@ -20,9 +20,14 @@ RATTLER = "py-rattler>=0.30,<0.31"
 UV = "uv>=0.13,<0.14"
 
 
+def bin_folder(name: str) -> Path:
+    """Return where `install` puts a tool's programs."""
+    return _prefix(name) / "bin"
+
+
 def installed(name: str) -> Path | None:
-    """The `bin` folder of a tool that ctk has installed."""
-    folder = _prefix(name) / "bin"
+    """Return the `bin` folder of a tool, if ctk has installed it."""
+    folder = bin_folder(name)
     return folder if folder.is_dir() else None
 
 
@@ -37,10 +42,10 @@ def install(name: str, *specs: str) -> Path:
             f"Install {name} or load its module, or unset CTK_AUTO_INSTALL.",
         )
     prefix = _prefix(name)
-    with stored.locked(prefix.with_name(f"{name}.lock"), waiting_for=f"{name} to be installed"):
+    with locks.exclusive(prefix.with_name(f"{name}.lock"), waiting_for=f"{name} to be installed"):
         if not installed(name):
             _fetch(name, specs or (name,), prefix)
-    return prefix / "bin"
+    return bin_folder(name)
 
 
 def require_linux(name: str) -> None:
@@ -55,7 +60,7 @@ def _fetch(name: str, specs: tuple[str, ...], prefix: Path) -> None:
     from ctk.images import conda
 
     title = f"Installing {name} from {conda.CHANNEL} in {prefix}"
-    with messages.step(title), workspace.private(needed_bytes=600_000_000) as folder:
+    with messages.step(title), build_folder.private(needed_bytes=600_000_000) as folder:
         records = conda.solve(specs, arch=this_architecture(), glibc=platform.libc_ver()[1])
         conda.install(records, folder / name, final_prefix=prefix)
         (folder / name).rename(prefix)

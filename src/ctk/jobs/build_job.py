@@ -10,13 +10,15 @@ from ctk.clusters.cluster import Cluster
 from ctk.clusters.host import script
 from ctk.common import messages, units
 from ctk.common.errors import CtkError, Unreachable
-from ctk.images import build, compressions, digests, foreign, registry, sif, workspace
-from ctk.images.foreign import entrypoint, report
-from ctk.images.foreign.bundle import Bundle
-from ctk.images.foreign.definition_file import DefinitionFile
-from ctk.images.foreign.source import OciSource
-from ctk.images.image import Image
-from ctk.images.recipes.plan import Plan
+from ctk.common.image import Image
+from ctk.images import apptainer, build, build_folder, compressions, digests
+from ctk.images.imported import entrypoint, importer, report
+from ctk.images.imported.bundle import Bundle
+from ctk.images.imported.definition_file import DefinitionFile
+from ctk.images.imported.source import OciSource
+from ctk.images.recipes.plan import BuildPlan
+from ctk.images.registry import artefacts
+from ctk.images.sif import header
 from ctk.images.sources import Source
 from ctk.jobs import directives, options, resources
 from ctk.jobs.spec import JobSpec, Runtime
@@ -52,13 +54,13 @@ class BuildJob:
             raise CtkError(f"building {name} failed {error.cause}", advice) from None
         image = Image(**facts, name=name, path=Path(self.cluster.image_path(facts["digest"])))
         if self.source.recipe:
-            image.recipe = Plan.make(self.source.recipe, self.source.request).shown
+            image.recipe = BuildPlan.make(self.source.recipe, self.source.request).redacted_recipe
         return image
 
     def _start(self) -> str:
         cluster, profile, request = self.cluster, self.cluster.profile, self.source.request
         compression, existing = compressions.choose(request.compression, request.target), ""
-        with workspace.private() as scratch:
+        with build_folder.private() as scratch:
             if self.source.kind == "sif" or (request.source or "").startswith("oras://"):
                 there, its_compression = self._ship_sif(scratch)
                 bundle = Bundle(f"Bootstrap: localimage\nFrom: {there}\n")
@@ -74,7 +76,7 @@ class BuildJob:
         command = [
             *("build.sh", self.folder, cluster.image_path("").parent, module or ""),
             *(profile.node_scratch or "", bundle.context, compression, existing),
-            *(*entrypoint.TRIAL_FLAGS, "--", *entrypoint.TRIAL),
+            *(*apptainer.CONTAINED_FLAGS, "--", *entrypoint.TRIAL),
         ]
         if profile.build_on_login:
             title = f"Building {self.source.name} on the login node of {cluster.name}"
@@ -89,7 +91,7 @@ class BuildJob:
             text = build.definition(request)
             origin: object = DefinitionFile(request, request.project.root / "recipe.def", text)
         else:
-            origin = foreign.open_source(self.source.kind, request)
+            origin = importer.open_source(self.source.kind, request)
         if isinstance(origin, OciSource):
             return Bundle.of_oci_image(origin, scratch)
         assert isinstance(origin, DefinitionFile)
@@ -110,13 +112,13 @@ class BuildJob:
         if self.source.kind == "sif":
             path, digest = Path(named), digests.of_large_file(Path(named))
         else:
-            published = registry.look_up(named)
+            published = artefacts.look_up(named)
             path, digest, uri = (
-                registry.download(published, scratch),
+                artefacts.download(published, scratch),
                 published.digest,
                 published.uri,
             )
-        compression = sif.read(path).compression
+        compression = header.read(path).compression
         return shipping.ship(self.cluster, path, digest, uri=uri).remote_path, compression
 
     def _send(self, bundle: Bundle) -> None:

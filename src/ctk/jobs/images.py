@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, TypedDict
 from ctk.clusters import shipping
 from ctk.clusters.cluster import Cluster
 from ctk.common import messages, stored
-from ctk.common.errors import UsageError, suggest
+from ctk.common.errors import UsageError
+from ctk.common.image import Image
 from ctk.common.project import Project
+from ctk.images import apptainer, fit
 from ctk.images import build as builder
-from ctk.images import fit, runtime, store
-from ctk.images.image import Image
 from ctk.images.request import Request
 from ctk.jobs import remote_build, targets
 
@@ -94,7 +94,7 @@ def obtain(request: Request, cluster: Cluster, *, remote: bool = False) -> Image
         return remote_build.build(request, cluster)
     try:
         return builder.build(request)
-    except runtime.CannotStart as error:
+    except apptainer.CannotStart as error:
         if cluster.is_local:
             raise
         messages.detail(str(error))
@@ -105,37 +105,20 @@ def obtain(request: Request, cluster: Cluster, *, remote: bool = False) -> Image
     return remote_build.build(request, cluster)
 
 
-def list_images() -> list[Image]:
-    """The stored images, latest first."""
-    return store.images()
-
-
-def inspect(image: str | Path) -> Image:
-    """What a stored image, or any SIF file, holds."""
-    from ctk.images import inspection
-
-    if Path(image).is_file():
-        return inspection.inspect(Path(image).absolute())
-    if found := store.find(str(image), Project.find().root):
-        return found
-    names = {known.name for known in store.images()}
-    raise UsageError(f"'{image}' is neither a stored image nor a file.", suggest(str(image), names))
-
-
 def push(image: str | Path, uri: str, *, compression: str = "gzip") -> Image:
     """Publish an image to an `oras://` address. The result's `uri` is pinned by digest."""
-    from ctk.images import registry
+    from ctk.images.registry import artefacts
 
-    registry.destination(uri)
+    artefacts.destination(uri)
     place, request = _request(image, None, {"compression": compression}, connect=True)
-    return registry.push(remote_build.bring_here(obtain(request, place), place), uri)
+    return artefacts.push(remote_build.bring_here(obtain(request, place), place), uri)
 
 
 def pull(uri: str) -> Image:
     """Fetch an image from an `oras://` address into the store."""
-    from ctk.images import registry
+    from ctk.images.imported import pulling
 
-    return registry.pull(uri)
+    return pulling.pull(uri)
 
 
 def _request(

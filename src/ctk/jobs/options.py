@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
-from ctk.clusters.site import Duration, Memory, Text
 from ctk.common import userfiles
+from ctk.common.fields import Duration, Memory, Text
 from ctk.common.pairs import parse_pairs
 from ctk.common.project import Project
 

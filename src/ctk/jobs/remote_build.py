@@ -14,13 +14,15 @@ from pathlib import Path, PurePosixPath
 
 from ctk.clusters import shipping
 from ctk.clusters.cluster import Cluster
-from ctk.common import messages, stored
+from ctk.common import locks, messages, stored
 from ctk.common.errors import CtkError
+from ctk.common.image import Image
 from ctk.common.target import Target, this_architecture
+from ctk.images import apptainer, build_folder, compressions, digests, gpus, names, sources, store
 from ctk.images import build as local
-from ctk.images import compressions, digests, gpus, registry, runtime, sources, store, workspace
-from ctk.images.image import Image
-from ctk.images.recipes.plan import Plan
+from ctk.images.imported import pulling
+from ctk.images.recipes.plan import BuildPlan
+from ctk.images.registry import artefacts
 from ctk.images.request import Request
 
 _PIECE_BYTES = 1 << 20
@@ -29,7 +31,7 @@ _PIECE_BYTES = 1 << 20
 def is_needed(target: Target) -> bool:
     if sys.platform != "linux" or target.arch != this_architecture():
         return True
-    return os.environ.get("CTK_AUTO_INSTALL") == "0" and not runtime.find()
+    return os.environ.get("CTK_AUTO_INSTALL") == "0" and not apptainer.find()
 
 
 def find(request: Request, cluster: Cluster) -> Image | None:
@@ -56,7 +58,7 @@ def build(request: Request, cluster: Cluster) -> Image:
     if source.kind == "stored":
         return local.build(request)
     key = _key(source)
-    with stored.locked(cluster.state_dir / "locks" / key, waiting_for="another ctk to build it"):
+    with locks.exclusive(cluster.state_dir / "locks" / key, waiting_for="another ctk to build it"):
         if not request.update and (image := _built_before(source, cluster, key)):
             return image
         image = BuildJob(source, cluster, key).run()
@@ -70,19 +72,19 @@ def bring_here(image: Image, cluster: Cluster) -> Image:
     """The same image in this machine's store."""
     found = store.find(image.digest)
     if found is None:
-        found = registry.fetch(image.uri) if image.uri else _download(image, cluster)
+        found = pulling.fetch(image.uri) if image.uri else _download(image, cluster)
         store.tag(found, image.name, None)
     return image.model_copy(update={"path": found.path})
 
 
 def _published(uri: str, request: Request, cluster: Cluster) -> Image | None:
     """Known from its manifest alone, so it is downloaded only if the cluster cannot pull it."""
-    image = registry.look_up(uri).image
+    image = artefacts.look_up(uri).image
     if image is None or request.compression not in ("auto", image.compression):
         return None
     if image.compression not in compressions.readable(request.target):
         return None
-    name = request.name or sources.name_for_uri(uri)
+    name = request.name or names.for_uri(uri)
     return image.model_copy(update={"name": name, "path": Path(cluster.image_path(image.digest))})
 
 
@@ -99,7 +101,7 @@ def _key(source: sources.Source) -> str:
     """Like `inputs_key`, but a docker:// tag is not looked up, since every `ctk run` needs it."""
     request = source.request
     if source.recipe:
-        plan = Plan.make(source.recipe, request)
+        plan = BuildPlan.make(source.recipe, request)
         plan.check_lock()
         return digests.of_data(plan.key(with_lock=plan.lock_is_in_project), request.compression)
     if (request.source or "").startswith("docker://"):
@@ -109,7 +111,7 @@ def _key(source: sources.Source) -> str:
 
 def _download(image: Image, cluster: Cluster) -> Image:
     title = f"Fetching {image.name} from {cluster.name}"
-    with workspace.private(needed_bytes=image.size) as folder:
+    with build_folder.private(needed_bytes=image.size) as folder:
         with (
             messages.transfer(title, image.size) as advance,
             shipping.reading(cluster, cluster.image_path(image.digest)) as stream,

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-import shutil
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from ctk.common import process, userfiles
+from ctk.common import git, userfiles
 
 # Never code, whatever the ignore files say.
 _SKIPPED_FOLDERS = {".git", "__pycache__", ".ipynb_checkpoints", "ctk-results"}
@@ -24,18 +23,9 @@ def code_files(root: Path, *, without: Collection[Path] = ()) -> Iterator[str]:
     return (name for name in names if not f"{name}/".startswith(left_out))
 
 
-def git(folder: Path, *arguments: str) -> str | None:
-    """What git prints, or None outside a repository and where there is no git."""
-    in_repository = any((parent / ".git").exists() for parent in (folder, *folder.parents))
-    if not in_repository or not shutil.which("git"):
-        return None
-    result = process.run(["git", "--no-optional-locks", "-C", folder, *arguments], check=False)
-    return result.stdout if result.ok else None
-
-
 def _listed_by_git(root: Path) -> list[str]:
     """Git knows best what is ignored: it also reads the user's and the repository's own lists."""
-    output = git(root, "ls-files", "-z", "--cached", "--others", "--exclude-standard") or ""
+    output = git.output(root, "ls-files", "-z", "--cached", "--others", "--exclude-standard") or ""
     names = []
     for name in dict.fromkeys(output.split("\0")[:-1]):
         name = name.rstrip("/")

@@ -6,7 +6,6 @@ share layers, here and on the cluster, and each job unpacks its own private copy
 
 from __future__ import annotations
 
-import hashlib
 import heapq
 import io
 import os
@@ -21,11 +20,12 @@ import xxhash
 
 from ctk.common import messages, paths, stored
 from ctk.common.errors import CtkError
+from ctk.common.files import BLOCK_BYTES, FIXED_TIME
+from ctk.common.project import project_key
 from ctk.jobs import selection
 
 MAX_BYTES = 500_000_000
 MAX_FILES = 200_000
-MTIME = 1577836800  # of every file in a snapshot, which tells them from what a job wrote
 REMOVED_LIST = ".ctk-removed"
 _MAX_LAYERS = 40
 _CLOCK_SLACK_NS = 2 * 10**9  # on coarse filesystems, two edits can have the same time
@@ -42,10 +42,6 @@ class _Index(stored.Record):
 
 def layer_path(layer: str) -> Path:
     return paths.state_dir() / "clusters" / "local" / "code" / f"{layer}.tar.gz"
-
-
-def project_key(root: Path) -> str:
-    return hashlib.sha256(os.fsencode(root)).hexdigest()[:10]
 
 
 def take(root: Path, *, script: Path | None = None, without: Collection[Path] = ()) -> list[str]:
@@ -137,7 +133,7 @@ def _describe(root: Path, name: str, status: os.stat_result, last: _Index) -> tu
         content.update(os.fsencode(_link_target(root / name, root)))
     else:
         with open(f"{root}/{name}", "rb") as file:  # noqa: PTH123  # pathlib would double the time
-            while block := file.read(1 << 20):
+            while block := file.read(BLOCK_BYTES):
                 content.update(block)
     return size, changed_ns, content.hexdigest()
 
@@ -197,5 +193,5 @@ def _link_target(link: Path, root: Path) -> str:
 
 def _member(name: str, size: int, mode: int) -> tarfile.TarInfo:
     member = tarfile.TarInfo(name)
-    member.size, member.mode, member.mtime = size, mode, MTIME
+    member.size, member.mode, member.mtime = size, mode, FIXED_TIME
     return member

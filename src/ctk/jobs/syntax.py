@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ctk.common import messages
 from ctk.common.errors import UsageError
-from ctk.images import probes, runtime, workspace
-from ctk.images.image import Image
+from ctk.common.image import Image
+from ctk.images import apptainer, build_folder
 from ctk.jobs import command
 
 _PRINT_MISTAKE = """\
@@ -43,12 +43,12 @@ def _own_verdict(script: Path) -> str:
 
 def _images_verdict(script: Path, image: Image) -> str | None:
     """None if the image cannot run on this machine."""
-    apptainer = runtime.find()
-    if not apptainer or not image.path.exists():
+    program = apptainer.find()
+    if not program or not image.path.exists():
         return None
-    words = [*probes.FLAGS, str(image.path), "python", "-I", "-S", "-c", _PRINT_MISTAKE]
-    with workspace.private() as scratch:
-        result = apptainer.exec(words, scratch, input=script.read_bytes())
+    words = ["python", "-I", "-S", "-c", _PRINT_MISTAKE]
+    with build_folder.private() as scratch:
+        result = program.exec(image.path, words, scratch, input=script.read_bytes())
     # The image's start-up code may have printed something before.
     said = [line for line in result.stdout.splitlines() if line.startswith("line ")]
     return "".join(said[-1:]) if result.ok else None

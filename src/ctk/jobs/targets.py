@@ -13,7 +13,7 @@ from ctk.common import messages, process
 from ctk.common.errors import UsageError
 from ctk.common.project import Project
 from ctk.common.target import Target
-from ctk.images import probes, trial, workspace
+from ctk.images import apptainer, build_folder, probes, trial
 from ctk.jobs import options as run_options
 from ctk.jobs.options import RunOptions
 from ctk.jobs.resources import Resources, node_groups, resolve
@@ -60,14 +60,16 @@ def try_runtime(cluster: Cluster, *, can_pack: bool) -> None:
     facts = cluster.facts
     if not facts or (facts.mounts_hang is not None and (facts.compressions or not can_pack)):
         return
-    with workspace.private() as scratch:
+    with build_folder.private() as scratch:
         if can_pack:
             files = {f"{name}.sif": path for name, path in probes.images(facts.arch).items()}
         else:
             files = {"rootfs": probes.write_tree(scratch / "rootfs", facts.arch)}
         programs = (probes.EXIT, probes.ASK_BIRTH_TIME, probes.SECONDS_TO_ANSWER)
         with messages.step(f"Trying Apptainer on {cluster.name}"):
-            probe.try_images(cluster.host, facts, files, [*programs, "exec", *probes.FLAGS])
+            probe.try_images(
+                cluster.host, facts, files, [*programs, "exec", *apptainer.PLAIN_FLAGS]
+            )
     if facts.mounts_hang:
         messages.warn(
             f"the Apptainer on {cluster.name} {trial.HANGING_MOUNTS}, so each job unpacks its "

@@ -10,7 +10,7 @@ from ctk.clusters.cluster import Cluster
 from ctk.clusters.host import read_reply, script
 from ctk.clusters.profile import LOCAL
 from ctk.common import messages, stored
-from ctk.images import store
+from ctk.images import garbage, store
 from ctk.runs import fetch, records, status
 from ctk.runs.records import RunRecord
 
@@ -48,7 +48,7 @@ def gc(
         return found
 
     for item in in_store:
-        store.discard(Path(item.path))
+        garbage.discard(Path(item.path))
         item.removed = not Path(item.path).exists()
     removed = _call(place, "remove", *(item.path for item in in_root)).get("removed", [])
     for item in in_root:
@@ -72,7 +72,7 @@ def _digests_to_keep(runs: list[RunRecord], everything: bool) -> set[str]:
 
 
 def _store_garbage(keep: set[str], everything: bool) -> list[Garbage]:
-    found = {str(path): (size, why) for path, size, why in store.garbage(keep)}
+    found = {str(path): (size, why) for path, size, why in garbage.find(keep)}
     for image in store.images() if everything else []:
         if image.digest not in keep:
             found[str(image.path)] = (image.size, f"image '{image.name}'")

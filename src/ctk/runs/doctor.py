@@ -15,8 +15,8 @@ from ctk.clusters.host import read_reply, script
 from ctk.common import messages, paths, process, stored
 from ctk.common.errors import CtkError, UsageError
 from ctk.common.project import Project
-from ctk.images import runtime, trial, workspace
-from ctk.images.recipes.sandbox import Sandbox
+from ctk.images import apptainer, build_folder, trial
+from ctk.images.recipes.step_runner import StepRunner
 from ctk.jobs import resources, targets
 from ctk.jobs.options import RunOptions, combine
 from ctk.runs import control, launch, logs
@@ -64,15 +64,15 @@ def _this_machine(*, builds_must_work: bool) -> Iterator[Check]:
         return _check("local", name, ok, detail, remedy, required=required)
 
     try:
-        apptainer, abilities = runtime.ensure().executable, trial.here(again=True)
-        with workspace.private() as scratch:
-            Sandbox(scratch, messages.detail).check_that_root_starts()
-        yield check("containers", True, f"{apptainer} ran one", "", required=builds_must_work)
+        program, abilities = apptainer.ensure().executable, trial.here(again=True)
+        with build_folder.private() as scratch:
+            StepRunner(scratch, messages.detail).check_that_root_starts()
+        yield check("containers", True, f"{program} ran one", "", required=builds_must_work)
         if abilities.mounts_hang:
             remedy = (
                 "Images are unpacked at each start. Take it off PATH, and ctk installs its own."
             )
-            yield check("mounting", False, f"{apptainer} {trial.HANGING_MOUNTS}", remedy)
+            yield check("mounting", False, f"{program} {trial.HANGING_MOUNTS}", remedy)
     except CtkError as error:
         yield check("containers", False, error.cause, error.next_step, required=builds_must_work)
     if sys.platform == "linux":
@@ -117,7 +117,7 @@ def _cluster(cluster: Cluster) -> Iterator[Check]:
         "Slurm", bool(partitions), f"{facts.slurm}, partitions {partitions}", "Ask the help desk."
     )
     runtime_name = facts.runtime + (f" (module {facts.module})" if facts.module else "")
-    can_pack = runtime.find() is not None
+    can_pack = apptainer.find() is not None
     targets.try_runtime(cluster, can_pack=can_pack)
     if can_pack:
         detail = facts.refusal or f"{runtime_name} runs {', '.join(facts.compressions or [])}"

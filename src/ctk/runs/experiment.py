@@ -5,11 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from ctk.common import stored
+from ctk.common import git, stored
+from ctk.common.image import Image
 from ctk.common.project import Config, Project
-from ctk.images.image import Image
 from ctk.jobs import options as run_options
-from ctk.jobs import selection
 from ctk.jobs.datasets import Dataset
 from ctk.jobs.options import Launcher, RunOptions
 from ctk.jobs.resources import Resources
@@ -24,7 +23,7 @@ class Git(stored.Record):
 
     @classmethod
     def of(cls, root: Path) -> Git | None:
-        status = selection.git(root, "status", "--porcelain=v2", "--branch", "--no-renames", ".")
+        status = git.output(root, "status", "--porcelain=v2", "--branch", "--no-renames", ".")
         if status is None:
             return None
         lines = status.splitlines()
@@ -33,9 +32,7 @@ class Git(stored.Record):
             line.split(" ", 8 if line[0] == "1" else 1)[-1] for line in lines if line[0] != "#"
         ]
         diff = (
-            selection.git(root, "diff", "--no-ext-diff", "--no-color", "HEAD", ".")
-            if changed
-            else ""
+            git.output(root, "diff", "--no-ext-diff", "--no-color", "HEAD", ".") if changed else ""
         )
         text = (diff or "")[:_MAX_DIFF_CHARACTERS].encode(errors="replace").decode()
         return cls(commit=None if commit == "(initial)" else commit, changed=changed, diff=text)

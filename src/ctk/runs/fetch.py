@@ -13,9 +13,9 @@ from typing import IO
 from ctk.clusters.cluster import Cluster
 from ctk.clusters.folders import Entry, parse_listing
 from ctk.clusters.host import script
-from ctk.common import messages, shell, stored
+from ctk.common import locks, messages, shell, stored
 from ctk.common.errors import Unreachable
-from ctk.jobs import snapshot
+from ctk.common.files import FIXED_TIME
 from ctk.runs import records
 from ctk.runs.records import RunRecord, RunRef
 
@@ -89,7 +89,7 @@ def fetch(run: RunRef = None, *, output: str | Path | None = None) -> Fetched:
     """Copy a run's outputs, what it wrote in /workspace, and its log. The job may be running."""
     record = records.find(run)
     cluster = Cluster(record.run.cluster)
-    with stored.locked(record.folder / "fetch.lock", waiting_for="another fetch of this run"):
+    with locks.exclusive(record.folder / "fetch.lock", waiting_for="another fetch of this run"):
         listing, ledger = list_results(record, cluster), Ledger(record)
         folder = Path(output).expanduser().absolute() if output else _default_folder(record)
         folder.mkdir(parents=True, exist_ok=True)
@@ -111,7 +111,7 @@ def fetch(run: RunRef = None, *, output: str | Path | None = None) -> Fetched:
 
 
 def list_results(record: RunRecord, cluster: Cluster) -> dict[str, Entry]:
-    return parse_listing(cluster.host.call(_LIST, record.run.folder, snapshot.MTIME))
+    return parse_listing(cluster.host.call(_LIST, record.run.folder, FIXED_TIME))
 
 
 def _download(

@@ -9,8 +9,7 @@ from pathlib import PurePosixPath
 from ctk.clusters.cluster import Cluster
 from ctk.common import messages
 from ctk.common.errors import UsageError
-from ctk.images import runtime as local_runtime
-from ctk.images import trial
+from ctk.images import apptainer, trial
 from ctk.jobs import datasets, directives, environment, launchers, limits, resources, sweeps
 from ctk.jobs.options import RunOptions
 from ctk.jobs.spec import JobSpec, Runtime, StopPolicy
@@ -77,9 +76,9 @@ class Plan:
         if image is None:
             return spec
         if self.cluster.is_local:
-            apptainer = local_runtime.ensure()
+            program = apptainer.ensure()
             path = PurePosixPath(image.path)
-            folder, flags = str(apptainer.executable.parent), tuple(apptainer.exec_flags)
+            folder, flags = str(program.executable.parent), tuple(program.exec_flags)
             runtime = Runtime(None, folder, flags, unpacks_images=trial.here().mounts_hang)
         else:
             path = self.cluster.image_path(image.digest)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ctk.common import stored, units
-from ctk.images.image import Image
+from ctk.common.image import Image
 from ctk.jobs.datasets import Dataset
 from ctk.jobs.options import Launcher
 from ctk.jobs.resources import Resources

@@ -6,7 +6,6 @@ run.json is small and changes; job.json holds what was submitted.
 
 from __future__ import annotations
 
-import fcntl
 import os
 import secrets
 import shutil
@@ -15,10 +14,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ctk.common import messages, paths, stored
+from ctk.common import locks, messages, paths, stored
 from ctk.common.errors import CtkError, UsageError
-from ctk.common.project import Project
-from ctk.jobs.snapshot import project_key
+from ctk.common.project import Project, project_key
 from ctk.runs.experiment import Job
 from ctk.runs.model import Run
 
@@ -61,12 +59,7 @@ class RunRecord(stored.Record):
         """The right to change the record. It is False while another process is submitting."""
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         self.folder.mkdir(mode=0o700, exist_ok=True)
-        with (self.folder / "lock").open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                claimed = True
-            except BlockingIOError:
-                claimed = False
+        with locks.try_exclusive(self.folder / "lock") as claimed:
             yield claimed
 
 

@@ -14,6 +14,7 @@ from typing import IO, Literal
 from ctk.clusters.host import read_reply, script
 from ctk.common import messages, process
 from ctk.common.errors import CtkError, Unreachable, UsageError
+from ctk.common.project import project_key
 from ctk.jobs import datasets, environment, images, render, snapshot
 from ctk.jobs.spec import JobSpec
 from ctk.runs import records
@@ -58,7 +59,7 @@ def new_record(plan: Plan) -> RunRecord:
         submitted_at=datetime.now(timezone.utc),
         tasks=[Task(index=index, parameters=row) for index, row in experiment.tasks.items()],
     )
-    return RunRecord(run=run, project=snapshot.project_key(experiment.project_root))
+    return RunRecord(run=run, project=project_key(experiment.project_root))
 
 
 def run_if_local(plan: Plan, record: RunRecord) -> Run | None:

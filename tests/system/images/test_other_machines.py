@@ -19,7 +19,7 @@ BIRTH_TIME = "stat --format=%W /etc/os-release"
 def test_any_number_of_processors_gives_the_same_bytes(laptop):
     pack = """
 import hashlib, os, pathlib, sys
-from ctk.images import squashtools
+from ctk.images.sif import squashtools
 for count in (1, 2, 18, 48, 256):
     os.sched_getaffinity = lambda _: range(count)
     squashtools.make(pathlib.Path("/usr/share/perl5"), output := pathlib.Path("out"), "zstd")

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.layout import SOFTWARE
 
-from ctk.images import packing, splicing, squashfs, squashtools
+from ctk.images.sif import packing, splicing, squashfs, squashtools
 
 pytestmark = pytest.mark.usefixtures("real_tools")
 

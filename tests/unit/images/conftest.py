@@ -3,7 +3,7 @@ import pytest
 from ctk.common.project import Project
 from ctk.common.target import Target
 from ctk.images import sources
-from ctk.images.recipes.plan import Plan
+from ctk.images.recipes.plan import BuildPlan
 from ctk.images.request import Request
 
 
@@ -26,7 +26,7 @@ class Folder:
         if image is not None:
             self.write("ctk.toml", f"[image]\n{image}\n")
         source = sources.classify(self.request(**options))
-        return Plan.make(source.recipe, source.request)
+        return BuildPlan.make(source.recipe, source.request)
 
 
 @pytest.fixture

@@ -3,9 +3,10 @@ from pathlib import Path
 import pytest
 
 from ctk.common.errors import CtkError
+from ctk.common.image import Image
 from ctk.common.target import Target
-from ctk.images import fit, gpus, inspection
-from ctk.images.image import Image
+from ctk.images import fit, gpus
+from ctk.images.sif import inspection
 
 CUDA_13 = {"cuda": "13.0", "gpu_architectures": ["sm_75", "sm_80", "sm_90"], "recipe": {}}
 CUDA_12 = {"cuda": "12.6", "gpu_architectures": ["sm_70", "sm_86", "sm_90"], "recipe": {}}

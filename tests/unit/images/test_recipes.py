@@ -12,7 +12,7 @@ from support import CHECKOUT
 from ctk.common.errors import CtkError, UsageError
 from ctk.common.project import Project
 from ctk.common.target import Target
-from ctk.images import build, tools
+from ctk.images import build, built_ins, tools
 from ctk.images.recipes import recipe, startup
 from ctk.images.request import Request
 
@@ -90,10 +90,10 @@ def test_the_key_is_the_same_in_another_checkout_and_ignores_code(folder, tmp_pa
 
 def test_credentials_stay_out_of_what_is_shown(folder):
     plan = folder.plan("pip = ['a @ git+https://me:s3cret@git.test/a', '-i https://s3cret@i.test']")
-    assert "s3cret" not in str(plan.shown) + build.definition(folder.request())
+    assert "s3cret" not in str(plan.redacted_recipe) + build.definition(folder.request())
 
 
-@pytest.mark.parametrize("name", recipe.built_in_names())
+@pytest.mark.parametrize("name", built_ins.names())
 def test_the_scripts_of_built_ins_pass_shellcheck(folder, name):
     plan = folder.plan(source=name)
     post = build.definition(folder.request(name)).partition("/bin/bash\n")[2].partition("\n%")[0]

@@ -1,10 +1,9 @@
 import pytest
 
 from ctk.common.errors import UsageError
-from ctk.images import infer
 from ctk.images.init import write_config
-from ctk.images.recipes import pip_lines
 from ctk.images.recipes.indexes import Indexes
+from ctk.images.requirements import infer, pip_lines
 
 FROZEN = """\
 # From the cluster

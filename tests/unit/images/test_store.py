@@ -5,9 +5,11 @@ import pytest
 
 from ctk.common import stored
 from ctk.common.errors import CtkError, UsageError
-from ctk.images import digests, sif, sources, store
-from ctk.images.image import Embedded, Image
+from ctk.common.image import Image
+from ctk.images import digests, garbage, sources, store
+from ctk.images.embedded import Embedded
 from ctk.images.recipes import lock, tested
+from ctk.images.sif import header
 
 FORMATS = Path(__file__).with_name("formats")
 
@@ -30,9 +32,9 @@ def test_only_the_latest_of_each_kind_is_kept(folder):
     first, second = (add(folder, content, "model") for content in ("first", "second"))
     other = add(folder, "for another cluster", "model", cuda="12.6")
     assert {image.digest for image in store.images()} == {second.digest, other.digest}
-    assert store.garbage([first.digest]) == []
-    assert store.garbage() == [(first.path, 5, "superseded image")]
-    store.discard(first.path)
+    assert garbage.find([first.digest]) == []
+    assert garbage.find() == [(first.path, 5, "superseded image")]
+    garbage.discard(first.path)
     assert store.find(first.digest) is None
 
 
@@ -71,12 +73,12 @@ def test_an_unknown_source_gets_advice(folder, text, advice):
 
 def test_a_sif_that_is_cut_short_or_is_none_is_refused(folder):
     filesystem = bytes(20) + b"\6\0" + bytes(4074)
-    whole = sif.header(arch="aarch64", filesystem_bytes=4096, definition=b"") + filesystem
-    contents = sif.read(folder.write("a.sif", whole))
+    whole = header.make(arch="aarch64", filesystem_bytes=4096, definition=b"") + filesystem
+    contents = header.read(folder.write("a.sif", whole))
     assert (contents.arch, contents.compression) == ("aarch64", "zstd")
     for content, message in ((whole[:-1], "cut short"), (b"<html>" * 99, "not a SIF")):
         with pytest.raises(CtkError, match=message):
-            sif.read(folder.write("a.sif", content))
+            header.read(folder.write("a.sif", content))
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from ctk import UsageError
-from ctk.images.image import Image
+from ctk.common.image import Image
 from ctk.jobs import syntax
 
 

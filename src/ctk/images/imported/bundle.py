@@ -13,10 +13,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from ctk.images.foreign import convert, entrypoint
-from ctk.images.foreign.definition_file import DefinitionFile
-from ctk.images.foreign.source import OciSource
-from ctk.images.image import Embedded
+from ctk.images.embedded import Embedded
+from ctk.images.imported import convert, entrypoint
+from ctk.images.imported.definition_file import DefinitionFile
+from ctk.images.imported.source import OciSource
 
 _FILES = "files"  # stands for this machine's root folder
 

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from ctk.common import userfiles
-from ctk.images.foreign.fingerprint import File
+from ctk.images.imported.fingerprint import File
 
 
 def ignore_file(context: Path, dockerfile: Path) -> Path | None:

@@ -7,34 +7,36 @@ from typing import Any
 
 from ctk.common import messages, stored
 from ctk.common.errors import CtkError
+from ctk.common.image import Image
 from ctk.common.target import this_architecture
-from ctk.images import packing, store, workspace
-from ctk.images.foreign import entrypoint, layout, lint, sandbox
-from ctk.images.foreign.definition_file import DefinitionFile
-from ctk.images.foreign.source import OciSource
-from ctk.images.image import EMBEDDED_PATH, Embedded, Image
+from ctk.images import build_folder, store
+from ctk.images.embedded import EMBEDDED_PATH, Embedded
+from ctk.images.imported import entrypoint, layout, lint, rootfs
+from ctk.images.imported.definition_file import DefinitionFile
+from ctk.images.imported.source import OciSource
+from ctk.images.sif import packing
 
 _LEAST_ROOM_BYTES = 500_000_000
 
 
 def convert(source: OciSource | DefinitionFile, compression: str) -> Image:
-    with workspace.private(needed_bytes=_LEAST_ROOM_BYTES) as folder:
-        rootfs, settings = folder / "rootfs", {}
+    with build_folder.private(needed_bytes=_LEAST_ROOM_BYTES) as folder:
+        tree, settings = folder / "rootfs", {}
         if isinstance(source, DefinitionFile):
             source.warn_about_surprises()
             text = source.text
-            sandbox.from_definition(text, rootfs, context=source.context, label=source.label)
-            start = entrypoint.from_runscript(_read_runscript(rootfs))
+            rootfs.from_definition(text, tree, context=source.context, label=source.label)
+            start = entrypoint.from_runscript(_read_runscript(tree))
         else:
             text, settings = "", fetch_settings(source, folder / "layout")
-            sandbox.from_layout(folder / "layout", rootfs)
-            workspace.remove(folder / "layout")
+            rootfs.from_layout(folder / "layout", tree)
+            build_folder.remove(folder / "layout")
             start = entrypoint.from_settings(settings)
-        lint.check(_files_to_lint(rootfs), settings)
-        _record_start(start, settings, rootfs)
+        lint.check(_files_to_lint(tree), settings)
+        _record_start(start, settings, tree)
         with messages.step(f"Packing with {compression}"):
             sif, arch = folder / "image.sif", this_architecture()
-            packing.pack(rootfs, sif, compression=compression, arch=arch, definition=text)
+            packing.pack(tree, sif, compression=compression, arch=arch, definition=text)
             return store.add(sif)
 
 
@@ -51,19 +53,19 @@ def fetch_settings(source: OciSource, folder: Path) -> dict[str, Any]:
     return dict(config.get("config") or {})
 
 
-def _read_runscript(rootfs: Path) -> str:
-    return (rootfs / entrypoint.RUNSCRIPT.lstrip("/")).read_text(errors="replace")
+def _read_runscript(tree: Path) -> str:
+    return (tree / entrypoint.RUNSCRIPT.lstrip("/")).read_text(errors="replace")
 
 
-def _files_to_lint(rootfs: Path) -> list[str]:
-    folders = [rootfs / name for name in lint.FOLDERS if not (rootfs / name).is_symlink()]
+def _files_to_lint(tree: Path) -> list[str]:
+    folders = [tree / name for name in lint.FOLDERS if not (tree / name).is_symlink()]
     found = (path for folder in folders for path in folder.rglob("*"))
-    return [f"/{path.relative_to(rootfs)}" for path in found if path.is_symlink() or path.is_file()]
+    return [f"/{path.relative_to(tree)}" for path in found if path.is_symlink() or path.is_file()]
 
 
-def _record_start(start: Embedded, settings: dict[str, Any], rootfs: Path) -> None:
-    packing.add_mount_points(rootfs)
-    verdict = entrypoint.try_out(start, rootfs, rootfs.parent)
-    entrypoint.preserve(start, verdict, settings, rootfs)
-    stored.save(rootfs / EMBEDDED_PATH, start.model_copy(update={"wrapper": verdict.wrapper}))
-    (rootfs / EMBEDDED_PATH).chmod(0o644)
+def _record_start(start: Embedded, settings: dict[str, Any], tree: Path) -> None:
+    packing.add_mount_points(tree)
+    behaviour = entrypoint.run_trial(start, tree, tree.parent)
+    entrypoint.preserve(start, behaviour, settings, tree)
+    stored.save(tree / EMBEDDED_PATH, start.model_copy(update={"wrapper": behaviour.wrapper}))
+    (tree / EMBEDDED_PATH).chmod(0o644)

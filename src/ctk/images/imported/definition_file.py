@@ -13,11 +13,11 @@ from pathlib import Path
 from ctk.common import messages, userfiles
 from ctk.common.errors import UsageError, suggest
 from ctk.images import digests
-from ctk.images.foreign import definition_text, fingerprint, source
+from ctk.images.imported import definition_text, fingerprint, source
 from ctk.images.request import Request
 
 
-class DefinitionFile(source.Source):
+class DefinitionFile(source.ImportedSource):
     def __init__(self, request: Request, path: Path, text: str) -> None:
         super().__init__(request)
         self.path, self.label = path, path.name

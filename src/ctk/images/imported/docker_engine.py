@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 from ctk.common import messages, process
 from ctk.common.errors import CtkError, UsageError
-from ctk.images import workspace
-from ctk.images.foreign import engines, layout
+from ctk.images import build_folder
+from ctk.images.imported import engines, layout
 
 if TYPE_CHECKING:
     import docker
@@ -74,7 +74,7 @@ class Docker:
     def export(self, image: str, folder: Path) -> None:
         """As one flat layer: from `docker save`, Apptainer would first gzip every layer."""
         facts = self._inspect(image)
-        workspace.require_space(_ROOM_PER_IMAGE_BYTE * facts["Size"])
+        build_folder.require_space(_ROOM_PER_IMAGE_BYTE * facts["Size"])
         settings = {key: value for key, value in facts["Config"].items() if key in _SETTINGS}
         with self.connect() as client:
             # It never starts; Docker only insists on some command.

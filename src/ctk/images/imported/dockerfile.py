@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 
 from ctk.common import messages, paths, process, shell, userfiles
-from ctk.images import digests, workspace
-from ctk.images.foreign import context, dockerfile_text, engines, fingerprint, layout, source
+from ctk.images import build_folder, digests
+from ctk.images.imported import context, dockerfile_text, engines, fingerprint, layout, source
 from ctk.images.request import Request
 
 _PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy")
@@ -78,7 +78,7 @@ class Dockerfile(source.OciSource):
 
     def _build(self, *, pull: bool) -> str:
         title = f"Building {self.path.name} with {self._engine.name}"
-        with workspace.private() as folder, messages.step(title) as show:
+        with build_folder.private() as folder, messages.step(title) as show:
             # On stdin where it can be, since Docker as a snap cannot read ctk's hidden folders.
             file = Path("-")
             if self.ignore and self._engine_would_misread(self.ignore):

@@ -48,7 +48,7 @@ class Engine(Protocol):
 
 def find() -> Engine:
     """The engine that CTK_ENGINE names, else the first that works, else a fetched Buildah."""
-    from ctk.images.foreign import docker_engine
+    from ctk.images.imported import docker_engine
 
     finders = {"docker": docker_engine.find, "podman": _podman, "buildah": _buildah}
     chosen = os.environ.get("CTK_ENGINE")

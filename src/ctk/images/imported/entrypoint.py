@@ -14,24 +14,21 @@ from typing import Any
 
 from ctk.common import messages, shell
 from ctk.common.errors import CtkError
-from ctk.images import runtime, trial
-from ctk.images.image import Embedded
+from ctk.images import apptainer, trial
+from ctk.images.embedded import Embedded
 
 RUNSCRIPT = "/.singularity.d/runscript"
 SECONDS_FOR_TRIAL = 30
 
 _NOTE_FOLDER = ["/bin/sh", "-c", 'export CTK_START_DIR="$PWD" && exec "$@"', "sh"]
 _RETURN_TO_FOLDER = ["/bin/sh", "-c", 'cd "$CTK_START_DIR" && exec "$@"', "sh"]
-_TRIAL_FOLDER = "/tmp"
-# Like a job, but cut off from the user's files: nobody knows yet what the entrypoint does.
-TRIAL_FLAGS = ("--containall", "--no-eval", "--pwd", _TRIAL_FOLDER, "--scratch", "/workspace")
 # Only a program that really runs its arguments, unchanged, can print what `_TRIAL_REPLY` matches.
 TRIAL = ["/bin/sh", "-c", 'printf "\\n<%s>" "$@" "$PWD" "$PATH"', "sh", "a  b", "$c *"]
 _TRIAL_REPLY = re.compile(r"\n<a  b>\n<\$c \*>\n<(.*)>\n<(.*)>")
 
 
 @dataclass(frozen=True)
-class Verdict:
+class EntrypointBehaviour:
     wrapper: list[str]
     path_line: str = ""  # shell code that sets the PATH which commands get through it
 
@@ -59,11 +56,11 @@ def from_runscript(text: str) -> Embedded:
 
 
 def trial_command(start: Embedded) -> list[str]:
-    """What to run in the image, after `apptainer exec` with `TRIAL_FLAGS`."""
+    """What to run in the image, after `apptainer exec` with `CONTAINED_FLAGS`."""
     return [*_anchored(start), *TRIAL]
 
 
-def judge(start: Embedded, output: str) -> Verdict:
+def parse_trial(start: Embedded, output: str) -> EntrypointBehaviour:
     """Decide from what `trial_command` printed."""
     reply = _TRIAL_REPLY.search(output)
     if not reply:
@@ -72,34 +69,38 @@ def judge(start: Embedded, output: str) -> Verdict:
                 f"`ctk run` skips the image's ENTRYPOINT ({shell.join(start.entrypoint)}), which "
                 'did not run a trial command. If it sets up the environment, end it with exec "$@".'
             )
-        return Verdict([])
+        return EntrypointBehaviour([])
     wrapper = _anchored(start)
-    if reply[1] != _TRIAL_FOLDER:  # it changes folder, and a job's command must not
+    if reply[1] != apptainer.CONTAINED_FOLDER:  # it changes folder, and a job's command must not
         wrapper = [*_NOTE_FOLDER, *wrapper, *_RETURN_TO_FOLDER]
-    return Verdict(wrapper, f"export PATH={_quote(reply[2])}\n")
+    return EntrypointBehaviour(wrapper, f"export PATH={_quote(reply[2])}\n")
 
 
-def try_out(start: Embedded, image: Path, scratch: Path) -> Verdict:
+def run_trial(start: Embedded, image: Path, scratch: Path) -> EntrypointBehaviour:
     """Run a trial command through the entrypoint of a SIF or an unpacked image."""
     if not start.entrypoint:
-        return Verdict([])
+        return EntrypointBehaviour([])
     trial.here()  # which explains it if no container starts
-    apptainer, output = runtime.ensure(), ""
-    words = [*TRIAL_FLAGS, str(image), *trial_command(start)]
+    program, output = apptainer.ensure(), ""
+    command, flags = trial_command(start), apptainer.CONTAINED_FLAGS
     # A time-out means that it runs a program of its own.
     with messages.step("Trying the image's entrypoint"), suppress(CtkError):
-        output = apptainer.exec(words, scratch, timeout=SECONDS_FOR_TRIAL).stdout
-    return judge(start, output)
+        output = program.exec(
+            image, command, scratch, flags=flags, timeout=SECONDS_FOR_TRIAL
+        ).stdout
+    return parse_trial(start, output)
 
 
-def preserve(start: Embedded, verdict: Verdict, settings: Mapping[str, Any], rootfs: Path) -> None:
+def preserve(
+    start: Embedded, behaviour: EntrypointBehaviour, settings: Mapping[str, Any], rootfs: Path
+) -> None:
     """Make plain Apptainer honour what it drops: WORKDIR, and the PATH that an entrypoint sets."""
     folder = rootfs / ".singularity.d"
     if values := exact_values(settings):
         _replace(folder / "env/09-exact-values.sh", values)
-    if verdict.path_line:
-        _replace(folder / "env/91-entrypoint-path.sh", verdict.path_line)
-    move = workdir_line(start, takes_commands=bool(verdict.wrapper or not start.entrypoint))
+    if behaviour.path_line:
+        _replace(folder / "env/91-entrypoint-path.sh", behaviour.path_line)
+    move = workdir_line(start, takes_commands=bool(behaviour.wrapper or not start.entrypoint))
     if move and os.path.lexists(rootfs / "bin/sh"):
         first_line, _, rest = (folder / "runscript").read_text().partition("\n")
         # Apptainer knows its own script by this line, and then runs it in a shell that ignores cd.

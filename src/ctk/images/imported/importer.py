@@ -1,29 +1,29 @@
-"""Images from what users already have: Dockerfiles, definition files, SIFs and URIs."""
+"""Gives the image for a Dockerfile, a definition file, a SIF or a URI."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
 from ctk.common.errors import CtkError, UsageError
+from ctk.common.image import Image
 from ctk.common.target import this_architecture
-from ctk.images import compressions, digests, registry, store
-from ctk.images.foreign import uris
-from ctk.images.foreign.definition_file import DefinitionFile
-from ctk.images.foreign.dockerfile import Dockerfile
-from ctk.images.foreign.sif_file import SifFile
-from ctk.images.foreign.source import OciSource, Source
-from ctk.images.image import Image
+from ctk.images import build_cache, compressions, digests
+from ctk.images.imported import pulling, uris
+from ctk.images.imported.definition_file import DefinitionFile
+from ctk.images.imported.dockerfile import Dockerfile
+from ctk.images.imported.sif_file import SifFile
+from ctk.images.imported.source import ImportedSource, OciSource
 from ctk.images.request import Request
 
 # Raise this when the same source must give other files than before.
 _CONVERTER_VERSION = 1
 
-_FILES: dict[str, Callable[[Request], Source]] = {
+_FILES: dict[str, Callable[[Request], ImportedSource]] = {
     "dockerfile": Dockerfile,
     "definition": DefinitionFile.read,
     "sif": SifFile,
 }
-_SCHEMES: dict[str, Callable[[Request], Source]] = {
+_SCHEMES: dict[str, Callable[[Request], ImportedSource]] = {
     "docker": uris.DockerImage,
     "oras": uris.InRegistry,
     "docker-daemon": uris.InDocker,
@@ -38,7 +38,7 @@ def build(kind: str, request: Request) -> Image:
         return _converted(source)
     if isinstance(source, SifFile):
         return source.store()
-    return registry.fetch(source.label)
+    return pulling.fetch(source.label)
 
 
 def definition(kind: str, request: Request) -> str:
@@ -52,7 +52,7 @@ def inputs_key(kind: str, request: Request) -> str:
     return digests.of_data(_CONVERTER_VERSION, inputs, request.target.arch)
 
 
-def open_source(kind: str, request: Request) -> Source:
+def open_source(kind: str, request: Request) -> ImportedSource:
     if request.locked:
         raise UsageError(f"--locked needs a recipe's lock, and {request.source} has none.")
     if request.stage and kind != "dockerfile":
@@ -73,20 +73,20 @@ def _converted(source: OciSource | DefinitionFile) -> Image:
     compression = compressions.choose(request.compression, request.target)
     inputs = source.key()
     key = digests.of_data(_CONVERTER_VERSION, inputs, compression)
-    if not request.update and (image := store.recall(key)):
+    if not request.update and (image := build_cache.find(key)):
         return image
-    from ctk.images.foreign.convert import convert
+    from ctk.images.imported.convert import convert
 
-    with store.one_builder(key, waiting_for=f"another ctk that is building {source.label}"):
-        if not request.update and (image := store.recall(key)):
+    with build_cache.lock(key, waiting_for=f"another ctk that is building {source.label}"):
+        if not request.update and (image := build_cache.find(key)):
             return image
         if isinstance(source, OciSource):
             # Other inputs often give the same image, such as after an edit to a comment.
             result_key = digests.of_data(_CONVERTER_VERSION, source.identify(), compression)
-            image = store.recall(result_key) or convert(source, compression)
-            store.remember(result_key, image)
+            image = build_cache.find(result_key) or convert(source, compression)
+            build_cache.add(result_key, image)
         else:
             image = convert(source, compression)
         if source.key() == inputs:  # else a file was edited during the build
-            store.remember(key, image)
+            build_cache.add(key, image)
         return image

@@ -11,14 +11,14 @@ from typing import Any
 
 from ctk.common import messages
 from ctk.common.errors import CtkError, UsageError
-from ctk.images import digests, workspace
+from ctk.common.files import BLOCK_BYTES
+from ctk.images import build_folder, digests
 
 Json = dict[str, Any]
 Reader = Callable[[str], Iterable[bytes]]  # from a digest to its content
 
 _MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 _OCI_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
-_PIECE_BYTES = 1 << 20
 # Compressed layers, Apptainer's copy of them, the unpacked files and the SIF all exist at once.
 _ROOM_PER_LAYER_BYTE = 5
 
@@ -63,7 +63,7 @@ def choose_manifest(top: Json, read: Reader, *, arch: str, label: str) -> Json:
 def copy(layout: Path, manifest: Json, read: Reader, *, title: str) -> None:
     blobs = {blob["digest"]: blob for blob in (manifest["config"], *manifest["layers"])}
     total_bytes = sum(blob["size"] for blob in blobs.values())
-    workspace.require_space(_ROOM_PER_LAYER_BYTE * total_bytes)
+    build_folder.require_space(_ROOM_PER_LAYER_BYTE * total_bytes)
     with messages.transfer(title, total_bytes) as advance:
         for digest in blobs:
             if _add_blob(layout, read(digest), "", advance)["digest"] != digest:
@@ -78,7 +78,7 @@ def copy_archive(layout: Path, archive: Path, *, tag: str, arch: str) -> None:
 
             def read(name: str) -> Iterator[bytes]:
                 file = tar.extractfile(members[name.replace("sha256:", "blobs/sha256/")])
-                while file and (piece := file.read(_PIECE_BYTES)):
+                while file and (piece := file.read(BLOCK_BYTES)):
                     yield piece
 
             index = _only_tag(json.loads(b"".join(read("index.json"))), tag, archive)

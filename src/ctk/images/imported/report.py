@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from ctk.images import inspection
-from ctk.images.foreign import entrypoint, lint
-from ctk.images.image import Embedded
+from ctk.images.embedded import Embedded
+from ctk.images.imported import entrypoint, lint
+from ctk.images.sif import inspection
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,11 @@ def read(stream: IO[bytes]) -> dict[str, Any]:
 
 
 def _with_start(start: Embedded, trial_output: str, files: _Excerpts) -> dict[str, Any]:
-    verdict = entrypoint.judge(start, trial_output) if start.entrypoint else entrypoint.Verdict([])
+    behaviour = (
+        entrypoint.parse_trial(start, trial_output)
+        if start.entrypoint
+        else entrypoint.EntrypointBehaviour([])
+    )
     # The Python that counts is the one on the PATH that the entrypoint sets.
-    files.contents["excerpts/.singularity.d/env/99-base.sh"] = os.fsencode(verdict.path_line)
-    return {**inspection.facts(files), **start.model_dump(), "wrapper": verdict.wrapper}
+    files.contents["excerpts/.singularity.d/env/99-base.sh"] = os.fsencode(behaviour.path_line)
+    return {**inspection.facts(files), **start.model_dump(), "wrapper": behaviour.wrapper}

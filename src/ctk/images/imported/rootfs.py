@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ctk.common import messages, process, shell
 from ctk.common.errors import CtkError
-from ctk.images import runtime, trial, workspace
+from ctk.images import apptainer, build_folder, trial
 from ctk.images.registry.reference import is_plain_http
 
 _WITHOUT_SUBUID = (
@@ -64,9 +64,9 @@ def _build_as_root(title: str, arguments: process.Command, scratch: Path, cwd: P
 def _build(
     title: str, arguments: process.Command, scratch: Path, cwd: Path, prefix: process.Command = ()
 ) -> None:
-    apptainer = runtime.ensure()
-    command = [*prefix, apptainer.executable, "build", "--sandbox", *arguments]
-    environ = {**apptainer.environ(scratch), "APPTAINER_DISABLE_CACHE": "1"}
+    program = apptainer.ensure()
+    command = [*prefix, program.executable, "build", "--sandbox", *arguments]
+    environ = {**program.environ(scratch), "APPTAINER_DISABLE_CACHE": "1"}
     with messages.step(title) as show:
         process.run(command, what=title, env=environ, cwd=cwd, on_line=show)
 
@@ -78,14 +78,14 @@ def _full_root() -> Iterator[list[str]]:
     Root in a CI container needs a user namespace, which `build` has no option for: --fakeroot
     wants a line for root in /etc/subuid.
     """
-    if not runtime.ensure().exec_flags:
+    if not apptainer.ensure().exec_flags:
         yield []
         return
     holding = ["unshare", "--user", "sh", "-c", "echo; read -r _"]
     with process.start(holding, stdin=process.PIPE, stdout=process.PIPE) as holder:
         assert holder.stdout
         if not holder.stdout.readline():
-            raise runtime.cannot_start(runtime.ensure(), "unshare --user failed")
+            raise apptainer.cannot_start(apptainer.ensure(), "unshare --user failed")
         for kind in ("uid", "gid"):
             Path(f"/proc/{holder.pid}/{kind}_map").write_text("0 0 65536")
         yield ["nsenter", "--user", f"--target={holder.pid}", "unshare", "--mount"]
@@ -98,11 +98,11 @@ def _reclaim(folder: Path) -> None:
     """
     if os.geteuid() == 0:
         return
-    apptainer, definition = runtime.ensure(), folder / "reclaim.def"
-    names = [path.name for path in (folder, *workspace.abandoned())]
+    program, definition = apptainer.ensure(), folder / "reclaim.def"
+    names = [path.name for path in (folder, *build_folder.abandoned())]
     definition.write_text(f"Bootstrap: scratch\n%pre\nchown -hR 0:0 {shell.join(names)}\n")
-    command = (apptainer.executable, "build", "--sandbox", folder / "nothing", definition)
-    process.run(command, env=apptainer.environ(folder), cwd=folder.parent, check=False)
+    command = (program.executable, "build", "--sandbox", folder / "nothing", definition)
+    process.run(command, env=program.environ(folder), cwd=folder.parent, check=False)
 
 
 def _make_readable(rootfs: Path) -> None:

@@ -7,13 +7,14 @@ import shutil
 from pathlib import Path
 
 from ctk.common import messages, process
-from ctk.images import digests, sif, squashtools, store, workspace
-from ctk.images.foreign import entrypoint, source
-from ctk.images.image import Image
+from ctk.common.image import Image
+from ctk.images import build_cache, build_folder, digests, store
+from ctk.images.imported import entrypoint, source
 from ctk.images.request import Request
+from ctk.images.sif import header, squashtools
 
 
-class SifFile(source.Source):
+class SifFile(source.ImportedSource):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self.path = Path(self.label)
@@ -26,17 +27,17 @@ class SifFile(source.Source):
 
     def store(self) -> Image:
         key = self.key()
-        with store.one_builder(key, waiting_for=f"another ctk that is copying {self.path.name}"):
-            if image := store.recall(key):
+        with build_cache.lock(key, waiting_for=f"another ctk that is copying {self.path.name}"):
+            if image := build_cache.find(key):
                 return image
             image = self._copy()
-            store.remember(key, image)
+            build_cache.add(key, image)
             return image
 
     def _copy(self) -> Image:
-        sif.read(self.path)  # refuses any other file before it is copied
+        header.read(self.path)  # refuses any other file before it is copied
         # A copy, so that a queued job keeps its image when the user builds over the file.
-        with workspace.private(needed_bytes=self.path.stat().st_size) as folder:
+        with build_folder.private(needed_bytes=self.path.stat().st_size) as folder:
             with messages.step(f"Copying {self.path.name} into the store"):
                 copy = Path(shutil.copyfile(self.path, folder / self.path.name))
             return store.add(copy, describe(copy))
@@ -44,15 +45,15 @@ class SifFile(source.Source):
 
 def describe(path: Path, digest: str | None = None) -> Image:
     """Inspect a SIF in a private folder, and find out how it starts if ctk did not build it."""
-    from ctk.images import inspection
+    from ctk.images.sif import inspection
 
     image = inspection.inspect(path, digest=digest)
     if image.entrypoint or image.cmd or image.recipe:
         return image
-    contents = sif.read(path)
+    contents = header.read(path)
     reading = squashtools.read_command(path, [entrypoint.RUNSCRIPT], offset=contents.offset)
     start = entrypoint.from_runscript(process.run(reading, check=False).stdout)
     if contents.oci_config:  # the only place where Apptainer keeps WORKDIR
         start.workdir = entrypoint.from_settings(json.loads(contents.oci_config)).workdir
-    wrapper = entrypoint.try_out(start, path, path.parent).wrapper
+    wrapper = entrypoint.run_trial(start, path, path.parent).wrapper
     return image.model_copy(update={**start.model_dump(), "wrapper": wrapper})

@@ -10,7 +10,7 @@ from ctk.common.errors import UsageError
 from ctk.images.request import Request
 
 
-class Source(ABC):
+class ImportedSource(ABC):
     def __init__(self, request: Request) -> None:
         self.request = request
         self.label = request.source or ""  # for messages
@@ -28,7 +28,7 @@ class Source(ABC):
         """A definition file from which plain `apptainer build` makes the same image."""
 
 
-class OciSource(Source):
+class OciSource(ImportedSource):
     @abstractmethod
     def fetch(self, folder: Path) -> None:
         """Write the image as an OCI layout."""

@@ -8,12 +8,12 @@ from pathlib import Path
 from ctk.common import messages
 from ctk.common.errors import UsageError
 from ctk.images import digests
-from ctk.images.foreign import docker_engine, layout, source
+from ctk.images.imported import docker_engine, layout, source
 from ctk.images.registry.reference import Reference
 from ctk.images.request import Request
 
 
-class InRegistry(source.Source):
+class InRegistry(source.ImportedSource):
     """oras://NAME, a SIF. Its tag is looked up every time, since CI moves it with each build."""
 
     def __init__(self, request: Request) -> None:

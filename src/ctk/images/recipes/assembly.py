@@ -7,11 +7,12 @@ from pathlib import Path
 
 from ctk.common import chunks, process, stored, units
 from ctk.common.errors import CtkError
-from ctk.images import digests, inspection, packing, sif, splicing, squashfs, trial, workspace
-from ctk.images.image import Image
+from ctk.common.image import Image
+from ctk.images import build_folder, digests, trial
 from ctk.images.recipes import startup, steps
 from ctk.images.recipes.context import Context
 from ctk.images.recipes.layers import Layer
+from ctk.images.sif import header, inspection, packing, splicing, squashfs
 
 
 def assemble(
@@ -23,9 +24,9 @@ def assemble(
         pieces = squashfs.join([layer.file for layer in layers])
         size = sum(map(len, pieces))
         text = definition.encode()
-        header = sif.header(arch=context.layers.arch, filesystem_bytes=size, definition=text)
-        pieces = [header, *pieces, text]
-        workspace.require_space(size)
+        head = header.make(arch=context.layers.arch, filesystem_bytes=size, definition=text)
+        pieces = [head, *pieces, text]
+        build_folder.require_space(size)
         hashing = crew.start(digests.of_pieces, splicing.content(pieces))
         indexing = crew.start(splicing.chunk_index, pieces)
         splicing.write(path, pieces)
@@ -43,7 +44,7 @@ def _runnable(context: Context, image: Path) -> Path:
     if not trial.here().mounts_hang:
         return image
     with context.crew.step("Unpacking the image for its tests"):
-        workspace.require_space(3 * image.stat().st_size)
+        build_folder.require_space(3 * image.stat().st_size)
         packing.unpack(image, tree := context.layers.new_folder())
     return tree
 
@@ -51,7 +52,7 @@ def _runnable(context: Context, image: Path) -> Path:
 def _test(context: Context, image: Path, script: str) -> None:
     what, seconds = f"test `{steps.title(script)}`", context.plan.test_seconds
     try:
-        context.sandbox.as_user(image, startup.strictly(script), what=what, timeout=seconds)
+        context.step_runner.as_user(image, startup.strictly(script), what=what, timeout=seconds)
     except process.TimedOut as error:
         longer = units.duration(3 * seconds)
         advice = f'If it needs longer, set test_timeout = "{longer}" under [image] in ctk.toml.'

@@ -13,11 +13,12 @@ from pathlib import Path
 
 from ctk.common import messages
 from ctk.common.errors import CtkError, UsageError, suggest
-from ctk.images import digests, packing, sif, sources, squashtools, workspace
+from ctk.images import build_folder, digests, names
 from ctk.images.recipes import bootstrap, layers, lock
 from ctk.images.recipes.context import Context
 from ctk.images.recipes.layers import Layer
-from ctk.images.recipes.plan import CERTIFICATE_BUNDLES, NETWORK_PACKAGES, Plan
+from ctk.images.recipes.plan import CERTIFICATE_BUNDLES, NETWORK_PACKAGES, BuildPlan
+from ctk.images.sif import header, packing, squashtools
 
 DEBIAN_GLIBC = {"bookworm": "2.36", "trixie": "2.41"}
 
@@ -41,7 +42,7 @@ def start(context: Context, pinned: str | None) -> Base:
     elif name.startswith("/"):
         version = digests.of_large_file(Path(name))
         layer = _now(context, version, partial(_from_sif, context, Path(name)))
-    elif sources.URI.match(name):
+    elif names.URI.match(name):
         version, layer = _from_uri(context, name, version)
     else:
         advice = f"Write docker://{name}, the path of a .sif, or debian:bookworm."
@@ -55,7 +56,7 @@ def start(context: Context, pinned: str | None) -> Base:
     return Base(pin, layer)
 
 
-def system_steps(plan: Plan, bottom: Layer) -> list[list[str]]:
+def system_steps(plan: BuildPlan, bottom: Layer) -> list[list[str]]:
     """The recipe's groups of system packages, after what HTTPS needs if the base lacks it."""
     if not plan.needs_certificates:
         return plan.apt_steps
@@ -68,7 +69,7 @@ def system_steps(plan: Plan, bottom: Layer) -> list[list[str]]:
     return [NETWORK_PACKAGES, *plan.apt_steps]
 
 
-def address(plan: Plan, pins: lock.Variant | None, *, mirror: bool) -> str:
+def address(plan: BuildPlan, pins: lock.Variant | None, *, mirror: bool) -> str:
     """Where `apptainer build` would find the base."""
     uri = plan.base if plan.has_own_base else _registry_uri(plan.base[7:], mirror=mirror)
     digest = pins.base.rpartition("@")[2] if pins else _BOOTSTRAPPED
@@ -110,21 +111,22 @@ def _debian(context: Context, suite: str, version: str) -> tuple[str, Future[Lay
     return _BOOTSTRAPPED, context.crew.start(context.layers.get, "base", inputs, fill)
 
 
-def _is_pinned_to_registry(plan: Plan) -> bool:
+def _is_pinned_to_registry(plan: BuildPlan) -> bool:
     """Read from the lock itself, since this holds under --update too."""
     return any(it.base.startswith(f"{plan.base}@sha256:") for it in plan.variants())
 
 
 def _from_uri(context: Context, uri: str, digest: str) -> tuple[str, Future[Layer]]:
-    from ctk.images import foreign, registry
-    from ctk.images.foreign import convert, sandbox, uris
-    from ctk.images.foreign.source import OciSource
+    from ctk.images.imported import convert, importer, pulling, rootfs, uris
+    from ctk.images.imported.source import OciSource
 
     is_in_registry = uri.startswith(("docker://", "oras://"))
     if is_in_registry and "@" in uri:
         uri, _, digest = uri.rpartition("@")
     address = f"{uri}@{digest}" if is_in_registry and digest else uri
-    source = foreign.open_source("uri", replace(context.plan.request, source=address, locked=False))
+    source = importer.open_source(
+        "uri", replace(context.plan.request, source=address, locked=False)
+    )
     if not isinstance(source, uris.InRegistry):
         digest = f"sha256:{digests.of_data(source.key())}"
     elif not digest:
@@ -133,13 +135,13 @@ def _from_uri(context: Context, uri: str, digest: str) -> tuple[str, Future[Laye
     def fill(tree: Path) -> None:
         messages.say(f"Taking the base from {uri}.")
         if not isinstance(source, OciSource):
-            _from_sif(context, registry.pull(f"{uri}@{digest}").path, tree)
+            _from_sif(context, pulling.pull(f"{uri}@{digest}").path, tree)
             return
         started, folder = time.time() - 1, context.layers.new_folder()
         convert.fetch_settings(source, folder / "layout")
-        sandbox.from_layout(folder / "layout", folder / "rootfs")
+        rootfs.from_layout(folder / "layout", folder / "rootfs")
         (folder / "rootfs").replace(tree)
-        workspace.remove(folder)
+        build_folder.remove(folder)
         for name in ("labels.json", "Singularity"):  # these name this build's day and folder
             (tree / ".singularity.d" / name).unlink(missing_ok=True)
         layers.fix_times(tree, newer_than=started)
@@ -148,9 +150,9 @@ def _from_uri(context: Context, uri: str, digest: str) -> tuple[str, Future[Laye
 
 
 def _from_sif(context: Context, path: Path, tree: Path) -> None:
-    if (arch := sif.read(path).arch) != context.layers.arch:
+    if (arch := header.read(path).arch) != context.layers.arch:
         raise CtkError(f"the base {path} is for {arch}, not for {context.layers.arch}.")
-    workspace.require_space(5 * path.stat().st_size)
+    build_folder.require_space(5 * path.stat().st_size)
     with messages.step(f"Unpacking {path.name}"):
         packing.unpack(path, tree)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ctk.common import process
 from ctk.common.errors import CtkError
-from ctk.images import workspace
+from ctk.images import build_folder
 from ctk.images.recipes import layers, steps
 from ctk.images.recipes.context import Context
 
@@ -52,13 +52,15 @@ def fill(context: Context, suite: str, tree: Path) -> None:
     (tree / "usr/sbin/policy-rc.d").write_text("#!/bin/sh\n# Start no services.\nexit 101\n")
     (tree / "usr/sbin/policy-rc.d").chmod(0o755)
     env = {"DEBIAN_FRONTEND": "noninteractive"}
-    context.sandbox.as_root(tree, ["/bin/sh", "-ec", _CONFIGURE], what="setting up Debian", env=env)
+    context.step_runner.as_root(
+        tree, ["/bin/sh", "-ec", _CONFIGURE], what="setting up Debian", env=env
+    )
     # Those in /etc/apt hold the host's settings, and the others say what the host is called.
     from_host = ("etc/apt/apt.conf.d/*mmdebstrap", "etc/hostname", "etc/resolv.conf")
     documents = ("usr/share/info/*", "usr/share/locale/*/LC_MESSAGES/*", "usr/share/man/*/*")
     for pattern in (".debs", *from_host, *documents):
         for path in list(tree.glob(pattern)):
-            workspace.remove(path)
+            build_folder.remove(path)
     for path in [it for it in tree.rglob("*") if steps.LITTER.fullmatch(str(it.relative_to(tree)))]:
         if not path.is_dir():
             path.unlink()

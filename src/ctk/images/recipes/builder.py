@@ -8,42 +8,44 @@ from pathlib import Path
 
 from ctk.common import messages, process, stored
 from ctk.common.errors import CtkError
+from ctk.common.image import Image
 from ctk.common.target import this_architecture
-from ctk.images import packing, sif, squashtools, store, tools, trial, workspace
-from ctk.images.image import EMBEDDED_PATH, Embedded, Image
+from ctk.images import build_folder, store, tools, trial
+from ctk.images.embedded import EMBEDDED_PATH, Embedded
 from ctk.images.recipes import (
     assembly,
     base,
     definition,
     layers,
     lock,
-    packages,
-    sandbox,
     startup,
+    step_runner,
     steps,
     tested,
 )
 from ctk.images.recipes.context import Context
-from ctk.images.recipes.crew import Crew
 from ctk.images.recipes.indexes import Indexes
 from ctk.images.recipes.layers import Layer, Layers
-from ctk.images.recipes.plan import Plan
+from ctk.images.recipes.plan import BuildPlan
+from ctk.images.recipes.pool import Crew
+from ctk.images.recipes.python import packages
+from ctk.images.sif import header, packing, squashtools
 
 _LEAST_ROOM_BYTES = 1_000_000_000
 
 
-def build(plan: Plan, name: str, compression: str) -> Image:
+def build(plan: BuildPlan, name: str, compression: str) -> Image:
     _check_this_machine(plan)
     for note in plan.needs.notes:
         messages.say(note)
     old = _previous(plan)
     updated = datetime.now(timezone.utc).isoformat("T", "seconds") if plan.request.update else None
-    with workspace.private(_LEAST_ROOM_BYTES) as scratch, Crew() as crew:
+    with build_folder.private(_LEAST_ROOM_BYTES) as scratch, Crew() as crew:
         context = Context(
             plan,
             crew,
             Layers(compression, this_architecture(), scratch),
-            sandbox.Sandbox(scratch, crew.show),
+            step_runner.StepRunner(scratch, crew.show),
             Indexes.of_user(plan.request.project.root),
             updated or (old.updated if old else None),
         )
@@ -72,7 +74,7 @@ def build(plan: Plan, name: str, compression: str) -> Image:
         return store.add(image.path, image, made_from=[layer.file.parent for layer in cached])
 
 
-def _check_this_machine(plan: Plan) -> None:
+def _check_this_machine(plan: BuildPlan) -> None:
     tools.require_linux("Apptainer")
     if (arch := plan.request.target.arch) != this_architecture():
         raise CtkError(
@@ -82,7 +84,7 @@ def _check_this_machine(plan: Plan) -> None:
     trial.here()  # which explains it if no container starts
 
 
-def _previous(plan: Plan) -> lock.Variant | None:
+def _previous(plan: BuildPlan) -> lock.Variant | None:
     """The pins to keep: this machine's, or else those for another choice of CUDA."""
     if plan.request.update:
         try:
@@ -127,7 +129,7 @@ def _start_files(context: Context, installed: packages.Installed, bottom: Layer)
 
 def _metadata(context: Context) -> Layer:
     tree = context.layers.new_folder()
-    stored.save(tree / EMBEDDED_PATH, Embedded(recipe=context.plan.shown))
+    stored.save(tree / EMBEDDED_PATH, Embedded(recipe=context.plan.redacted_recipe))
     startup.write(tree, ".singularity.d/labels.json", "{}\n")
     test = f"#!/bin/bash\nset -e\n{startup.test_script(context.plan)}"
     startup.write(tree, ".singularity.d/test", test)
@@ -136,7 +138,9 @@ def _metadata(context: Context) -> Layer:
 
 
 def _system_packages(image: Path) -> dict[str, str]:
-    command = squashtools.read_command(image, ["var/lib/dpkg/status"], offset=sif.FILESYSTEM_OFFSET)
+    command = squashtools.read_command(
+        image, ["var/lib/dpkg/status"], offset=header.FILESYSTEM_OFFSET
+    )
     status = process.run(command, check=False).stdout
     entry = r"(?m)^Package: (\S+)\n(?:.+\n)*?Status: install ok installed\n(?:.+\n)*?Version: (\S+)"
     return dict(sorted(re.findall(entry, status)))

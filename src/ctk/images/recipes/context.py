@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ctk.images.recipes.crew import Crew
 from ctk.images.recipes.indexes import Indexes
 from ctk.images.recipes.layers import Layers
-from ctk.images.recipes.plan import Plan
-from ctk.images.recipes.sandbox import Sandbox
+from ctk.images.recipes.plan import BuildPlan
+from ctk.images.recipes.pool import Crew
+from ctk.images.recipes.step_runner import StepRunner
 
 
 @dataclass(frozen=True)
 class Context:
-    plan: Plan
+    plan: BuildPlan
     crew: Crew
     layers: Layers
-    sandbox: Sandbox
+    step_runner: StepRunner
     indexes: Indexes
     updated: str | None  # when --update last ran; the system's layers are as new as that

@@ -10,12 +10,13 @@ from urllib.parse import unquote, urlsplit
 
 from ctk.common import shell, stored
 from ctk.images import tools
-from ctk.images.image import EMBEDDED_PATH
-from ctk.images.recipes import base, install_list, lock, startup
-from ctk.images.recipes.install_list import InstallList
-from ctk.images.recipes.needs import without_credentials
-from ctk.images.recipes.plan import CERTIFICATES_TEST, NETWORK_PACKAGES, Plan
+from ctk.images.embedded import EMBEDDED_PATH
+from ctk.images.recipes import base, lock, startup
+from ctk.images.recipes.plan import CERTIFICATES_TEST, NETWORK_PACKAGES, BuildPlan
+from ctk.images.recipes.python import install_list
+from ctk.images.recipes.python.install_list import InstallList
 from ctk.images.recipes.startup import PREFIX
+from ctk.images.requirements.model import without_credentials
 
 _WORK = "/opt/ctk-build"
 # An account with no subordinate ids, on a host with no fakeroot, builds as a root that can neither
@@ -55,7 +56,7 @@ os._exit(0)  # rattler's threads can crash an interpreter that is shutting down
 """
 
 
-def render(plan: Plan, variant: lock.Variant | None, *, mirrors: bool) -> str:
+def render(plan: BuildPlan, variant: lock.Variant | None, *, mirrors: bool) -> str:
     """`variant` holds the pins, if there are fresh ones. Only `mirrors` names this machine's."""
     uri = base.address(plan, variant, mirror=mirrors)
     scheme, _, address = uri.partition(":") if uri[0] != "/" else ("localimage", "", uri)
@@ -91,7 +92,7 @@ def render(plan: Plan, variant: lock.Variant | None, *, mirrors: bool) -> str:
     return head + "".join(f"\n{title}\n{body}" for title, body in bodies.items() if body)
 
 
-def _system(plan: Plan) -> list[str]:
+def _system(plan: BuildPlan) -> list[str]:
     lines = _AS_ROOT.splitlines()
     if plan.needs_certificates:
         lines.append(f"{CERTIFICATES_TEST} || apt_install {shell.join(NETWORK_PACKAGES)}")
@@ -100,7 +101,7 @@ def _system(plan: Plan) -> list[str]:
     return lines
 
 
-def _packages(plan: Plan, variant: lock.Variant | None, wanted: InstallList) -> list[str]:
+def _packages(plan: BuildPlan, variant: lock.Variant | None, wanted: InstallList) -> list[str]:
     if not _has_packages(plan):
         return []
     specs = [*([f"python={plan.python}"] if plan.python else []), *plan.needs.conda]
@@ -139,14 +140,14 @@ def _packages(plan: Plan, variant: lock.Variant | None, wanted: InstallList) -> 
     return lines
 
 
-def _tests(plan: Plan) -> list[str]:
+def _tests(plan: BuildPlan) -> list[str]:
     tests = [f"in_time {_command(startup.strictly(it))}" for it in plan.tests]
     script = "".join(f"{it}\n" for it in [f"seconds={plan.test_seconds}", _IN_TIME, *tests])
     # Apptainer gives this section to sh, which cannot read all of bash's quoting.
     return [f"/bin/bash <<'{_END}'\n{script}{_END}"] if tests else []
 
 
-def _has_packages(plan: Plan) -> bool:
+def _has_packages(plan: BuildPlan) -> bool:
     return bool(plan.needs.wants_pip or plan.needs.conda)
 
 
@@ -154,11 +155,12 @@ def _in_build(url: str) -> str:
     return f"{_WORK}/{Path(urlsplit(url).path).name}"
 
 
-def _files(plan: Plan) -> dict[str, str]:
+def _files(plan: BuildPlan) -> dict[str, str]:
     scripts = {
         "/.singularity.d/env/92-ctk.sh": startup.environment_script(plan),
         "/.singularity.d/env/99-ctk.sh": startup.activation_script(plan),
-        f"/{EMBEDDED_PATH}": json.dumps({"format": stored.FORMAT, "recipe": plan.shown}) + "\n",
+        f"/{EMBEDDED_PATH}": json.dumps({"format": stored.FORMAT, "recipe": plan.redacted_recipe})
+        + "\n",
     }
     return {**{path: text for path, text in scripts.items() if text}, **plan.files}
 

@@ -1,4 +1,4 @@
-"""Starts a command as a pretended root, or as nobody: `python launcher.py root|nobody COMMAND...`
+"""Starts a command as a pretended root, or as nobody: `python fake_root.py root|nobody COMMAND...`
 
 A build runs in a user namespace with a single id, so it needs no subuid entries and every file that
 it makes belongs to the user. There, dpkg's calls to change a file's owner would fail. A seccomp

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ctk.common import paths
-from ctk.images import digests, squashfs, squashtools, store, workspace
+from ctk.common.files import FIXED_TIME
+from ctk.images import build_cache, build_folder, digests
 from ctk.images.recipes.plan import BUILDER_VERSION
-from ctk.images.squashtools import FIXED_TIME
+from ctk.images.sif import squashfs, squashtools
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Layers:
         file = self._file(label, inputs)
         if _is_intact(file):
             return Layer(file)
-        with store.one_builder(file.parent.name, waiting_for=f"another build to pack {label}"):
+        with build_cache.lock(file.parent.name, waiting_for=f"another build to pack {label}"):
             if not _is_intact(file):
                 tree = self.new_folder()
                 if other := next(filter(_is_intact, file.parent.glob("*.squashfs")), None):
@@ -55,14 +56,14 @@ class Layers:
         file = tree.with_suffix(".squashfs")
         squashtools.make(tree, file, self.compression, *squashfs.INPUT_OPTIONS)
         os.utime(file, (FIXED_TIME, FIXED_TIME))
-        workspace.remove(tree)
+        build_folder.remove(tree)
         return Layer(file)
 
     def unpacked(self, layer: Layer) -> Path:
         """The layer's files, kept for later builds. They must not be changed."""
         tree = layer.file.with_name("files")
         if not tree.exists():
-            with store.one_builder(f"{layer.key}.files", waiting_for="another build to unpack"):
+            with build_cache.lock(f"{layer.key}.files", waiting_for="another build to unpack"):
                 if not tree.exists():
                     self.stack([layer]).rename(tree)
         return tree
@@ -74,7 +75,7 @@ class Layers:
             listing = squashtools.list_paths(layer.file, offset=0).split("\n")
             deleted = [path for path in listing if f"/{squashfs.WHITEOUT}" in path]
             for path in deleted:
-                workspace.remove(tree / path[1:].replace(squashfs.WHITEOUT, "", 1))
+                build_folder.remove(tree / path[1:].replace(squashfs.WHITEOUT, "", 1))
             squashtools.unpack(layer.file, tree)
             for path in deleted:
                 (tree / path[1:]).unlink()

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import Field
 
 from ctk.common import stored
-from ctk.images import digests, store
+from ctk.images import build_cache, digests
 
 
 class PipPin(stored.Record):
@@ -70,7 +70,7 @@ def read(path: Path) -> Lock:
 
 def update(path: Path, variant: Variant) -> None:
     """Replace the variants that this one covers, and keep those for other machines."""
-    with store.one_builder(
+    with build_cache.lock(
         digests.of_data(str(path)), waiting_for=f"another ctk to write {path.name}"
     ):
         old = read(path)

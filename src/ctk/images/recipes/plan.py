@@ -12,9 +12,10 @@ from typing import Any
 from ctk.common import paths, stored, units, userfiles
 from ctk.common.errors import CtkError, UsageError
 from ctk.images import digests, gpus
-from ctk.images.recipes import cuda_choice, lock, pip_lines, project_files, recipe, torch_family
-from ctk.images.recipes.needs import Needs, without_credentials
+from ctk.images.recipes import cuda_choice, lock, recipe, torch_family
 from ctk.images.request import Request
+from ctk.images.requirements import pip_lines, project_files
+from ctk.images.requirements.model import Needs, without_credentials
 
 DEFAULT_BASE = "debian:bookworm"
 PYTHONS = ("3.11", "3.12", "3.13", "3.14", "3.10", "3.9", "3.8")  # the first that fits is used
@@ -33,7 +34,7 @@ BUILDER_VERSION = 2
 
 
 @dataclass
-class Plan:
+class BuildPlan:
     request: Request
     needs: Needs
     lock_path: Path
@@ -55,10 +56,12 @@ class Plan:
     files: dict[str, str] = field(default_factory=dict)
     activate: list[str] = field(default_factory=list)
     inherited: lock.Variant | None = None  # pins to start from, while its own lock has none
-    shown: dict[str, Any] = field(default_factory=dict)  # the recipe as `ctk inspect` reports it
+    redacted_recipe: dict[str, Any] = field(default_factory=dict)  # as `ctk inspect` reports it
 
     @classmethod
-    def make(cls, top: recipe.Written, request: Request, *, follows_cache: bool = True) -> Plan:
+    def make(
+        cls, top: recipe.RecipeFile, request: Request, *, follows_cache: bool = True
+    ) -> BuildPlan:
         chain = recipe.chain(top)
         lock_path = top.lock or _cached_lock(top)
         plan = cls(
@@ -74,7 +77,7 @@ class Plan:
         plan._choose_python(chain)
         plan._add_common_tests(chain)
         plan.follows_cuda |= bool(plan.needs.conda)
-        plan.shown = _redacted(chain[-1][1].model_dump(exclude_defaults=True))
+        plan.redacted_recipe = _redacted(chain[-1][1].model_dump(exclude_defaults=True))
         return plan
 
     @property
@@ -95,7 +98,7 @@ class Plan:
         return digests.of_data(
             [BUILDER_VERSION, self.request.target.arch, self.cuda, inputs],
             [self.apt_steps, self.run, self.built_in_tests, self.own_tests],
-            [self.env, self.files, self.activate, self.shown, self.cuda_is_auto],
+            [self.env, self.files, self.activate, self.redacted_recipe, self.cuda_is_auto],
             self._gpu_constraints(),
             [(folder / "src").is_dir() for folder in self.needs.own_code],
             [locked.model_dump(exclude={"apt"}), not holds] if locked else None,
@@ -180,7 +183,7 @@ class Plan:
         has_old_gpus = gpus.too_old_for_new_cudnn(self.request.target)
         return [gpus.OLD_CUDNN] if is_ours_to_choose and has_old_gpus else []
 
-    def _add_common_tests(self, chain: list[tuple[recipe.Written, recipe.Recipe]]) -> None:
+    def _add_common_tests(self, chain: list[tuple[recipe.RecipeFile, recipe.Recipe]]) -> None:
         extends_built_in = any(written.is_built_in for written, _ in chain)
         self.needs_certificates = extends_built_in or not self.has_own_base
         if self.needs_certificates:
@@ -188,7 +191,7 @@ class Plan:
         if self.needs.wants_pip:
             self.built_in_tests.append(torch_family.IMPORT_TEST)
 
-    def _add(self, written: recipe.Written, parsed: recipe.Recipe) -> None:
+    def _add(self, written: recipe.RecipeFile, parsed: recipe.Recipe) -> None:
         if parsed.base:
             is_file = parsed.base.endswith(".sif") and "://" not in parsed.base
             self.base = str(written.folder / parsed.base) if is_file else parsed.base.strip()
@@ -223,7 +226,7 @@ class Plan:
             )
         return filled
 
-    def _choose_python(self, chain: list[tuple[recipe.Written, recipe.Recipe]]) -> None:
+    def _choose_python(self, chain: list[tuple[recipe.RecipeFile, recipe.Recipe]]) -> None:
         asked = [parsed.python for _, parsed in chain if parsed.python]
         if asked:
             self.python = asked[-1]
@@ -279,7 +282,7 @@ def fitting_python(needs: Needs, choices: Sequence[str] = PYTHONS) -> str:
     )
 
 
-def _cached_lock(top: recipe.Written) -> Path:
+def _cached_lock(top: recipe.RecipeFile) -> Path:
     return _in_cache(digests.of_data(top.where, None if top.is_built_in else str(top.folder), ()))
 
 

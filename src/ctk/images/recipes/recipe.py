@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from ctk.common import shell, stored, units, userfiles
 from ctk.common.errors import UsageError, suggest
+from ctk.images import built_ins
 
 MAX_RECIPES = 50  # in one chain of `extends`
 
@@ -101,7 +102,7 @@ class Recipe(Packages):
 
 
 @dataclass(frozen=True)
-class Written:
+class RecipeFile:
     table: dict[str, Any]
     where: str  # names it in errors
     folder: Path  # its paths are relative to this
@@ -113,33 +114,23 @@ class Written:
         return userfiles.validate(Recipe, self.table, where=self.where)
 
 
-def built_in_names() -> list[str]:
-    return sorted(path.stem for path in _built_in_folder().glob("*.toml"))
+def built_in(name: str) -> RecipeFile:
+    path = built_ins.path(name)
+    return RecipeFile(userfiles.read_toml(path), f"recipe '{name}'", path.parent, is_built_in=True)
 
 
-def built_in_path(name: str) -> Path:
-    if name not in built_in_names():
-        raise UsageError(f"there is no built-in recipe '{name}'.", suggest(name, built_in_names()))
-    return _built_in_folder() / f"{name}.toml"
-
-
-def built_in(name: str) -> Written:
-    path = built_in_path(name)
-    return Written(userfiles.read_toml(path), f"recipe '{name}'", path.parent, is_built_in=True)
-
-
-def from_file(path: Path) -> Written:
+def from_file(path: Path) -> RecipeFile:
     table = userfiles.read_toml(path)
     if isinstance(table.get("image"), dict):  # written like ctk.toml
         table = table["image"]
-    return Written(table, str(path), path.parent, lock=path.with_suffix(".lock"))
+    return RecipeFile(table, str(path), path.parent, lock=path.with_suffix(".lock"))
 
 
-def chain(top: Written) -> list[tuple[Written, Recipe]]:
+def chain(top: RecipeFile) -> list[tuple[RecipeFile, Recipe]]:
     """The recipe and all that it extends, each once, parents first."""
-    done: dict[str, tuple[Written, Recipe]] = {}
+    done: dict[str, tuple[RecipeFile, Recipe]] = {}
 
-    def visit(written: Written, children: tuple[str, ...]) -> None:
+    def visit(written: RecipeFile, children: tuple[str, ...]) -> None:
         if written.where in children:
             circle = " extends ".join((*children[children.index(written.where) :], written.where))
             raise UsageError(f"recipes extend each other in a circle: {circle}.")
@@ -155,16 +146,10 @@ def chain(top: Written) -> list[tuple[Written, Recipe]]:
     return list(done.values())
 
 
-def _parent(child: Written, name: str) -> Written:
+def _parent(child: RecipeFile, name: str) -> RecipeFile:
     if name.lower().endswith(".toml"):
         return from_file((child.folder / name).resolve())
-    if name not in built_in_names():
+    if name not in built_ins.names():
         cause = f"{child.where} extends '{name}', which is not a built-in recipe or a .toml file."
-        raise UsageError(cause, suggest(name, built_in_names()))
+        raise UsageError(cause, suggest(name, built_ins.names()))
     return built_in(name)
-
-
-def _built_in_folder() -> Path:
-    package = Path(__file__).parents[2]
-    in_wheel = package / "recipes"
-    return in_wheel if in_wheel.is_dir() else package.parents[1] / "recipes"

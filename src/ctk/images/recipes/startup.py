@@ -7,8 +7,8 @@ import shlex
 from pathlib import Path
 
 from ctk.common import shell
-from ctk.images.inspection import USUAL_PATH
-from ctk.images.recipes.plan import Plan
+from ctk.images.recipes.plan import BuildPlan
+from ctk.images.sif.inspection import USUAL_PATH
 
 PREFIX = "/opt/env"
 # `--nv` brings the host's OpenGL libraries, which may need a newer glibc than the image has. Links
@@ -59,7 +59,7 @@ ctk_newline='
 """
 
 
-def environment_script(plan: Plan) -> str:
+def environment_script(plan: BuildPlan) -> str:
     """Sets the recipe's variables. Only a variable's own name expands, as in "/x/bin:$PATH"."""
     lines = [f'export PATH="${{PATH:-{USUAL_PATH}}}"', 'export LANG="${LANG:-C.UTF-8}"']
     if plan.python or plan.needs.wants_pip or plan.needs.conda:
@@ -76,13 +76,13 @@ def environment_script(plan: Plan) -> str:
     return "\n".join(lines) + "\n"
 
 
-def graphics_libraries(plan: Plan) -> list[str]:
+def graphics_libraries(plan: BuildPlan) -> list[str]:
     """What the links in GRAPHICS_FOLDER lead to."""
     cpu = plan.request.target.arch.replace("ppc64le", "powerpc64le")
     return [f"/usr/lib/{cpu}-linux-gnu/{name}" for name in _GRAPHICS_LIBRARIES]
 
 
-def activation_script(plan: Plan) -> str:
+def activation_script(plan: BuildPlan) -> str:
     """The recipes' `activate` code, which sees the variables of whoever starts the container."""
     code = "\n".join(block.strip("\n") for block in plan.activate)
     names = sorted(set(re.findall(r"\$\{?([A-Z][A-Z0-9_]*)", code)) - {"PATH", "LD_LIBRARY_PATH"})
@@ -90,7 +90,7 @@ def activation_script(plan: Plan) -> str:
     return f"{_INHERIT}{inherits}\n{code}\n" if code else ""
 
 
-def test_script(plan: Plan) -> str:
+def test_script(plan: BuildPlan) -> str:
     return "".join(f"{shell.join(strictly(test))}\n" for test in plan.tests)
 
 
@@ -99,7 +99,7 @@ def strictly(script: str) -> list[str]:
     return ["/bin/bash", "-e", "-o", "pipefail", "-c", script]
 
 
-def own_code_paths(plan: Plan) -> list[str]:
+def own_code_paths(plan: BuildPlan) -> list[str]:
     """Where jobs find the project's own packages."""
     root = plan.needs.root
     folders = [it / "src" if (it / "src").is_dir() else it for it in plan.needs.own_code]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ctk.common import process
 from ctk.common.target import this_architecture
-from ctk.images import probes, runtime, workspace
+from ctk.images import apptainer, build_folder, probes
 
 _ISOLATION = (
     *("--cleanenv", "--no-eval", "--pid", "--pwd", "/"),
@@ -21,7 +21,7 @@ _ISOLATION = (
 
 
 @dataclass(frozen=True)
-class Sandbox:
+class StepRunner:
     scratch: Path
     show: Callable[[str], None]
 
@@ -64,7 +64,7 @@ class Sandbox:
         try:
             self._run("root", _root_options(), tree, [probes.EXIT], "", {}, ())
         except process.CommandFailed as failure:
-            raise runtime.cannot_start(runtime.ensure(), failure.result.stdout) from None
+            raise apptainer.cannot_start(apptainer.ensure(), failure.result.stdout) from None
 
     def _run(
         self,
@@ -77,24 +77,24 @@ class Sandbox:
         binds: Sequence[tuple[Path, str, str]],
         timeout: float | None = None,
     ) -> str:
-        apptainer = runtime.ensure()
+        program = apptainer.ensure()
         private = Path(tempfile.mkdtemp(dir=self.scratch))
         for name in ("tmp", "var/tmp"):
             (private / name).mkdir(parents=True)
             binds = [*binds, (private / name, f"/{name}", "rw")]
-        environ = apptainer.environ(private)
+        environ = program.environ(private)
         environ["APPTAINER_CONFIGDIR"] = str(private)  # or it would make ~/.apptainer
         environ |= {f"APPTAINERENV_{name}": value for name, value in env.items()}
-        launcher = [sys.executable, "-I", "-S", str(Path(__file__).with_name("launcher.py")), role]
+        launcher = [sys.executable, "-I", "-S", str(Path(__file__).with_name("fake_root.py")), role]
         mounts = [word for bind in binds for word in ("--mount", _mount(*bind))]
-        start = [str(apptainer.executable), "--silent", "exec", *options, *_ISOLATION, *mounts]
+        start = [str(program.executable), "--silent", "exec", *options, *_ISOLATION, *mounts]
         try:
             words = [*launcher, *start, str(image), *map(str, command)]
             return process.run(
                 words, what=what, env=environ, cwd=private, on_line=self.show, timeout=timeout
             ).stdout
         finally:
-            workspace.remove(private)
+            build_folder.remove(private)
 
 
 def _root_options() -> list[str]:

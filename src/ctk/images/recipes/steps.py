@@ -13,10 +13,12 @@ from pathlib import Path
 
 from ctk.common import messages, process
 from ctk.common.errors import CtkError
-from ctk.images import squashfs, workspace
-from ctk.images.recipes import layers, sandbox, startup, uv
+from ctk.images import build_folder
+from ctk.images.recipes import layers, startup, step_runner
 from ctk.images.recipes.context import Context
 from ctk.images.recipes.layers import Layer
+from ctk.images.recipes.python import uv
+from ctk.images.sif import squashfs
 
 # Logs and caches differ from one build to the next, and no job needs them.
 LITTER = re.compile(
@@ -58,7 +60,7 @@ def apt(context: Context, below: Sequence[Layer], steps: Sequence[Sequence[str]]
     for names in steps:
         inputs = [[layer.key for layer in result], names, context.updated]
         result.append(context.layers.get("apt", inputs, partial(install, names)))
-    workspace.remove(tree)
+    build_folder.remove(tree)
     return result
 
 
@@ -67,7 +69,7 @@ def run_steps(context: Context, below: Sequence[Layer], start: Layer, inputs: ob
 
     def fill(layer: Path) -> None:
         with context.crew.step("Unpacking the image for its `run` steps"):
-            workspace.require_space(3 * sum(it.file.stat().st_size for it in below))
+            build_folder.require_space(3 * sum(it.file.stat().st_size for it in below))
             tree = context.layers.stack([*below, start])
         with _recording(context, tree, layer) as run:
             for step in context.plan.run:
@@ -78,7 +80,7 @@ def run_steps(context: Context, below: Sequence[Layer], start: Layer, inputs: ob
                 "a `run` step wrote files under /root, where no job will look, since HOME is then "
                 "the user's own. Put them under /opt."
             )
-        workspace.remove(tree)
+        build_folder.remove(tree)
 
     return context.layers.get("run", [[layer.key for layer in below], inputs], fill)
 
@@ -108,11 +110,13 @@ def _recording(
         "UV_NO_CACHE": "1",
         "UV_SYSTEM_PYTHON": "1",
     }
-    sandbox.prepare(tree, binds)
-    sandbox.copy_hosts(tree)
+    step_runner.prepare(tree, binds)
+    step_runner.copy_hosts(tree)
     before, started = _snapshot(tree), time.time() - 1
-    yield lambda words, what: context.sandbox.as_root(tree, words, what=what, env=env, binds=binds)
-    workspace.open_up(tree)
+    yield lambda words, what: context.step_runner.as_root(
+        tree, words, what=what, env=env, binds=binds
+    )
+    build_folder.open_up(tree)
     _copy_changes(tree, before, layer)
     layers.fix_times(layer, newer_than=started)
 

@@ -9,7 +9,7 @@ from ctk.common import paths, stored
 from ctk.images import digests
 from ctk.images.recipes import torch_family
 from ctk.images.recipes.layers import Layer
-from ctk.images.recipes.plan import Plan
+from ctk.images.recipes.plan import BuildPlan
 
 
 class PassedOn(stored.Record):
@@ -17,7 +17,7 @@ class PassedOn(stored.Record):
 
 
 class Passed:
-    def __init__(self, plan: Plan, layers: Sequence[Layer]) -> None:
+    def __init__(self, plan: BuildPlan, layers: Sequence[Layer]) -> None:
         self._plan, self._keys = plan, sorted(layer.key for layer in layers)
         # One of these layers can break what passed, by merely being added.
         labels = ("base", "apt", "run", *torch_family.MEMBERS)

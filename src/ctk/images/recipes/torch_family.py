@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from ctk.images.recipes.lock import PipPin
-from ctk.images.recipes.needs import name_of
+from ctk.images.requirements.model import name_of
 
 # Each package beside torch, with the module that the image's test imports.
 COMPANIONS = {

@@ -1,4 +1,4 @@
-"""Pushes and pulls SIFs as ORAS artefacts, in the form that `apptainer pull` reads."""
+"""Uploads and downloads SIFs as ORAS artefacts, in the form that `apptainer pull` reads."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from ctk.common import messages, stored
 from ctk.common.errors import CtkError, UsageError
-from ctk.images import digests, sources, store, workspace
-from ctk.images.image import Image
+from ctk.common.image import Image
+from ctk.images import digests
 from ctk.images.registry.reference import Reference
 
 if TYPE_CHECKING:
@@ -61,30 +61,11 @@ def push(image: Image, uri: str) -> Image:
     return image.model_copy(update={"uri": str(reference.pinned(manifest.digest))})
 
 
-def pull(uri: str) -> Image:
-    """Fetch an image, and store it under the last part of its name."""
-    return store.tag(fetch(uri), sources.name_for_uri(uri), None)
-
-
-def fetch(uri: str) -> Image:
-    """The image that `uri` means now, downloaded unless it is stored. Its `uri` is pinned."""
-    reference = _parse(uri)
-    image = store.recall(digests.of_data(str(reference))) if reference.digest else None
-    if image is None:
-        published = look_up(uri)
-        reference = Reference.parse(published.uri)
-        key = digests.of_data(published.uri)
-        with store.one_builder(key, waiting_for=f"another ctk that is pulling {reference.name}"):
-            image = store.find(published.digest) or _add_to_store(published)
-            store.remember(key, image)
-    return image.model_copy(update={"uri": str(reference)})
-
-
 def look_up(uri: str) -> Published:
     """What the registry holds under `uri`. Raises `client.NotFound` if nothing."""
     from ctk.images.registry import client
 
-    reference = _parse(uri)
+    reference = parse_uri(uri)
     with client.connect(reference) as repository:
         return _published(reference, repository.manifest(reference.version))
 
@@ -110,13 +91,13 @@ def download(published: Published, folder: Path) -> Path:
 def add_tag(uri: str, tag: str) -> None:
     from ctk.images.registry import client
 
-    reference = _parse(uri)
+    reference = parse_uri(uri)
     with client.connect(reference, to_push=True) as repository:
         repository.put_manifest(tag, repository.manifest(reference.version))
 
 
 def destination(uri: str) -> Reference:
-    reference = _parse(uri)
+    reference = parse_uri(uri)
     if reference.digest:
         raise UsageError(f"cannot push to a digest, as in {uri}.", "Give a tag instead.")
     return reference
@@ -131,7 +112,7 @@ def size_warning(reference: Reference, size: int) -> str:
     )
 
 
-def _parse(uri: str) -> Reference:
+def parse_uri(uri: str) -> Reference:
     reference = Reference.parse(uri)
     if reference.scheme != "oras":
         raise UsageError(
@@ -172,12 +153,3 @@ def _published(reference: Reference, manifest: Manifest) -> Published:
         if facts["format"] <= stored.FORMAT:
             return Published(**file, image=Image(**facts | file, name=reference.name, path=Path()))
     return Published(**file)
-
-
-def _add_to_store(published: Published) -> Image:
-    from ctk.images.foreign import sif_file
-
-    with workspace.private(needed_bytes=published.size) as folder:
-        path = download(published, folder)
-        image = published.image or sif_file.describe(path, published.digest)
-        return store.add(path, image.model_copy(update={"uri": published.uri}))

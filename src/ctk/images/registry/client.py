@@ -19,6 +19,7 @@ import requests
 
 from ctk.common import messages, web
 from ctk.common.errors import CtkError, Unreachable
+from ctk.common.files import BLOCK_BYTES
 from ctk.images import digests
 from ctk.images.registry import credentials
 from ctk.images.registry.reference import DOCKER_HUB, Reference, is_plain_http
@@ -31,7 +32,6 @@ _MANIFEST_TYPES = (
     "application/vnd.docker.distribution.manifest.list.v2+json",
 )
 _SECONDS_TO_CONNECT, _SECONDS_OF_SILENCE = 15, 300
-_PIECE_BYTES = 1 << 20
 _PARTIAL_CONTENT = 206
 _MOST_BREAKS_WITHOUT_PROGRESS = 4
 
@@ -113,7 +113,7 @@ class Repository:
                 # A server that ignores Range starts from the beginning.
                 position = received if response.status_code == _PARTIAL_CONTENT else 0
                 try:
-                    for piece in response.iter_content(_PIECE_BYTES):
+                    for piece in response.iter_content(BLOCK_BYTES):
                         position += len(piece)
                         if position > received:
                             yield piece[received - position :]

@@ -12,8 +12,8 @@ from typing import Any
 
 from ctk.common import messages, userfiles
 from ctk.common.project import Project
-from ctk.images.recipes import project_files
-from ctk.images.recipes.needs import Needs, normalized
+from ctk.images.requirements import project_files
+from ctk.images.requirements.model import Needs, normalized
 
 MAX_MODULES = 2000  # of the project's own that are read for their imports
 

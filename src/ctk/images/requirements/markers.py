@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from packaging.requirements import Requirement
 
-from ctk.images.recipes.needs import name_of
+from ctk.images.requirements.model import name_of
 
 
 def applying(lines: list[str], python: str, arch: str) -> list[str]:

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 from ctk.common import userfiles
 from ctk.common.errors import UsageError
 from ctk.images import digests
-from ctk.images.recipes.needs import Needs, name_of, without_credentials
+from ctk.images.requirements.model import Needs, name_of, without_credentials
 
 MAX_NESTING = 20
 MAX_FILES = 1000
@@ -98,7 +98,7 @@ def add(
 
 def add_own_code(needs: Needs, folder: Path, extras: str = "") -> None:
     """Code in the project is imported from /workspace; only its dependencies are installed."""
-    from ctk.images.recipes import project_files
+    from ctk.images.requirements import project_files
 
     if folder not in needs.own_code:
         needs.own_code[folder] = extras

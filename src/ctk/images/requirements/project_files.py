@@ -9,8 +9,8 @@ from typing import Any
 from ctk.common import userfiles
 from ctk.common.errors import UsageError
 from ctk.images import digests
-from ctk.images.recipes import pip_lines
-from ctk.images.recipes.needs import Needs, name_of
+from ctk.images.requirements import pip_lines
+from ctk.images.requirements.model import Needs, name_of
 
 _SCRIPT_METADATA = re.compile(r"^# /// script\s*$\n((?:#.*\n)+?)# ///\s*$", re.MULTILINE)
 _ANACONDA_CHANNELS = ("defaults", "nodefaults", "anaconda", "main")

@@ -48,7 +48,7 @@ class Contents:
     oci_config: bytes  # JSON, where Apptainer converted a Docker image
 
 
-def header(*, arch: str, filesystem_bytes: int, definition: bytes) -> bytes:
+def make(*, arch: str, filesystem_bytes: int, definition: bytes) -> bytes:
     """What precedes the filesystem. The definition file follows the filesystem."""
     code = _ARCH_CODES[arch]
     extra = _PARTITION_EXTRA.pack(_SQUASHFS, _PRIMARY_SYSTEM, code)

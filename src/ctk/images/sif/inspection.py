@@ -12,10 +12,12 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from ctk.common import process, stored
-from ctk.images import digests, sif, squashtools
-from ctk.images.image import EMBEDDED_PATH, Embedded, Image
+from ctk.common.files import BLOCK_BYTES
+from ctk.common.image import Image
+from ctk.images import digests
+from ctk.images.embedded import EMBEDDED_PATH, Embedded
+from ctk.images.sif import header, squashtools
 
-_PIECE_BYTES = 1 << 20
 _LONGEST_MATCH_BYTES = 1000
 USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _TORCH_ARCHITECTURES = rb"sm_\d+[a-z]?(?: (?:sm|compute)_\d+[a-z]?)+\0"
@@ -23,7 +25,7 @@ _TORCH_ARCHITECTURES = rb"sm_\d+[a-z]?(?: (?:sm|compute)_\d+[a-z]?)+\0"
 
 def inspect(path: Path, *, name: str | None = None, digest: str | None = None) -> Image:
     """Pass `digest` if it is known, since hashing is most of the work."""
-    contents = sif.read(path)
+    contents = header.read(path)
     files = Files(path, contents.offset, squashtools.list_paths(path, offset=contents.offset))
     return Image(
         name=name or path.stem,
@@ -81,7 +83,7 @@ class Files:
         with process.start(command, stdout=process.PIPE, stderr=process.DEVNULL) as reader:
             assert reader.stdout
             window = b""
-            while piece := reader.stdout.read(_PIECE_BYTES):
+            while piece := reader.stdout.read(BLOCK_BYTES):
                 window = window[-_LONGEST_MATCH_BYTES:] + piece
                 if match := re.search(pattern, window):
                     reader.kill()

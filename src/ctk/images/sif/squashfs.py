@@ -15,8 +15,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from ctk.images.splicing import ALIGNMENT, Extent
-from ctk.images.squashtools import FIXED_TIME
+from ctk.common.files import FIXED_TIME
+from ctk.images.sif.splicing import ALIGNMENT, Extent
 
 INPUT_OPTIONS = ("-noI", "-noId", "-no-hardlinks", "-b", "128K")
 WHITEOUT = ".wh."  # as in OCI layers, a file named .wh.NAME deletes NAME of the inputs before it

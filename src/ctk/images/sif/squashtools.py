@@ -10,10 +10,8 @@ from functools import cache
 from pathlib import Path
 
 from ctk.common import process
-from ctk.images import runtime, tools
-
-# 2020-01-01. Not 1970, which zip files cannot hold and some tools take for "no time".
-FIXED_TIME = 1577836800
+from ctk.common.files import FIXED_TIME
+from ctk.images import apptainer, tools
 
 _COMPRESSOR_OPTIONS = {
     "zstd": ["-Xcompression-level", "3"],
@@ -66,12 +64,12 @@ def _unsquashfs(offset: int) -> list[str | Path]:
 
 
 def _folder() -> Path:
-    return _find_beside(runtime.find())
+    return _find_beside(apptainer.find())
 
 
 @cache
-def _find_beside(apptainer: runtime.Runtime | None) -> Path:
-    search_path = apptainer.environ()["PATH"] if apptainer else None
+def _find_beside(program: apptainer.Apptainer | None) -> Path:
+    search_path = program.environ()["PATH"] if program else None
     if found := shutil.which("mksquashfs", path=search_path):
         banner = process.run([found, "-version"], check=False).stdout
         version = re.search(r"version (\d+)\.(\d+)", banner)

@@ -208,7 +208,7 @@ def test_plain_apptainer_builds_the_dry_run(with_engine):
     ],
 )
 def test_dockerignore_means_to_ctk_what_it_means_to_docker(with_docker, rules):
-    from ctk.images.foreign import context
+    from ctk.images.imported import context
 
     user = with_docker
     names = "a b x.pyc .env data/a Data/a src/a src/m.py src/m.pyc src/deep/keep.py src/deep/a"

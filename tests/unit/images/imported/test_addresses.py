@@ -3,8 +3,8 @@ import json
 import pytest
 
 from ctk.common.errors import CtkError, UsageError
-from ctk.images import registry
-from ctk.images.foreign import layout
+from ctk.images.imported import layout
+from ctk.images.registry import artefacts
 from ctk.images.registry.reference import Reference
 
 DIGEST = "sha256:" + "a" * 64
@@ -25,7 +25,7 @@ def test_an_address_is_read_as_docker_reads_it(uri, full):
 
 def test_a_digest_is_no_place_to_push_to():
     with pytest.raises(UsageError, match="Give a tag"):
-        registry.destination(f"oras://ghcr.io/lab/app@{DIGEST}")
+        artefacts.destination(f"oras://ghcr.io/lab/app@{DIGEST}")
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,7 @@ def test_a_digest_is_no_place_to_push_to():
     [("ghcr.io", 11, True), ("ghcr.io", 9, False), ("registry.example.org", 11, False)],
 )
 def test_the_warning_about_ghcrs_layer_limit(host, gigabytes, warns):
-    warning = registry.size_warning(Reference.parse(f"oras://{host}/lab/app"), gigabytes * 10**9)
+    warning = artefacts.size_warning(Reference.parse(f"oras://{host}/lab/app"), gigabytes * 10**9)
     assert ("at most 10.0 GB" in warning) == warns
 
 

@@ -5,8 +5,7 @@ import os
 import pytest
 
 from ctk.common.project import Project
-from ctk.images import foreign
-from ctk.images.foreign import dockerfile_text, fingerprint
+from ctk.images.imported import dockerfile_text, fingerprint, importer
 from ctk.images.request import Request
 
 
@@ -27,7 +26,7 @@ def write(project, files):
 
 def key(project, name):
     kind = "definition" if name.endswith(".def") else "dockerfile"
-    return foreign.inputs_key(kind, Request(str(project / name), Project.find(project)))
+    return importer.inputs_key(kind, Request(str(project / name), Project.find(project)))
 
 
 @pytest.mark.parametrize(

@@ -7,18 +7,12 @@ from dataclasses import dataclass, field
 
 from ctk.common import userfiles
 from ctk.common.errors import CtkError
-from ctk.images.recipes import (
-    lock,
-    markers,
-    project_files,
-    torch_builds,
-    torch_family,
-    torch_search,
-    uv_locks,
-)
+from ctk.images.recipes import lock, torch_family
 from ctk.images.recipes.indexes import Indexes
-from ctk.images.recipes.needs import Needs, without_credentials
-from ctk.images.recipes.plan import Plan, fitting_python
+from ctk.images.recipes.plan import BuildPlan, fitting_python
+from ctk.images.recipes.python import torch_builds, torch_search, uv_locks
+from ctk.images.requirements import markers, project_files
+from ctk.images.requirements.model import Needs, without_credentials
 
 
 @dataclass(frozen=True)
@@ -28,14 +22,14 @@ class InstallList:
     constraints: list[str] = field(default_factory=list)
 
 
-def of_pins(plan: Plan, variant: lock.Variant, *, mirror: bool) -> InstallList:
+def of_pins(plan: BuildPlan, variant: lock.Variant, *, mirror: bool) -> InstallList:
     """Where PyPI and PyTorch's index have a file of one name, uv goes by the pin's hash."""
     links = torch_builds.links_for(plan, map(torch_builds.with_index, variant.pip), mirror=mirror)
     lines = [pin.requirement(plan.needs.root) for pin in variant.pip]
     return InstallList(lines, ["--no-deps", *links])
 
 
-def of_plan(plan: Plan) -> InstallList:
+def of_plan(plan: BuildPlan) -> InstallList:
     """With no lock, uv resolves where the image is built."""
     python = plan.python or fitting_python(plan.needs)
     locked = uv_locks.read(plan, python)
@@ -48,7 +42,7 @@ def of_plan(plan: Plan) -> InstallList:
     return _with_torch_build(plan, lines, ".".join(python.split(".")[:2]))
 
 
-def _with_torch_build(plan: Plan, lines: list[str], python: str) -> InstallList:
+def _with_torch_build(plan: BuildPlan, lines: list[str], python: str) -> InstallList:
     if not (tag := torch_family.asked_tag(lines)):
         tag, lines = torch_family.tag_for(plan.cuda), torch_family.without_cuda_libraries(lines)
     indexes = Indexes.of_user(plan.request.project.root)

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 
 from ctk.common import process
 from ctk.common.errors import CtkError
-from ctk.images import workspace
+from ctk.images import build_folder
 from ctk.images.recipes import layers, lock, startup
 from ctk.images.recipes.context import Context
 from ctk.images.recipes.layers import Layer
-from ctk.images.recipes.needs import normalized
 from ctk.images.recipes.startup import PREFIX
+from ctk.images.requirements.model import normalized
 
 if TYPE_CHECKING:
     import rattler
@@ -67,7 +67,7 @@ class BaseFacts:
 def describe_base(context: Context, base: Layer) -> BaseFacts:
     tree = context.layers.unpacked(base)
     script = ["/bin/sh", "-c", _DESCRIBE_BASE]
-    lines = context.sandbox.as_user(tree, script, what="starting the base").splitlines()
+    lines = context.step_runner.as_user(tree, script, what="starting the base").splitlines()
     glibc = next((line.split()[1] for line in lines if line.startswith("glibc ")), None)
     if glibc is None:
         raise CtkError(
@@ -104,9 +104,9 @@ def from_conda(context: Context, pins: list[lock.CondaPin], glibc: str) -> Layer
         prefix = tree / PREFIX[1:]
         conda.install(records, prefix, final_prefix=Path(PREFIX))
         for litter in ("conda-meta", "share/man", "share/doc", "man"):  # the first names this build
-            workspace.remove(prefix / litter)
+            build_folder.remove(prefix / litter)
         for folder in list(prefix.rglob("__pycache__")):
-            workspace.remove(folder)
+            build_folder.remove(folder)
         python = prefix / "bin/python"
         compile_bytecode(context, tree, python if python.exists() else None)
 
@@ -162,7 +162,7 @@ def compile_bytecode(context: Context, tree: Path, python: Interpreter | Path | 
         inside = [word.replace(str(tree), "/mnt") for word in arguments]
         command, binds = [python.inside, *inside], [(tree, "/mnt", "rw")]
         what = "compiling bytecode"
-        context.sandbox.as_user(python.base_tree, command, what=what, env=env, binds=binds)
+        context.step_runner.as_user(python.base_tree, command, what=what, env=env, binds=binds)
     layers.fix_times(tree)
 
 

@@ -10,23 +10,14 @@ from pathlib import Path
 
 from ctk.common import messages
 from ctk.common.errors import CtkError
-from ctk.images import workspace
-from ctk.images.recipes import (
-    base,
-    interpreter,
-    lock,
-    resolver,
-    sandbox,
-    steps,
-    torch_builds,
-    torch_choice,
-    wheels,
-)
+from ctk.images import build_folder
+from ctk.images.recipes import base, lock, step_runner, steps
 from ctk.images.recipes.context import Context
-from ctk.images.recipes.interpreter import BaseFacts, Interpreter
 from ctk.images.recipes.layers import Layer
 from ctk.images.recipes.plan import fitting_python
-from ctk.images.recipes.uv import NeedsBuild, Uv
+from ctk.images.recipes.python import interpreter, resolver, torch_builds, torch_choice, wheels
+from ctk.images.recipes.python.interpreter import BaseFacts, Interpreter
+from ctk.images.recipes.python.uv import NeedsBuild, Uv
 
 # For packages that have no wheel. These stay out of the image.
 _BUILD_TOOLS = ["g++", "gcc", "git", "libc6-dev", "make", "pkg-config"]
@@ -148,7 +139,7 @@ def _install_wheels(runner: Uv, pins: list[lock.PipPin]) -> list[Layer]:
     crew = runner.context.crew
     missing = [pin for pin in pins if not wheels.cached(runner, pin)]
     missing.sort(key=lambda pin: [not pin.name.startswith(name) for name in _LARGE])
-    workspace.require_space(sum(_ROOM_BYTES.get(it.name.split("-")[0], 0) for it in missing))
+    build_folder.require_space(sum(_ROOM_BYTES.get(it.name.split("-")[0], 0) for it in missing))
     making = {crew.start(_install_wheel, runner, pin): pin.name for pin in missing}
     crew.finish(list(making), f"Installing {_some(list(making.values()))}", names=making)
     # Largest first: then a small change moves few bytes, and little has to be shipped.
@@ -197,5 +188,5 @@ class _Toolchain:
                 if not self._context.plan.has_own_base:
                     stack = steps.apt(self._context, stack, [_BUILD_TOOLS])
                 self._tree = self._context.layers.stack([*stack, self._python])
-                sandbox.copy_hosts(self._tree)
+                step_runner.copy_hosts(self._tree)
             return self._tree

@@ -12,10 +12,12 @@ from packaging.requirements import Requirement
 
 from ctk.common import userfiles
 from ctk.common.errors import CtkError
-from ctk.images.recipes import lock, pip_lines, project_files, uv
-from ctk.images.recipes.needs import Needs, name_of, normalized, without_credentials
-from ctk.images.recipes.uv import Uv
-from ctk.images.recipes.wheelhouses import Wheelhouses
+from ctk.images.recipes import lock
+from ctk.images.recipes.python import uv
+from ctk.images.recipes.python.uv import Uv
+from ctk.images.recipes.python.wheelhouses import Wheelhouses
+from ctk.images.requirements import pip_lines, project_files
+from ctk.images.requirements.model import Needs, name_of, normalized, without_credentials
 
 _LARGEST_SOURCE_BYTES = 1_000_000
 _NOT_SOURCE = (".git", ".venv", "venv", "__pycache__", "node_modules")

@@ -21,8 +21,8 @@ from ctk.images import gpus
 from ctk.images.recipes import torch_family
 from ctk.images.recipes.indexes import Indexes
 from ctk.images.recipes.lock import PipPin
-from ctk.images.recipes.needs import without_credentials
-from ctk.images.recipes.plan import Plan
+from ctk.images.recipes.plan import BuildPlan
+from ctk.images.requirements.model import without_credentials
 
 DEFAULT_INDEX = "https://download.pytorch.org/whl"
 CHECK_THE_INDEX = "check that PyTorch's index can be reached (CTK_TORCH_INDEX names a mirror of it)"
@@ -58,7 +58,7 @@ def suitable(link: str, index: str | None, *, python: str, arch: str) -> Wheel |
     return None
 
 
-def page(plan: Plan, index: str, name: str, *, mirror: bool = True) -> str | None:
+def page(plan: BuildPlan, index: str, name: str, *, mirror: bool = True) -> str | None:
     """Where one package's files are listed. The index's old copies of others play no part."""
     if "://" in index:
         return f"{index}/{name}/"
@@ -67,7 +67,9 @@ def page(plan: Plan, index: str, name: str, *, mirror: bool = True) -> str | Non
     return None if root == "none" else f"{root.rstrip('/')}/{index}/{name}/"
 
 
-def links_for(plan: Plan, wheels: Iterable[Wheel | PipPin], *, mirror: bool = True) -> list[str]:
+def links_for(
+    plan: BuildPlan, wheels: Iterable[Wheel | PipPin], *, mirror: bool = True
+) -> list[str]:
     """The options with which uv finds these."""
     pages = {page(plan, it.index, it.name, mirror=mirror) for it in wheels if it.index}
     return sorted(f"--find-links={address}" for address in pages if address)
@@ -80,7 +82,7 @@ def with_index(pin: PipPin) -> PipPin:
 
 
 def look_for(
-    plan: Plan,
+    plan: BuildPlan,
     indexes: Indexes,
     build: str,
     *,

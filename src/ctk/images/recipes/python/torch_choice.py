@@ -7,11 +7,13 @@ from dataclasses import replace
 from ctk.common import messages
 from ctk.common.errors import CtkError
 from ctk.images import gpus
-from ctk.images.recipes import markers, torch_builds, torch_family, uv, uv_locks
+from ctk.images.recipes import torch_family
 from ctk.images.recipes.lock import PipPin
-from ctk.images.recipes.plan import PYTHONS, Plan
-from ctk.images.recipes.torch_search import Search
-from ctk.images.recipes.uv import Uv
+from ctk.images.recipes.plan import PYTHONS, BuildPlan
+from ctk.images.recipes.python import torch_builds, uv, uv_locks
+from ctk.images.recipes.python.torch_search import Search
+from ctk.images.recipes.python.uv import Uv
+from ctk.images.requirements import markers
 
 
 def resolve(runner: Uv, previous: list[PipPin]) -> list[PipPin]:
@@ -41,7 +43,7 @@ def resolve(runner: Uv, previous: list[PipPin]) -> list[PipPin]:
     return other or _settle_for(runner, pins, torch.version)
 
 
-def _suits(plan: Plan, release: str, cuda: str) -> bool:
+def _suits(plan: BuildPlan, release: str, cuda: str) -> bool:
     if not plan.cuda_is_auto or "none" in (cuda, plan.cuda):
         return cuda == plan.cuda
     needs_no_newer_driver = gpus.numbers(cuda)[0] <= gpus.numbers(plan.cuda)[0]

@@ -11,16 +11,17 @@ from packaging.version import Version
 from ctk.common import messages
 from ctk.common.errors import CtkError, Unreachable
 from ctk.images import gpus
-from ctk.images.recipes import resolver, torch_builds, torch_family
+from ctk.images.recipes import torch_family
 from ctk.images.recipes.lock import PipPin
-from ctk.images.recipes.needs import name_of
-from ctk.images.recipes.plan import Plan
-from ctk.images.recipes.torch_builds import Wheel
+from ctk.images.recipes.plan import BuildPlan
+from ctk.images.recipes.python import resolver, torch_builds
+from ctk.images.recipes.python.torch_builds import Wheel
+from ctk.images.recipes.python.uv import Uv
 from ctk.images.recipes.torch_family import MEMBERS
-from ctk.images.recipes.uv import Uv
+from ctk.images.requirements.model import name_of
 
 
-def candidates(plan: Plan, wheels: list[Wheel], lines: list[str]) -> dict[str, list[Version]]:
+def candidates(plan: BuildPlan, wheels: list[Wheel], lines: list[str]) -> dict[str, list[Version]]:
     """For each member, its versions among `wheels` that the recipe allows, the latest first."""
     asked = [Requirement(line) for line in lines if name_of(line) in MEMBERS]
     is_ours_to_choose = (

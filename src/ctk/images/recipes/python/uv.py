@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING
 
 from ctk.common import paths, process
 from ctk.common.errors import CtkError
-from ctk.images.recipes.needs import without_credentials
+from ctk.images.requirements.model import without_credentials
 
 if TYPE_CHECKING:
     from ctk.images.recipes.context import Context
-    from ctk.images.recipes.interpreter import Interpreter
+    from ctk.images.recipes.python.interpreter import Interpreter
 
 _REFUSAL = "ctk builds packages only inside a container"
 # uv questions an interpreter in isolated mode, and runs a package's build without it.
@@ -73,7 +73,9 @@ class Uv:
         }
         command = ["/.ctk/bin/uv", "pip", *arguments, *self.options, "--python", self.python.inside]
         try:
-            self.context.sandbox.as_root(self.toolchain(), command, what=what, env=env, binds=binds)
+            self.context.step_runner.as_root(
+                self.toolchain(), command, what=what, env=env, binds=binds
+            )
         except process.CommandFailed as error:
             raise _without_secrets(error) from None
 

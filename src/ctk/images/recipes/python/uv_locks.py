@@ -9,11 +9,13 @@ import tomlkit
 from packaging.markers import Marker
 
 from ctk.common import process, userfiles
-from ctk.images import gpus, workspace
-from ctk.images.recipes import markers, pip_lines, torch_builds, torch_family, uv
-from ctk.images.recipes.needs import Needs, without_credentials
-from ctk.images.recipes.plan import Plan
-from ctk.images.recipes.torch_builds import Wheel
+from ctk.images import build_folder, gpus
+from ctk.images.recipes import torch_family
+from ctk.images.recipes.plan import BuildPlan
+from ctk.images.recipes.python import torch_builds, uv
+from ctk.images.recipes.python.torch_builds import Wheel
+from ctk.images.requirements import markers, pip_lines
+from ctk.images.requirements.model import Needs, without_credentials
 
 _TORCH_INDEX_SIGN = "/whl/"  # in the address of PyTorch's index, and of most mirrors of it
 
@@ -24,7 +26,7 @@ class Locked:
     wheels: list[Wheel] = field(default_factory=list)  # those that come from PyTorch's index
 
 
-def read(plan: Plan, python: str) -> Locked:
+def read(plan: BuildPlan, python: str) -> Locked:
     locked = Locked(Needs(plan.needs.root))
     for path in plan.needs.uv_locks:
         text = userfiles.read_text(path)
@@ -40,7 +42,7 @@ def read(plan: Plan, python: str) -> Locked:
 def _export(path: Path, *more: str) -> str:
     options = ("--frozen", "--offline", "--no-cache", "--no-dev", "--no-emit-local", *more)
     command = [str(uv.executable()), "export", *options, "--project", str(path.parent)]
-    with workspace.private() as folder:
+    with build_folder.private() as folder:
         env = {"TMPDIR": str(folder), "UV_PYTHON_DOWNLOADS": "never"}
         return process.run(command, what=f"reading {path}", env=env).stdout
 
@@ -62,7 +64,7 @@ def _torch_wheels(pylock: str, python: str, arch: str) -> list[Wheel]:
     return [wheel for wheel in found if wheel]
 
 
-def _torch_extra(plan: Plan, path: Path) -> list[str]:
+def _torch_extra(plan: BuildPlan, path: Path) -> list[str]:
     """uv's guide makes each build of PyTorch an extra. This is the option for the fitting one."""
     extras: dict[str, str] = {}  # by the tag of their build
     for package in userfiles.read_toml(path).get("package", []):

@@ -8,12 +8,13 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ctk.images import workspace
-from ctk.images.recipes import interpreter, layers, lock, steps, uv
+from ctk.images import build_folder
+from ctk.images.recipes import layers, lock, steps
 from ctk.images.recipes.layers import Layer
-from ctk.images.recipes.needs import Needs, without_credentials
+from ctk.images.recipes.python import interpreter, uv
+from ctk.images.recipes.python.uv import Uv
 from ctk.images.recipes.startup import PREFIX
-from ctk.images.recipes.uv import Uv
+from ctk.images.requirements.model import Needs, without_credentials
 
 # uv starts a script with a line that names its interpreter or, for a long path, with three.
 _SHEBANG = re.compile(rb"\A#!(?:/bin/sh\n'''exec' .*\n' '''|/.*python.*)\n")
@@ -29,7 +30,7 @@ def layer(runner: Uv, pin: lock.PipPin) -> Layer:
         folder = runner.context.layers.new_folder()
         _install(runner, pin, folder)
         _move(folder / "target", tree, runner.python.site_packages)
-        workspace.remove(folder)
+        build_folder.remove(folder)
         interpreter.compile_bytecode(runner.context, tree, runner.python)
 
     return runner.context.layers.get(pin.name, _inputs(runner, pin), fill)
@@ -95,7 +96,7 @@ def _move(installed: Path, tree: Path, site_packages: str) -> None:
     site.parent.mkdir(parents=True)
     for folder in sites:
         folder.rename(site)
-        workspace.remove(folder.parent)
+        build_folder.remove(folder.parent)
     for source in sorted(installed.rglob("*")):
         if not source.is_dir() and source.name != ".lock":
             destination = prefix / source.relative_to(installed)

@@ -1,0 +1,43 @@
+"""Finds and deletes the stored images and build caches that nothing needs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from pathlib import Path
+
+from ctk.common import paths
+from ctk.common.image import Image
+from ctk.images import build_folder, store
+
+_CACHES = ("layers", "downloads")
+
+
+def find(keep_digests: Collection[str] = ()) -> list[tuple[Path, int, str]]:
+    """List what can be deleted, as (path, bytes, why). Pass each path to `discard`."""
+    named = (name for name in store.pointers() if not name.project or name.project.exists())
+    kept = {*keep_digests, *(name.digest for name in named)}
+    found = [(path, "left by a build that was killed") for path in build_folder.abandoned()]
+    for path in sorted(store.folder().glob("*.sif")):
+        if f"sha256:{path.stem}" not in kept and not store.is_in_use(path):
+            found.append((path, "superseded image"))
+    if not build_folder.is_busy():
+        found += [(path, "half-stored image") for path in store.folder().glob(".*.sif.*.part")]
+        entries = filter(None, map(store.entry_of, kept))
+        needed = {piece for entry in entries for piece in entry.made_from}
+        for folder in _CACHES:
+            for path in sorted((paths.cache_dir() / folder).glob("*")):
+                if f"{folder}/{path.name}" not in needed:
+                    found.append((path, "unused build cache"))
+    return [(path, build_folder.disk_usage(path), why) for path, why in found]
+
+
+def discard(path: Path) -> None:
+    """Delete one path that `find` listed, unless another ctk has started to use it since."""
+    with build_folder.no_new_builds():
+        if path.parent == store.folder() and path.suffix == ".sif":
+            if not store.is_in_use(path):
+                store.remove(Image(name="", digest=f"sha256:{path.stem}", path=path, size=0))
+        elif path.parent.name not in _CACHES:
+            build_folder.remove(path)
+        elif not build_folder.is_busy():
+            build_folder.remove_at_once(path)

@@ -1,0 +1,1 @@
+"""Images from what users already have: Dockerfiles, definition files, SIFs and URIs."""

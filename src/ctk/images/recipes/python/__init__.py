@@ -1,0 +1,1 @@
+"""Resolves and installs a recipe's Python and its packages."""

@@ -1,0 +1,1 @@
+"""Reads the packages that a project asks for from its files and its imports."""

@@ -1,0 +1,1 @@
+"""Reads and writes SIF files and the squashfs filesystems in them."""
