@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -70,8 +71,6 @@ def _client() -> rattler.Client:
 
 
 def _wait(work: Coroutine[Any, Any, T], failure: str) -> T:
-    from concurrent.futures import ThreadPoolExecutor
-
     # A thread of its own, because a notebook's thread already runs an event loop.
     pool = ThreadPoolExecutor(1)
     try:

@@ -7,6 +7,8 @@ import platform
 import sys
 from pathlib import Path
 
+from uv import find_uv_bin
+
 from ctk.common import locks, messages, paths
 from ctk.common.errors import CtkError
 from ctk.common.target import this_architecture
@@ -46,6 +48,11 @@ def install(name: str, *specs: str) -> Path:
         if not installed(name):
             _fetch(name, specs or (name,), prefix)
     return bin_folder(name)
+
+
+def uv_executable() -> Path:
+    """Return the uv that was installed with ctk."""
+    return Path(find_uv_bin()).resolve()
 
 
 def require_linux(name: str) -> None:

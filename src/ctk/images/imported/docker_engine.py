@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, cast
 from ctk.common import messages, process
 from ctk.common.errors import CtkError, UsageError
 from ctk.images import build_folder
-from ctk.images.imported import engines, layout
+from ctk.images.imported import layout
+from ctk.images.imported.engine import HandOver, on_path
 
 if TYPE_CHECKING:
     import docker
@@ -25,7 +26,7 @@ _ROOM_PER_IMAGE_BYTE = 3  # the export, Apptainer's copy of it, and the unpacked
 
 
 def find() -> Docker:
-    program = engines.on_path("docker")
+    program = on_path("docker")
     # The client knows which engine is meant: Docker Desktop and Colima are reached by a context.
     template = "{{.Endpoints.docker.Host}}"
     context = process.run([program, "context", "inspect", "--format", template], check=False)
@@ -87,8 +88,8 @@ class Docker:
             finally:
                 container.remove(v=True, force=True)
 
-    def hand_over(self, tag: str, archive: Path) -> engines.HandOver:
-        return engines.HandOver("docker-daemon", tag)
+    def hand_over(self, tag: str, archive: Path) -> HandOver:
+        return HandOver("docker-daemon", tag)
 
     @contextmanager
     def connect(self) -> Iterator[docker.DockerClient]:

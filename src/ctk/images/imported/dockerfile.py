@@ -9,7 +9,8 @@ from pathlib import Path
 
 from ctk.common import messages, paths, process, shell, userfiles
 from ctk.images import build_folder, digests
-from ctk.images.imported import context, dockerfile_text, engines, fingerprint, layout, source
+from ctk.images.imported import context, dockerfile_text, engine_choice, fingerprint, layout, source
+from ctk.images.imported.engine import Engine
 from ctk.images.request import Request
 
 _PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy")
@@ -49,8 +50,8 @@ class Dockerfile(source.OciSource):
         ) + "".join(f"    {shell.join(command)}\n" for command in commands)
 
     @cached_property
-    def _engine(self) -> engines.Engine:
-        return engines.find()
+    def _engine(self) -> Engine:
+        return engine_choice.find()
 
     @property
     def _tag(self) -> str:

@@ -15,9 +15,10 @@ from ctk.common import messages
 from ctk.common.errors import CtkError, UsageError, suggest
 from ctk.images import build_folder, digests, names
 from ctk.images.recipes import bootstrap, layers, lock
+from ctk.images.recipes.certificates import CERTIFICATE_BUNDLES, NETWORK_PACKAGES
 from ctk.images.recipes.context import Context
 from ctk.images.recipes.layers import Layer
-from ctk.images.recipes.plan import CERTIFICATE_BUNDLES, NETWORK_PACKAGES, BuildPlan
+from ctk.images.recipes.plan import BuildPlan
 from ctk.images.sif import header, packing, squashtools
 
 DEBIAN_GLIBC = {"bookworm": "2.36", "trixie": "2.41"}

@@ -12,7 +12,8 @@ from ctk.common import shell, stored
 from ctk.images import tools
 from ctk.images.embedded import EMBEDDED_PATH
 from ctk.images.recipes import base, lock, startup
-from ctk.images.recipes.plan import CERTIFICATES_TEST, NETWORK_PACKAGES, BuildPlan
+from ctk.images.recipes.certificates import CERTIFICATES_TEST, NETWORK_PACKAGES
+from ctk.images.recipes.plan import BuildPlan
 from ctk.images.recipes.python import install_list
 from ctk.images.recipes.python.install_list import InstallList
 from ctk.images.recipes.startup import PREFIX

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from ctk.common import stored
+from ctk.common import paths, stored
 from ctk.images import build_cache, digests
 
 
@@ -59,6 +59,11 @@ class Lock(stored.Record):
         return next(
             (it for it in self.variants if it.arch == arch and it.cuda in (None, cuda)), None
         )
+
+
+def cached_path(identity: str) -> Path:
+    """Return where the lock of a built-in or inferred recipe is kept."""
+    return paths.cache_dir() / "pins" / f"{identity[:32]}.lock"
 
 
 def read(path: Path) -> Lock:

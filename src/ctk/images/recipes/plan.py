@@ -2,32 +2,22 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ctk.common import paths, stored, units, userfiles
+from ctk.common import stored, units
 from ctk.common.errors import CtkError, UsageError
 from ctk.images import digests, gpus
 from ctk.images.recipes import cuda_choice, lock, recipe, torch_family
+from ctk.images.recipes.certificates import CERTIFICATES_TEST
+from ctk.images.recipes.python_choice import NEWER_PYTHON, PYTHONS, fitting_python
 from ctk.images.request import Request
 from ctk.images.requirements import pip_lines, project_files
 from ctk.images.requirements.model import Needs, without_credentials
 
 DEFAULT_BASE = "debian:bookworm"
-PYTHONS = ("3.11", "3.12", "3.13", "3.14", "3.10", "3.9", "3.8")  # the first that fits is used
-# Tried before the first of those. Older pins often have no wheels for it, and must still build.
-NEWER_PYTHON = "3.12"
-
-# Slim bases have none, and every download over HTTPS then fails.
-NETWORK_PACKAGES = ["ca-certificates", "netbase"]
-CERTIFICATE_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
-CERTIFICATES_TEST = " || ".join(
-    [*(f"test -s {bundle}" for bundle in CERTIFICATE_BUNDLES), "test ! -e /usr/bin/apt-get"]
-)
 
 # Raise this when the same recipe must give other files than before.
 BUILDER_VERSION = 2
@@ -63,7 +53,7 @@ class BuildPlan:
         cls, top: recipe.RecipeFile, request: Request, *, follows_cache: bool = True
     ) -> BuildPlan:
         chain = recipe.chain(top)
-        lock_path = top.lock or _cached_lock(top)
+        lock_path = top.lock or lock.cached_path(top.identity)
         plan = cls(
             request, Needs(request.project.root), lock_path, top.lock is not None, follows_cache
         )
@@ -166,7 +156,7 @@ class BuildPlan:
         self.inherited = self.locked()
         pins = self.inherited.model_dump() if self.inherited else None
         identity = digests.of_data(str(self.lock_path), self.request.extra_pip, pins)
-        self.lock_path, self.lock_is_in_project = _in_cache(identity), False
+        self.lock_path, self.lock_is_in_project = lock.cached_path(identity), False
 
     def _choose_cuda(self, asked: list[str]) -> None:
         target = self.request.target
@@ -254,40 +244,6 @@ class BuildPlan:
         if not Path(self.base).is_file():
             raise UsageError(f"the base image {self.base} does not exist.")
         return digests.of_large_file(Path(self.base))
-
-
-def fitting_python(needs: Needs, choices: Sequence[str] = PYTHONS) -> str:
-    """The version that the project's files ask for, else the default."""
-    pinned = needs.root / ".python-version"
-    if needs.python and needs.python[0].isdigit():
-        return needs.python
-    if pinned.is_file() and (found := re.search(r"3\.\d+", userfiles.read_text(pinned))):
-        return found[0]
-    if not needs.python:
-        return choices[0]
-    from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
-    try:
-        allowed = SpecifierSet(needs.python)
-    except InvalidSpecifier:
-        raise UsageError(f"'{needs.python}' is not a range of Python versions.") from None
-    if exact := re.fullmatch(r"==\s*(3\.\d+\.\d+)", needs.python):
-        return exact[1]
-    for version in choices:
-        if f"{version}.99" in allowed or version in allowed:
-            return version
-    raise UsageError(
-        f"the project asks for Python {needs.python}, which is none of {', '.join(PYTHONS)}.",
-        'Name the version under [image] in ctk.toml, as in python = "3.12".',
-    )
-
-
-def _cached_lock(top: recipe.RecipeFile) -> Path:
-    return _in_cache(digests.of_data(top.where, None if top.is_built_in else str(top.folder), ()))
-
-
-def _in_cache(identity: str) -> Path:
-    return paths.cache_dir() / "pins" / f"{identity[:32]}.lock"
 
 
 def _redacted(value: Any) -> Any:

@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from ctk.common import shell, stored, units, userfiles
 from ctk.common.errors import UsageError, suggest
-from ctk.images import built_ins
+from ctk.images import built_ins, digests
 
 MAX_RECIPES = 50  # in one chain of `extends`
 
@@ -108,6 +108,11 @@ class RecipeFile:
     folder: Path  # its paths are relative to this
     lock: Path | None = None  # None: the lock is kept in the cache
     is_built_in: bool = False
+
+    @property
+    def identity(self) -> str:
+        """Tells this recipe from the others on this machine, whatever it holds."""
+        return digests.of_data(self.where, None if self.is_built_in else str(self.folder), ())
 
     def parse(self) -> Recipe:
         stored.check_format(self.table.get("format", stored.FORMAT), Path(self.where))

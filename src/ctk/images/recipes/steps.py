@@ -13,11 +13,10 @@ from pathlib import Path
 
 from ctk.common import messages, process
 from ctk.common.errors import CtkError
-from ctk.images import build_folder
+from ctk.images import build_folder, tools
 from ctk.images.recipes import layers, startup, step_runner
 from ctk.images.recipes.context import Context
 from ctk.images.recipes.layers import Layer
-from ctk.images.recipes.python import uv
 from ctk.images.sif import squashfs
 
 # Logs and caches differ from one build to the next, and no job needs them.
@@ -100,7 +99,7 @@ def _recording(
     for name in ("lists", "archives"):
         (apt_folder / name / "partial").mkdir(parents=True, exist_ok=True)
     (apt_folder / "apt.conf").write_text(_APT_CONFIG + _host_apt_settings(env))
-    binds += [(apt_folder, "/.ctk/apt", "rw"), (uv.executable(), "/.ctk/bin/uv", "ro")]
+    binds += [(apt_folder, "/.ctk/apt", "rw"), (tools.uv_executable(), "/.ctk/bin/uv", "ro")]
     env |= {
         "APT_CONFIG": "/.ctk/apt/apt.conf",
         "DEBIAN_FRONTEND": "noninteractive",

@@ -9,6 +9,7 @@ from urllib.parse import unquote, urlsplit
 from ctk.common import userfiles
 from ctk.common.errors import UsageError
 from ctk.images import digests
+from ctk.images.requirements import own_code
 from ctk.images.requirements.model import Needs, name_of, without_credentials
 
 MAX_NESTING = 20
@@ -96,15 +97,6 @@ def add(
         raise UsageError(f"{where}: pip has no option {option} for requirements files.")
 
 
-def add_own_code(needs: Needs, folder: Path, extras: str = "") -> None:
-    """Code in the project is imported from /workspace; only its dependencies are installed."""
-    from ctk.images.requirements import project_files
-
-    if folder not in needs.own_code:
-        needs.own_code[folder] = extras
-        project_files.describe_package(needs, folder)
-
-
 def _add_requirement(needs: Needs, line: str, folder: Path, where: str, constraint: bool) -> None:
     hashes = re.findall(r"\s--hash[=\s]+(\S+)", line)
     line = re.sub(r"\s+--(?:hash|config-settings|global-option)[=\s]+\S+", "", line).strip()
@@ -141,7 +133,7 @@ def _local(needs: Needs, name: str | None, location: str, folder: Path, where: s
         prefix = f"{name} @ " if name else ""
         return f"{prefix}{path.as_uri()}{bracket}{extras} {semicolon}{marker}".strip()
     if path.is_dir() and path.is_relative_to(needs.root):
-        add_own_code(needs, path, bracket + extras)
+        own_code.add(needs, path, bracket + extras)
         return ""
     if path.is_dir():
         raise UsageError(

@@ -9,9 +9,10 @@ from ctk.common import userfiles
 from ctk.common.errors import CtkError
 from ctk.images.recipes import lock, torch_family
 from ctk.images.recipes.indexes import Indexes
-from ctk.images.recipes.plan import BuildPlan, fitting_python
+from ctk.images.recipes.plan import BuildPlan
 from ctk.images.recipes.python import torch_builds, torch_search, uv_locks
-from ctk.images.requirements import markers, project_files
+from ctk.images.recipes.python_choice import fitting_python
+from ctk.images.requirements import markers, own_code
 from ctk.images.requirements.model import Needs, without_credentials
 
 
@@ -65,7 +66,7 @@ def _own_dependencies(needs: Needs) -> list[str]:
     for folder in [] if needs.uv_locks else needs.own_code:
         pyproject = folder / "pyproject.toml"
         table = userfiles.read_toml(pyproject) if pyproject.exists() else {}
-        if project_files.is_static(table):
+        if own_code.is_static(table):
             lines += table["project"].get("dependencies", [])
             for extra in re.findall(r"[\w.-]+", needs.own_code[folder]):
                 lines += table["project"].get("optional-dependencies", {}).get(extra, [])

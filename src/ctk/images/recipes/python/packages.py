@@ -14,10 +14,10 @@ from ctk.images import build_folder
 from ctk.images.recipes import base, lock, step_runner, steps
 from ctk.images.recipes.context import Context
 from ctk.images.recipes.layers import Layer
-from ctk.images.recipes.plan import fitting_python
 from ctk.images.recipes.python import interpreter, resolver, torch_builds, torch_choice, wheels
 from ctk.images.recipes.python.interpreter import BaseFacts, Interpreter
 from ctk.images.recipes.python.uv import NeedsBuild, Uv
+from ctk.images.recipes.python_choice import fitting_python
 
 # For packages that have no wheel. These stay out of the image.
 _BUILD_TOOLS = ["g++", "gcc", "git", "libc6-dev", "make", "pkg-config"]

@@ -16,7 +16,7 @@ from ctk.images.recipes import lock
 from ctk.images.recipes.python import uv
 from ctk.images.recipes.python.uv import Uv
 from ctk.images.recipes.python.wheelhouses import Wheelhouses
-from ctk.images.requirements import pip_lines, project_files
+from ctk.images.requirements import own_code, pip_lines
 from ctk.images.requirements.model import Needs, name_of, normalized, without_credentials
 
 _LARGEST_SOURCE_BYTES = 1_000_000
@@ -106,7 +106,7 @@ def _own_code(needs: Needs, folder: Path) -> list[str]:
         copy, pyproject = folder / "project" / code.relative_to(needs.root), code / "pyproject.toml"
         copy.mkdir(parents=True, exist_ok=True)
         table = userfiles.read_toml(pyproject) if pyproject.exists() else {}
-        if project_files.is_static(table):
+        if own_code.is_static(table):
             (copy / pyproject.name).write_text(_with_fixed_version(table), encoding="utf-8")
         else:
             shutil.copytree(code, copy, ignore=ignored, dirs_exist_ok=True)

@@ -9,10 +9,11 @@ from ctk.common.errors import CtkError
 from ctk.images import gpus
 from ctk.images.recipes import torch_family
 from ctk.images.recipes.lock import PipPin
-from ctk.images.recipes.plan import PYTHONS, BuildPlan
+from ctk.images.recipes.plan import BuildPlan
 from ctk.images.recipes.python import torch_builds, uv, uv_locks
 from ctk.images.recipes.python.torch_search import Search
 from ctk.images.recipes.python.uv import Uv
+from ctk.images.recipes.python_choice import PYTHONS
 from ctk.images.requirements import markers
 
 

@@ -10,15 +10,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ctk.common import paths, process
 from ctk.common.errors import CtkError
+from ctk.images import tools
+from ctk.images.recipes.context import Context
+from ctk.images.recipes.python.interpreter import Interpreter
 from ctk.images.requirements.model import without_credentials
-
-if TYPE_CHECKING:
-    from ctk.images.recipes.context import Context
-    from ctk.images.recipes.python.interpreter import Interpreter
 
 _REFUSAL = "ctk builds packages only inside a container"
 # uv questions an interpreter in isolated mode, and runs a package's build without it.
@@ -48,7 +46,7 @@ class Uv:
         platform = f"{self.context.layers.arch}-manylinux_2_{glibc}"
         scratch = self.context.layers.scratch
         command: process.Command = [
-            *(executable(), "pip", *arguments, *self.options, "--no-build-isolation"),
+            *(tools.uv_executable(), "pip", *arguments, *self.options, "--no-build-isolation"),
             *("--python", _refusing_python(scratch), "--python-version", self.python.version),
             *("--python-platform", platform),
         ]
@@ -65,7 +63,7 @@ class Uv:
         needs, cache = self.context.plan.needs, shared_cache()
         cache.mkdir(parents=True, exist_ok=True)
         env, binds = self.context.indexes.for_container([*self.options, *needs.requirements])
-        binds += [(executable(), "/.ctk/bin/uv", "ro"), (cache, "/.ctk/cache", "rw")]
+        binds += [(tools.uv_executable(), "/.ctk/bin/uv", "ro"), (cache, "/.ctk/cache", "rw")]
         binds += [(folder, str(folder), "rw")]
         env |= _common(Path("/.ctk/cache")) | {
             "PREPEND_PATH": str(Path(self.python.inside).parent),
@@ -78,12 +76,6 @@ class Uv:
             )
         except process.CommandFailed as error:
             raise _without_secrets(error) from None
-
-
-def executable() -> Path:
-    from uv import find_uv_bin
-
-    return Path(find_uv_bin()).resolve()
 
 
 def shared_cache() -> Path:

@@ -9,10 +9,10 @@ import tomlkit
 from packaging.markers import Marker
 
 from ctk.common import process, userfiles
-from ctk.images import build_folder, gpus
+from ctk.images import build_folder, gpus, tools
 from ctk.images.recipes import torch_family
 from ctk.images.recipes.plan import BuildPlan
-from ctk.images.recipes.python import torch_builds, uv
+from ctk.images.recipes.python import torch_builds
 from ctk.images.recipes.python.torch_builds import Wheel
 from ctk.images.requirements import markers, pip_lines
 from ctk.images.requirements.model import Needs, without_credentials
@@ -41,7 +41,7 @@ def read(plan: BuildPlan, python: str) -> Locked:
 
 def _export(path: Path, *more: str) -> str:
     options = ("--frozen", "--offline", "--no-cache", "--no-dev", "--no-emit-local", *more)
-    command = [str(uv.executable()), "export", *options, "--project", str(path.parent)]
+    command = [str(tools.uv_executable()), "export", *options, "--project", str(path.parent)]
     with build_folder.private() as folder:
         env = {"TMPDIR": str(folder), "UV_PYTHON_DOWNLOADS": "never"}
         return process.run(command, what=f"reading {path}", env=env).stdout

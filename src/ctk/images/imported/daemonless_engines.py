@@ -1,4 +1,4 @@
-"""Docker, Podman and Buildah: which one is here, and how each builds and hands over an image."""
+"""Podman and Buildah. If neither is installed, ctk can fetch Buildah."""
 
 from __future__ import annotations
 
@@ -7,68 +7,15 @@ import pwd
 import re
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
 
 from ctk.common import paths, process
-from ctk.common.errors import CtkError, UsageError, suggest
+from ctk.common.errors import CtkError
 from ctk.images import tools
-
-_INSTALL_ONE = "Install and start Docker or Podman, or use a recipe or a definition file instead."
-
-
-@dataclass(frozen=True)
-class HandOver:
-    bootstrap: str
-    origin: str
-    before_build: Sequence[process.Command] = ()
-    after_build: Sequence[process.Command] = ()
-
-
-class Engine(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    def environ(self) -> dict[str, str]: ...
-
-    def build_command(self, *, ignore: Path | None, pull: bool) -> list[str]:
-        """The start of the command. All engines spell the remaining options alike."""
-
-    def image_id(self, tag: str) -> str: ...
-
-    def export(self, image: str, folder: Path) -> None:
-        """Write an image, named by its id or a tag, as an OCI layout with uncompressed layers."""
-
-    def hand_over(self, tag: str, archive: Path) -> HandOver:
-        """How a definition file gets the image that is built in its %pre."""
-
-
-def find() -> Engine:
-    """The engine that CTK_ENGINE names, else the first that works, else a fetched Buildah."""
-    from ctk.images.imported import docker_engine
-
-    finders = {"docker": docker_engine.find, "podman": _podman, "buildah": _buildah}
-    chosen = os.environ.get("CTK_ENGINE")
-    if chosen and chosen not in finders:
-        raise UsageError(
-            f"CTK_ENGINE names an unknown engine, '{chosen}'.", suggest(chosen, finders)
-        )
-    reasons = []
-    for name in [chosen] if chosen else finders:
-        try:
-            return finders[name]()
-        except CtkError as error:
-            reasons.append(f"  {name}: {error.cause}")
-    raise CtkError("\n".join(["no engine here can build a Dockerfile:", *reasons]), _INSTALL_ONE)
-
-
-def on_path(name: str) -> str:
-    if program := shutil.which(name):
-        return program
-    raise CtkError("not installed.")
+from ctk.images.imported.engine import Engine, HandOver, on_path
 
 
 @dataclass(frozen=True)
@@ -120,11 +67,11 @@ class Daemonless:
         return HandOver("oci-archive", str(archive), before, [push])
 
 
-def _podman() -> Engine:
+def find_podman() -> Engine:
     return _working(Daemonless("podman", (on_path("podman"),)))
 
 
-def _buildah() -> Engine:
+def find_buildah() -> Engine:
     # Chroot isolation needs neither cgroups nor an OCI runtime, so it works on login nodes too.
     options = ("--isolation=chroot",)
     if program := shutil.which("buildah"):

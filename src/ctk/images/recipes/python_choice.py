@@ -1,0 +1,40 @@
+"""Chooses the version of Python for a recipe that names none."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from ctk.common import userfiles
+from ctk.common.errors import UsageError
+from ctk.images.requirements.model import Needs
+
+PYTHONS = ("3.11", "3.12", "3.13", "3.14", "3.10", "3.9", "3.8")  # the first that fits is used
+# Tried before the first of those. Older pins often have no wheels for it, and must still build.
+NEWER_PYTHON = "3.12"
+
+
+def fitting_python(needs: Needs, choices: Sequence[str] = PYTHONS) -> str:
+    """The version that the project's files ask for, else the default."""
+    pinned = needs.root / ".python-version"
+    if needs.python and needs.python[0].isdigit():
+        return needs.python
+    if pinned.is_file() and (found := re.search(r"3\.\d+", userfiles.read_text(pinned))):
+        return found[0]
+    if not needs.python:
+        return choices[0]
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+    try:
+        allowed = SpecifierSet(needs.python)
+    except InvalidSpecifier:
+        raise UsageError(f"'{needs.python}' is not a range of Python versions.") from None
+    if exact := re.fullmatch(r"==\s*(3\.\d+\.\d+)", needs.python):
+        return exact[1]
+    for version in choices:
+        if f"{version}.99" in allowed or version in allowed:
+            return version
+    raise UsageError(
+        f"the project asks for Python {needs.python}, which is none of {', '.join(PYTHONS)}.",
+        'Name the version under [image] in ctk.toml, as in python = "3.12".',
+    )
