@@ -1,12 +1,13 @@
-"""The Apptainer on this machine."""
+"""Finds or installs this machine's Apptainer, and makes its command lines."""
 
 from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from ctk.common import process
 from ctk.common.errors import CtkError
@@ -36,6 +37,33 @@ CONTAINED_FLAGS = (
     *("--scratch", "/workspace"),  # a job can write there, and an entrypoint may rely on that
 )
 
+# For a recipe's steps and tests, whose result must not depend on the machine that builds.
+_STEP_FLAGS = (
+    "--cleanenv",  # only the variables that ctk passes, as APPTAINERENV_NAME
+    "--no-eval",  # their values stay literal
+    "--pid",  # a daemon that a package starts ends with the step
+    *("--pwd", "/"),  # the working directory is not mounted
+    # A step must not read or change the user's files, or the site's own binds.
+    *("--no-mount", "home,cwd,tmp,hostfs,bind-paths"),
+)
+# Makes an ordinary user root in a namespace with one id. recipes/fake_root.py does the rest.
+_FAKE_ROOT_FLAGS = (
+    "--fakeroot",
+    "--ignore-subuid",  # files of subordinate ids could not be read or deleted afterwards
+    "--ignore-fakeroot-command",  # the host's fakeroot may need a newer glibc than the image has
+)
+# Root in a CI container lacks capabilities that Apptainer asks for outside a user namespace, and a
+# setuid installation would not make one by itself.
+_USER_NAMESPACE = "--userns"
+
+
+class Mount(NamedTuple):
+    """A file or folder of the host, to be shown in a container."""
+
+    source: Path
+    destination: str
+    writable: bool = False
+
 
 class CannotStart(CtkError):
     """This machine starts no container, though a cluster may."""
@@ -43,12 +71,14 @@ class CannotStart(CtkError):
 
 @dataclass(frozen=True)
 class Apptainer:
+    """One installation. Every Apptainer command that ctk starts on this machine is made here."""
+
     executable: Path
 
     @property
     def exec_flags(self) -> list[str]:
-        """What `exec`, `run` and `shell` need here."""
-        return ["--userns"] if _is_limited_root() else []
+        """The flags that `exec`, `run` and `shell` need on this machine."""
+        return [_USER_NAMESPACE] if is_limited_root() else []
 
     def environ(self, scratch: Path | None = None) -> dict[str, str]:
         """The caller's environment without its binds and injected variables.
@@ -74,11 +104,39 @@ class Apptainer:
         timeout: float | None = None,
     ) -> process.Result:
         """Run a command in an image, quietly. The caller checks the exit code."""
-        words = [self.executable, "exec", *self.exec_flags, *flags, image]
+        words: process.Command = [self.executable, "exec", *self.exec_flags, *flags, image]
         env = self.environ(scratch)
-        return process.run(
-            [*map(str, words), *command], input=input, env=env, check=False, timeout=timeout
-        )
+        return process.run([*words, *command], input=input, env=env, check=False, timeout=timeout)
+
+    def step_command(
+        self, image: Path, command: process.Command, *, as_root: bool, mounts: Sequence[Mount]
+    ) -> process.Command:
+        """Return the command for a recipe's step, which may change the image, or for its test."""
+        is_real_root = os.geteuid() == 0
+        flags = [_USER_NAMESPACE] if as_root or is_real_root else []
+        if as_root:
+            flags.append("--writable")  # the changes to the folder are the step's result
+            flags += [] if is_real_root else _FAKE_ROOT_FLAGS
+        flags += [*_STEP_FLAGS, *_mount_flags(mounts)]
+        # Without --silent, Apptainer's warnings would be mixed into the step's own output.
+        return [self.executable, "--silent", "exec", *flags, image, *command]
+
+    def build_command(
+        self,
+        folder: Path,
+        source: str | Path,
+        *,
+        mounts: Sequence[Mount] = (),
+        plain_http: bool = False,
+        host_fakeroot: bool = True,
+    ) -> process.Command:
+        """Return the command that builds a definition file or a URI into `folder`."""
+        flags = ["--sandbox"]  # ctk packs the folder itself, in a compression that the target reads
+        if plain_http:
+            flags.append("--no-https")  # the base's registry has no certificate
+        if not host_fakeroot:
+            flags.append("--ignore-fakeroot-command")  # it needs a newer glibc than the base has
+        return [self.executable, "build", *flags, *_mount_flags(mounts), folder, source]
 
 
 def find() -> Apptainer | None:
@@ -123,17 +181,25 @@ def cannot_start(apptainer: Apptainer, output: str) -> CannotStart:
     return CannotStart(cause, f"{remedy}\n{without_root}")
 
 
-def _is_harmless(name: str) -> bool:
-    if not name.startswith(_OWN_PREFIXES):
-        return True
-    return name.endswith(_KEPT_SUFFIXES) and "ENV_" not in name
-
-
-def _is_limited_root() -> bool:
-    """Root in a CI container lacks capabilities that Apptainer asks for outside a namespace."""
+def is_limited_root() -> bool:
+    """Say whether this process is root without all capabilities, as in a CI container."""
     if os.geteuid() != 0:
         return False
     status = Path("/proc/self/status").read_text()
     bounding_set = int(status.split("CapBnd:")[1].split()[0], 16)
     highest = int(Path("/proc/sys/kernel/cap_last_cap").read_text())
     return bounding_set != (1 << (highest + 1)) - 1
+
+
+def _mount_flags(mounts: Sequence[Mount]) -> Iterator[str]:
+    """Use --mount, whose CSV can quote any path. --bind splits at commas and colons."""
+    for mount in mounts:
+        fields = ["type=bind", f"src={mount.source}", f"dst={mount.destination}"]
+        fields += [] if mount.writable else ["ro"]
+        yield from ("--mount", ",".join('"' + field.replace('"', '""') + '"' for field in fields))
+
+
+def _is_harmless(name: str) -> bool:
+    if not name.startswith(_OWN_PREFIXES):
+        return True
+    return name.endswith(_KEPT_SUFFIXES) and "ENV_" not in name

@@ -6,11 +6,13 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from ctk.common import messages, process, shell
 from ctk.common.errors import CtkError
 from ctk.images import apptainer, build_folder, trial
+from ctk.images.apptainer import Mount
 from ctk.images.registry.reference import is_plain_http
 
 _WITHOUT_SUBUID = (
@@ -20,26 +22,21 @@ _WITHOUT_SUBUID = (
 
 
 def from_layout(layout: Path, rootfs: Path) -> None:
+    """Unpack an OCI layout."""
     # A relative path, since a colon in it would start a tag.
-    _build("Unpacking the image", [rootfs, f"oci:{layout.name}"], rootfs.parent, cwd=layout.parent)
+    command = apptainer.ensure().build_command(rootfs, f"oci:{layout.name}")
+    _run_build("Unpacking the image", command, scratch=rootfs.parent, cwd=layout.parent)
     _make_readable(rootfs)
 
 
 def from_definition(text: str, rootfs: Path, *, context: Path, label: str) -> None:
-    trial.here()  # which explains it if no container starts
+    """Build a definition file, whose relative paths start at `context`."""
+    trial.here()  # raises an error with advice if no container starts
     folder = rootfs.parent
     definition = folder / "image.def"
     definition.write_text(text, encoding="utf-8")
-    options = ["--no-https"] if is_plain_http() else []
-    # Apptainer mounts the host's temporary folders in %post, where `rm -rf /tmp/*` is a habit.
-    for index, destination in enumerate(("/tmp", "/var/tmp")):
-        private = folder / f"tmp{index}"
-        private.mkdir()
-        private.chmod(0o1777)
-        source = f"source={private}".replace('"', '""')  # --mount takes a line of CSV
-        options += ["--mount", f'type=bind,"{source}",destination={destination}']
     try:
-        _build_as_root(f"Building {label}", [*options, rootfs, definition], folder, context)
+        _build_as_root(f"Building {label}", definition, rootfs, context)
     except process.CommandFailed as failure:
         if "not listed in /etc/subuid" not in failure.result.stdout:
             raise
@@ -49,24 +46,40 @@ def from_definition(text: str, rootfs: Path, *, context: Path, label: str) -> No
     _make_readable(rootfs)
 
 
-def _build_as_root(title: str, arguments: process.Command, scratch: Path, cwd: Path) -> None:
+def _build_as_root(title: str, definition: Path, rootfs: Path, context: Path) -> None:
+    scratch = rootfs.parent
+    command = partial(
+        apptainer.ensure().build_command,
+        rootfs,
+        definition,
+        mounts=_private_temporary_folders(scratch),
+        plain_http=is_plain_http(),
+    )
     with _full_root() as prefix:
         try:
-            _build(title, arguments, scratch, cwd, prefix)
+            _run_build(title, [*prefix, *command()], scratch=scratch, cwd=context)
         except process.CommandFailed as failure:
             # Without subordinate ids, Apptainer lends the host's fakeroot to the base.
             if not re.search(r"/\.singularity\.d/libs/fake\w+: ", failure.result.stdout):
                 raise
             messages.say("This machine's fakeroot cannot run in the image. Trying without it.")
-            _build(title, ["--ignore-fakeroot-command", *arguments], scratch, cwd, prefix)
+            again = command(host_fakeroot=False)
+            _run_build(title, [*prefix, *again], scratch=scratch, cwd=context)
 
 
-def _build(
-    title: str, arguments: process.Command, scratch: Path, cwd: Path, prefix: process.Command = ()
-) -> None:
-    program = apptainer.ensure()
-    command = [*prefix, program.executable, "build", "--sandbox", *arguments]
-    environ = {**program.environ(scratch), "APPTAINER_DISABLE_CACHE": "1"}
+def _private_temporary_folders(scratch: Path) -> list[Mount]:
+    """Replace the host's, which Apptainer mounts in %post, where `rm -rf /tmp/*` is a habit."""
+    mounts = []
+    for index, destination in enumerate(("/tmp", "/var/tmp")):
+        private = scratch / f"tmp{index}"
+        private.mkdir()
+        private.chmod(0o1777)
+        mounts.append(Mount(private, destination, writable=True))
+    return mounts
+
+
+def _run_build(title: str, command: process.Command, *, scratch: Path, cwd: Path) -> None:
+    environ = {**apptainer.ensure().environ(scratch), "APPTAINER_DISABLE_CACHE": "1"}
     with messages.step(title) as show:
         process.run(command, what=title, env=environ, cwd=cwd, on_line=show)
 
@@ -78,7 +91,7 @@ def _full_root() -> Iterator[list[str]]:
     Root in a CI container needs a user namespace, which `build` has no option for: --fakeroot
     wants a line for root in /etc/subuid.
     """
-    if not apptainer.ensure().exec_flags:
+    if not apptainer.is_limited_root():
         yield []
         return
     holding = ["unshare", "--user", "sh", "-c", "echo; read -r _"]
@@ -101,7 +114,7 @@ def _reclaim(folder: Path) -> None:
     program, definition = apptainer.ensure(), folder / "reclaim.def"
     names = [path.name for path in (folder, *build_folder.abandoned())]
     definition.write_text(f"Bootstrap: scratch\n%pre\nchown -hR 0:0 {shell.join(names)}\n")
-    command = (program.executable, "build", "--sandbox", folder / "nothing", definition)
+    command = program.build_command(folder / "nothing", definition)
     process.run(command, env=program.environ(folder), cwd=folder.parent, check=False)
 
 

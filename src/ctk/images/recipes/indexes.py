@@ -13,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 from ctk.common import userfiles
 from ctk.common.errors import UsageError
+from ctk.images.apptainer import Mount
 
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
@@ -61,9 +62,9 @@ class Indexes:
 
     def for_container(
         self, more_locations: list[str] | None = None
-    ) -> tuple[dict[str, str], list[tuple[Path, str, str]]]:
-        """Variables, and read-only binds of the files and folders that they name."""
-        env, binds = dict(self.variables), []
+    ) -> tuple[dict[str, str], list[Mount]]:
+        """Variables, and read-only mounts of the files and folders that they name."""
+        env, mounts = dict(self.variables), []
         netrc = Path(os.environ.get("NETRC") or Path.home() / ".netrc")
         trusting = (*_CA_VARIABLES, "PIP_CERT", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS")
         for file, inside, names in (
@@ -72,7 +73,7 @@ class Indexes:
             (netrc, "netrc", ("NETRC",)),
         ):
             if file and file.is_file():
-                binds.append((file.resolve(), f"{_INSIDE}/{inside}", "ro"))
+                mounts.append(Mount(file.resolve(), f"{_INSIDE}/{inside}"))
                 env |= dict.fromkeys(names, f"{_INSIDE}/{inside}")
         config = userfiles.read_text(self.uv_config) if self.uv_config else ""
         texts = " ".join([*self.variables.values(), *self.find_links, *(more_locations or [])])
@@ -81,8 +82,8 @@ class Indexes:
             path = Path(unquote(urlsplit(location).path))
             # The pages of an index in simple/ point at files beside that folder.
             folders.add(path.parent if path.name == "simple" else path)
-        binds += [(path, str(path), "ro") for path in sorted(folders) if path.exists()]
-        return env, binds
+        mounts += [Mount(path, str(path)) for path in sorted(folders) if path.exists()]
+        return env, mounts
 
     def _translate(self, pip: dict[str, str]) -> None:
         """uv reads none of pip's settings. Where the user has set both, uv's own win."""

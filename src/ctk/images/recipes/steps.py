@@ -14,6 +14,7 @@ from pathlib import Path
 from ctk.common import messages, process
 from ctk.common.errors import CtkError
 from ctk.images import build_folder, tools
+from ctk.images.apptainer import Mount
 from ctk.images.recipes import layers, startup, step_runner
 from ctk.images.recipes.context import Context
 from ctk.images.recipes.layers import Layer
@@ -94,12 +95,15 @@ def _recording(
     context: Context, tree: Path, layer: Path
 ) -> Iterator[Callable[[process.Command, str], object]]:
     """Yield a function that runs commands in `tree`, and then copy what they changed to `layer`."""
-    env, binds = context.indexes.for_container()
+    env, mounts = context.indexes.for_container()
     apt_folder = context.layers.scratch / "apt"
     for name in ("lists", "archives"):
         (apt_folder / name / "partial").mkdir(parents=True, exist_ok=True)
     (apt_folder / "apt.conf").write_text(_APT_CONFIG + _host_apt_settings(env))
-    binds += [(apt_folder, "/.ctk/apt", "rw"), (tools.uv_executable(), "/.ctk/bin/uv", "ro")]
+    mounts += [
+        Mount(apt_folder, "/.ctk/apt", writable=True),
+        Mount(tools.uv_executable(), "/.ctk/bin/uv"),
+    ]
     env |= {
         "APT_CONFIG": "/.ctk/apt/apt.conf",
         "DEBIAN_FRONTEND": "noninteractive",
@@ -109,11 +113,11 @@ def _recording(
         "UV_NO_CACHE": "1",
         "UV_SYSTEM_PYTHON": "1",
     }
-    step_runner.prepare(tree, binds)
+    step_runner.make_mount_points(tree, mounts)
     step_runner.copy_hosts(tree)
     before, started = _snapshot(tree), time.time() - 1
     yield lambda words, what: context.step_runner.as_root(
-        tree, words, what=what, env=env, binds=binds
+        tree, words, what=what, env=env, mounts=mounts
     )
     build_folder.open_up(tree)
     _copy_changes(tree, before, layer)

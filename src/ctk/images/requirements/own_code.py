@@ -1,4 +1,4 @@
-"""Packages inside the project. Jobs import them from /workspace, so only their dependencies count."""
+"""Packages in the project. Jobs import them from /workspace, so only their dependencies count."""
 
 from __future__ import annotations
 

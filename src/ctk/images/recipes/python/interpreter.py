@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from ctk.common import process
 from ctk.common.errors import CtkError
 from ctk.images import build_folder
+from ctk.images.apptainer import Mount
 from ctk.images.recipes import layers, lock, startup
 from ctk.images.recipes.context import Context
 from ctk.images.recipes.layers import Layer
@@ -160,9 +161,9 @@ def compile_bytecode(context: Context, tree: Path, python: Interpreter | Path | 
         process.run([program, *arguments], what="compiling bytecode", env=env, cwd=tree)
     elif isinstance(python, Interpreter) and python.base_tree:
         inside = [word.replace(str(tree), "/mnt") for word in arguments]
-        command, binds = [python.inside, *inside], [(tree, "/mnt", "rw")]
+        command, mounts = [python.inside, *inside], [Mount(tree, "/mnt", writable=True)]
         what = "compiling bytecode"
-        context.step_runner.as_user(python.base_tree, command, what=what, env=env, binds=binds)
+        context.step_runner.as_user(python.base_tree, command, what=what, env=env, mounts=mounts)
     layers.fix_times(tree)
 
 

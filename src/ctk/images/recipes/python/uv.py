@@ -14,6 +14,7 @@ from pathlib import Path
 from ctk.common import paths, process
 from ctk.common.errors import CtkError
 from ctk.images import tools
+from ctk.images.apptainer import Mount
 from ctk.images.recipes.context import Context
 from ctk.images.recipes.python.interpreter import Interpreter
 from ctk.images.requirements.model import without_credentials
@@ -62,9 +63,12 @@ class Uv:
         """`folder` is writable there, under its own path. The project is visible, read-only."""
         needs, cache = self.context.plan.needs, shared_cache()
         cache.mkdir(parents=True, exist_ok=True)
-        env, binds = self.context.indexes.for_container([*self.options, *needs.requirements])
-        binds += [(tools.uv_executable(), "/.ctk/bin/uv", "ro"), (cache, "/.ctk/cache", "rw")]
-        binds += [(folder, str(folder), "rw")]
+        env, mounts = self.context.indexes.for_container([*self.options, *needs.requirements])
+        mounts += [
+            Mount(tools.uv_executable(), "/.ctk/bin/uv"),
+            Mount(cache, "/.ctk/cache", writable=True),
+        ]
+        mounts += [Mount(folder, str(folder), writable=True)]
         env |= _common(Path("/.ctk/cache")) | {
             "PREPEND_PATH": str(Path(self.python.inside).parent),
             "UV_LINK_MODE": "copy",
@@ -72,7 +76,7 @@ class Uv:
         command = ["/.ctk/bin/uv", "pip", *arguments, *self.options, "--python", self.python.inside]
         try:
             self.context.step_runner.as_root(
-                self.toolchain(), command, what=what, env=env, binds=binds
+                self.toolchain(), command, what=what, env=env, mounts=mounts
             )
         except process.CommandFailed as error:
             raise _without_secrets(error) from None
