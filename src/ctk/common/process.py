@@ -170,7 +170,7 @@ def _relay_lines(child: subprocess.Popen[bytes], on_line: Callable[[str], None])
     assert child.stdout
     kept: deque[str] = deque(maxlen=_LINES_KEPT)
     for raw in child.stdout:
-        kept.append(line := raw.decode(errors="replace"))
+        kept.append(line := os.fsdecode(raw))
         on_line(line.rstrip())
     return Result(child.wait(), "".join(kept), "")
 

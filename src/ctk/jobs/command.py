@@ -5,13 +5,11 @@ from __future__ import annotations
 import ast
 import os
 import re
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ctk.common import messages
+from ctk.common import messages, python_imports
 from ctk.common.errors import UsageError, suggest
 from ctk.common.project import Project
 
@@ -20,8 +18,8 @@ _INTERPRETERS = {".py": ["python"], ".sh": ["bash"], ".java": ["java"], ".jar": 
 _MAX_MODULES_READ = 300
 _MAX_SOURCE_BYTES = 2_000_000
 
-# A sign is a name that the code imports or uses, or an environment variable that it mentions.
-_SIGNS = {
+# Each feature, and what shows it: a name that the code imports or uses, or an environment variable.
+_FEATURES = {
     "torch": "torch",
     "tensorflow": "tensorflow tf_keras keras",
     "jax": "jax",
@@ -65,25 +63,25 @@ def resolve(words: Sequence[str], project: Project, cwd: Path) -> Command:
 
 
 def signs(script: Path, project: Project) -> list[str]:
-    """What a Python script, and the project's modules that it imports, show signs of."""
-    names: set[str] = set()
+    """List the features, such as "torch_distributed", that a script and its own modules use."""
     folders = [script.parent, project.root, project.root / "src"]
-    queue = [script]
-    for path in queue:
-        with suppress(SyntaxError, ValueError, RecursionError):
-            for node in ast.walk(parse_source(path)):
-                names.update(_names_in(node))
-                for module in _imported_files(node, path, folders):
-                    if module not in queue and len(queue) < _MAX_MODULES_READ:
-                        queue.append(module)
-    return [sign for sign, evidence in _SIGNS.items() if names.intersection(evidence.split())]
+    nodes = python_imports.walk([script], folders, nodes_of=_nodes, max_files=_MAX_MODULES_READ)
+    names = {name for _, node in nodes for name in _names_in(node)}
+    return [feature for feature, marks in _FEATURES.items() if names.intersection(marks.split())]
 
 
 def parse_source(path: Path) -> ast.Module:
-    with path.open("rb") as file, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # such as those about the script's escape sequences
+    """Parse a Python file. A very large one counts as empty, since it is data and slow to parse."""
+    with path.open("rb") as file:
         source = file.read(_MAX_SOURCE_BYTES)
-        return ast.parse(source if len(source) < _MAX_SOURCE_BYTES else b"")
+    return python_imports.parse(source if len(source) < _MAX_SOURCE_BYTES else b"")
+
+
+def _nodes(path: Path) -> Iterable[ast.AST]:
+    try:
+        return ast.walk(parse_source(path))
+    except (SyntaxError, ValueError, RecursionError):
+        return ()
 
 
 def _python_command(python: str, arguments: list[str], project: Project, cwd: Path) -> Command:
@@ -91,7 +89,7 @@ def _python_command(python: str, arguments: list[str], project: Project, cwd: Pa
         if word == "-m" and arguments[position + 1 :]:
             folders = [cwd, project.root / "src"]
             module = arguments[position + 1]
-            found = [*_module_files(f"{module}.__main__", folders)]
+            found = [*python_imports.module_files(f"{module}.__main__", folders)]
             return Command([python, *arguments], found[-1] if found else None)
         if word.endswith(".py"):
             script, arguments[position] = _locate(word, project, cwd)
@@ -122,33 +120,10 @@ def _locate(name: str, project: Project, cwd: Path) -> tuple[Path | None, str]:
 
 def _names_in(node: ast.AST) -> Iterator[str]:
     if isinstance(node, ast.Import | ast.ImportFrom):
-        for module in _modules_named(node):
+        for module in python_imports.modules_named(node):
             yield from (module, module.partition(".")[0], module.rpartition(".")[2])
     elif isinstance(node, ast.Attribute):
         owner = getattr(node.value, "attr", None) or getattr(node.value, "id", "")
         yield from (node.attr, f"{owner}.{node.attr}")
     elif isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value.isupper():
         yield node.value
-
-
-def _modules_named(node: ast.Import | ast.ImportFrom) -> list[str]:
-    package = f"{node.module}." if isinstance(node, ast.ImportFrom) and node.module else ""
-    return [package + alias.name for alias in node.names]
-
-
-def _imported_files(node: ast.AST, importer: Path, folders: list[Path]) -> Iterator[Path]:
-    if isinstance(node, ast.ImportFrom) and node.level:
-        folders = list(importer.parents)[node.level - 1 : node.level]
-    if isinstance(node, ast.Import | ast.ImportFrom):
-        for module in _modules_named(node):
-            yield from _module_files(module, folders)
-
-
-def _module_files(module: str, folders: list[Path]) -> Iterator[Path]:
-    """The files that importing `a.b.c` runs, outermost first."""
-    for path in folders:
-        for part in module.split("."):
-            path = path / part
-            yield from filter(Path.is_file, (path / "__init__.py", Path(f"{path}.py")))
-            if not path.is_dir():
-                break

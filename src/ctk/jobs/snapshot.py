@@ -18,7 +18,7 @@ from pathlib import Path, PurePosixPath
 
 import xxhash
 
-from ctk.common import messages, paths, stored
+from ctk.common import file_changes, messages, paths, stored
 from ctk.common.errors import CtkError
 from ctk.common.files import BLOCK_BYTES, FIXED_TIME
 from ctk.common.project import project_key
@@ -28,7 +28,6 @@ MAX_BYTES = 500_000_000
 MAX_FILES = 200_000
 REMOVED_LIST = ".ctk-removed"
 _MAX_LAYERS = 40
-_CLOCK_SLACK_NS = 2 * 10**9  # on coarse filesystems, two edits can have the same time
 
 
 class _Index(stored.Record):
@@ -124,9 +123,10 @@ def _last_index(path: Path) -> _Index:
 
 
 def _describe(root: Path, name: str, status: os.stat_result, last: _Index) -> tuple[int, int, str]:
-    size, changed_ns = status.st_size, max(status.st_ctime_ns, status.st_mtime_ns)
+    size, changed_ns = status.st_size, file_changes.last_change_ns(status)
     known = last.files.get(name)
-    if known and known[:2] == (size, changed_ns) and changed_ns < last.taken_ns - _CLOCK_SLACK_NS:
+    is_settled = file_changes.had_settled(status, read_at_ns=last.taken_ns)
+    if known and known[:2] == (size, changed_ns) and is_settled:
         return known
     content = xxhash.xxh3_128(b"%o " % status.st_mode)
     if stat.S_ISLNK(status.st_mode):

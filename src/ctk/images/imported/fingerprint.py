@@ -9,12 +9,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from ctk.common import paths, stored
+from ctk.common import file_changes, paths, stored
 from ctk.common.errors import UsageError
 from ctk.images import digests
-
-# A file this new could change again without its times showing it, on a coarse filesystem clock.
-_SETTLING_NS = 2_000_000_000
 
 File = tuple[str, os.stat_result]  # a path from the root, and its status
 
@@ -36,9 +33,9 @@ def of_files(root: Path, files: Iterable[File], *, reader: str) -> str:
     with suppress(FileNotFoundError, stored.Unreadable):
         if (memo := stored.load(_Memo, memo_path)).statuses == statuses:
             return memo.contents
-    settled_before = time.time_ns() - _SETTLING_NS
+    now_ns = time.time_ns()
     contents = digests.of_data([(name, _describe(root / name, s)) for name, s in found])
-    if all(status.st_ctime_ns < settled_before for _, status in found):
+    if all(file_changes.had_settled(status, read_at_ns=now_ns) for _, status in found):
         stored.save(memo_path, _Memo(statuses=statuses, contents=contents))
     return contents
 

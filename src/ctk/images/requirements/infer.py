@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import ast
 import sys
-import warnings
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ctk.common import messages, userfiles
+from ctk.common import messages, python_imports, userfiles
 from ctk.common.project import Project
 from ctk.images.requirements import project_files
 from ctk.images.requirements.model import Needs, normalized
@@ -90,26 +89,23 @@ def _recipes_for(packages: Iterable[str]) -> list[str]:
 
 
 def _imported_packages(root: Path, scripts: list[Path]) -> list[str]:
-    """What the scripts import from outside the project, directly or through its own modules."""
+    """List what the scripts import from outside the project, also through its own modules."""
     folders = list(dict.fromkeys([*(script.parent for script in scripts), root, root / "src"]))
-    files, seen, packages = list(scripts), set(scripts), set()
-    for file in files:
-        for level, module in _imports(file):
+    imports = python_imports.walk(
+        scripts, folders, nodes_of=_required_imports, max_files=MAX_MODULES
+    )
+    packages = set()
+    for file, node in imports:
+        if python_imports.is_relative(node):
+            continue
+        for module in python_imports.modules_named(node):
             top = module.partition(".")[0]
-            places = [file.parents[min(level, len(file.parents)) - 1]] if level else folders
-            own = [path for place in places for path in _module_files(place, module)]
-            files += [path for path in own if path not in seen][: MAX_MODULES - len(files)]
-            seen.update(own)
-            is_own = level or own or any(_has_code(place / top) for place in (*places, file.parent))
+            is_own = any(python_imports.module_files(module, folders)) or any(
+                _has_code(folder / top) for folder in (*folders, file.parent)
+            )
             if not is_own and top not in sys.stdlib_module_names:
                 packages.add(_table()["packages"].get(top, normalized(top)))
     return sorted(packages)
-
-
-def _module_files(folder: Path, module: str) -> Iterator[Path]:
-    for part in module.split("."):
-        folder /= part
-        yield from filter(Path.is_file, (folder.with_suffix(".py"), folder / "__init__.py"))
 
 
 def _has_code(module: Path) -> bool:
@@ -117,21 +113,16 @@ def _has_code(module: Path) -> bool:
     return module.with_suffix(".py").is_file() or any(module.glob("*.py"))
 
 
-def _imports(file: Path) -> Iterator[tuple[int, str]]:
-    """(leading dots, dotted name) of each import that the file cannot do without."""
+def _required_imports(file: Path) -> Iterator[ast.AST]:
+    """Yield the import statements that the file cannot do without."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            pending: list[ast.AST] = [ast.parse(file.read_bytes())]
+        pending: list[ast.AST] = [python_imports.parse(file.read_bytes())]
     except (SyntaxError, ValueError, RecursionError):
         messages.warn(f"cannot read the imports of {file.name}, so the image may lack some.")
         return
     for node in pending:
-        if isinstance(node, ast.Import):
-            yield from ((0, alias.name) for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            prefix = f"{node.module}." if node.module else ""
-            yield from ((node.level, prefix + alias.name) for alias in node.names)
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            yield node
         elif not isinstance(node, ast.expr) and not _is_optional(node):
             pending += ast.iter_child_nodes(node)
 

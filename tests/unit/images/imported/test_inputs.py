@@ -4,15 +4,16 @@ import os
 
 import pytest
 
+from ctk.common import file_changes
 from ctk.common.project import Project
-from ctk.images.imported import dockerfile_text, fingerprint, importer
+from ctk.images.imported import dockerfile_text, importer
 from ctk.images.request import Request
 
 
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):
     monkeypatch.setenv("CTK_HOME", str(tmp_path / "ctk"))
-    monkeypatch.setattr(fingerprint, "_SETTLING_NS", 0)
+    monkeypatch.setattr(file_changes, "_CLOCK_STEP_NS", 0)
     (tmp_path / "project/.git").mkdir(parents=True)
     monkeypatch.chdir(tmp_path / "project")
     return tmp_path / "project"
