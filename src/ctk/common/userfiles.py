@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
+import io
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -24,8 +25,11 @@ class Settings(BaseModel):
 SettingsT = TypeVar("SettingsT", bound=Settings)
 
 
-def read_text(path: Path) -> str:
-    """The file's text with plain newlines, from UTF-8 or UTF-16, with or without a BOM."""
+def read_text(path: Path, *, errors: str = "strict") -> str:
+    """Return the file's text with plain newlines, from UTF-8 or UTF-16, with or without a BOM.
+
+    `errors` is as for `bytes.decode`.
+    """
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_FILE_BYTES + 1)
@@ -37,13 +41,14 @@ def read_text(path: Path) -> str:
             "Check that this is the file you meant.",
         )
     try:
-        text = raw.decode(_encoding(raw))
+        # JSON has the same choice of encodings, so the standard library can tell them apart.
+        text = raw.decode(json.detect_encoding(raw), errors)
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
+        line = _plain_newlines(error.object[: error.start].decode(error.encoding)).count("\n") + 1
         raise UsageError(
             f"{path}, line {line}: this is not UTF-8 or UTF-16 text.", "Save the file as UTF-8."
         ) from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return _plain_newlines(text)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -79,12 +84,8 @@ def validate(model: type[SettingsT], table: Mapping[str, Any], *, where: str) ->
     raise UsageError(": ".join([where, *location[:1], reason]) + ".")
 
 
-def _encoding(raw: bytes) -> str:
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if b"\0" in raw[:2]:
-        return "utf-16-be" if raw[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
+def _plain_newlines(text: str) -> str:
+    return io.StringIO(text, newline=None).read()
 
 
 def _keys_at(model: type[BaseModel], location: list[str]) -> list[str]:

@@ -8,6 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from packaging.specifiers import SpecifierSet
+
 from ctk.common import userfiles
 from ctk.common.target import Target
 
@@ -84,8 +86,6 @@ def covers(cuda: str, target: Target) -> bool:
 
 def torch_runs(release: str, cuda: str, target: Target) -> bool:
     """Whether this build of PyTorch fits. One that the table lacks is judged by its CUDA alone."""
-    from packaging.specifiers import SpecifierSet
-
     for row in _table()["torch"]:
         if row["cuda"] == cuda and SpecifierSet(row["releases"]).contains(
             release, prereleases=True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 from collections.abc import Iterable
@@ -10,33 +11,31 @@ from pathlib import Path
 from ctk.common import shell, userfiles
 from ctk.common.errors import UsageError
 
-_ASSIGNMENT = re.compile(
-    r"""[ \t]*(?:export[ \t]+)?(?P<name>[A-Za-z_]\w*)[ \t]*=
-        (?: [ \t]*'(?P<single>[^']*)'
-          | [ \t]*"(?P<double>(?:[^"\\]|\\.)*)"
-          | (?![ \t]*['"])(?P<bare>[^\n]*?)
-        )(?:[ \t]+\#[^\n]*)?[ \t]*(?:\n|\Z)""",
-    re.VERBOSE | re.DOTALL | re.ASCII,
-)
-_NOTHING = re.compile(r"[^\S\n]*(?:#[^\n]*)?(?:\n|\Z)")
+# dotenv would read "C:\temp" with a tab, and 'a\\b' with one backslash. So it is given stand-ins
+# for each backslash and each escaped quote. These two characters cannot occur in decoded text.
+_HIDE = str.maketrans('\\"', "\ud800\ud801")
+_SHOW = str.maketrans("\ud800\ud801", '\\"')
+# The only escapes, and they hold only between double quotes.
 _ESCAPES = {"n": "\n", '"': '"', "\\": "\\"}
 
 
 def read_env_file(path: Path) -> dict[str, str]:
-    """NAME=VALUE lines, as in a .env file. Nothing in a value is expanded or run."""
-    text = userfiles.read_text(path)
-    variables, position = {}, 0
-    while position < len(text):
-        match = _NOTHING.match(text, position) or _ASSIGNMENT.match(text, position)
-        if not match:
-            line = text.count("\n", 0, position) + 1
+    """Read NAME=VALUE lines, as in a .env file. Nothing in a value is expanded or run."""
+    from dotenv.parser import parse_stream
+
+    text = re.sub(r'\\["\\]?', lambda escape: escape[0].translate(_HIDE), userfiles.read_text(path))
+    variables = {}
+    for name, value, (source, line), is_broken in parse_stream(io.StringIO(text)):
+        if name and value is not None and shell.is_variable_name(name):
+            value = value.translate(_SHOW)
+            is_double_quoted = source.partition("=")[2].lstrip().startswith('"')
+            variables[name] = _unescape(value) if is_double_quoted else value
+        elif name or is_broken:
+            line += source.removesuffix(source.lstrip()).count("\n")  # blank lines come with it
             # The line is not shown, since it may hold a password.
             raise UsageError(
                 f"{path}, line {line}: this is not NAME=VALUE.", "Is a quote left open?"
             )
-        if match.re is _ASSIGNMENT:
-            variables[match["name"]] = _value(match)
-        position = match.end()
     return variables
 
 
@@ -68,7 +67,5 @@ def read_secrets(names: Iterable[str]) -> dict[str, str]:
     return {name: os.environ[name] for name in names}
 
 
-def _value(match: re.Match[str]) -> str:
-    if match["double"] is not None:
-        return re.sub(r"\\(.)", lambda pair: _ESCAPES.get(pair[1], pair[0]), match["double"])
-    return match["single"] if match["single"] is not None else match["bare"].strip()
+def _unescape(value: str) -> str:
+    return re.sub(r"\\(.)", lambda pair: _ESCAPES.get(pair[1], pair[0]), value)

@@ -18,6 +18,8 @@ def test_any_editors_file_reads_the_same(project, encoding, newline):
     ("content", "message"),
     [
         (CONFIG.encode("cp1252"), "ctk.toml, line 3: this is not UTF-8"),
+        (CONFIG.replace("\n", "\r").encode("cp1252"), "line 3: this is not UTF-8"),
+        ("Ċ\r\n\ud800x".encode("utf-16", "surrogatepass"), "line 2: this is not UTF-8"),
         ("[run]\nname = “x”\n".encode(), "(?s)line 2.*curly quotes"),
         (b"[rnu]\n", "unknown key 'rnu'.\nDid you mean 'run'"),
         (b"format = 2\n", "Upgrade ctk"),

@@ -83,7 +83,10 @@ SCRIPT = "# /// script\n# requires-python = '>=3.12'\n# dependencies = ['jax']\n
     ("files", "expected"),
     [
         ({"train.py": SCRIPT, "requirements.txt": "a"}, (["jax"], "train.py")),
-        ({"uv.lock": 'name = "torch"', "requirements.txt": ""}, (["pytorch"], "uv.lock")),
+        (
+            {"uv.lock": '[[package]]\nname = "torch"', "requirements.txt": ""},
+            (["pytorch"], "uv.lock"),
+        ),
         (
             {"pyproject.toml": "[tool.ruff]", "requirements.txt": "timm\nmujoco"},
             (["pytorch", "mujoco"], "requirements.txt"),
@@ -139,3 +142,46 @@ def test_pips_settings_reach_uv_unless_uv_has_its_own(folder, monkeypatch):
     assert variables["https_proxy"] == "http://proxy.test"
     folder.write("uv.toml", "[[index]]\nurl = 'https://uv.test'\ndefault = true\n")
     assert "UV_INDEX_URL" not in Indexes.of_user(folder.root).variables
+
+
+UV_LOCK = """\
+requires-python = ">=3.13"
+
+[[package]]
+name = "app"
+source = { editable = "." }
+dependencies = [{ name = "tool" }]
+
+[[package]]
+name = "tool"
+source = { registry = "https://lab.test/simple" }
+
+[[package]]
+name = "torch"
+source = { registry = "https://torch.test/whl/cpu" }
+"""
+
+
+@pytest.mark.parametrize("text", [UV_LOCK, UV_LOCK.replace(" = ", "=").replace('"', "'")])
+def test_a_uv_lock_is_read_however_it_is_laid_out_and_again_after_an_edit(folder, text):
+    folder.write("pyproject.toml", "[project]\nname = 'app'\n")
+    for host in ("lab.test", "lab.test", "other.test"):
+        folder.write("uv.lock", text.replace("lab.test", host))
+        plan = folder.plan("requirements = 'uv.lock'")
+        assert plan.python == "3.13"
+        assert plan.needs.options == [f"--extra-index-url=https://{host}/simple"]
+        assert list(plan.needs.own_code) == [folder.root]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("a = 1\n<<<<<<< HEAD\n", "TOML.*line 2"), ("package = [1]", "uv lock")]
+)
+def test_a_damaged_uv_lock_is_named(folder, text, message):
+    folder.write("uv.lock", text)
+    with pytest.raises(UsageError, match=rf"(?s)uv\.lock .*{message}"):
+        folder.plan()
+
+
+def test_a_script_in_latin_1_keeps_its_metadata(folder):
+    script = folder.write("train.py", f"# coding: latin-1\n# é\n{SCRIPT}".encode("latin-1"))
+    assert infer.table(folder.request().project, script)["extends"] == ["jax"]

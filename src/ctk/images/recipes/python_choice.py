@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
 from ctk.common import userfiles
 from ctk.common.errors import UsageError
 from ctk.images.requirements.model import Needs
@@ -23,8 +25,6 @@ def fitting_python(needs: Needs, choices: Sequence[str] = PYTHONS) -> str:
         return found[0]
     if not needs.python:
         return choices[0]
-    from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
     try:
         allowed = SpecifierSet(needs.python)
     except InvalidSpecifier:

@@ -9,10 +9,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from packaging.utils import canonicalize_name
+
 from ctk.common import messages, python_imports, userfiles
 from ctk.common.project import Project
 from ctk.images.requirements import project_files
-from ctk.images.requirements.model import Needs, normalized
+from ctk.images.requirements.model import Needs
 
 MAX_MODULES = 2000  # of the project's own that are read for their imports
 
@@ -104,7 +106,7 @@ def _imported_packages(root: Path, scripts: list[Path]) -> list[str]:
                 _has_code(folder / top) for folder in (*folders, file.parent)
             )
             if not is_own and top not in sys.stdlib_module_names:
-                packages.add(_table()["packages"].get(top, normalized(top)))
+                packages.add(_table()["packages"].get(top, canonicalize_name(top)))
     return sorted(packages)
 
 

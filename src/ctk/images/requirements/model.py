@@ -6,6 +6,8 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from packaging.utils import InvalidName, canonicalize_name
+
 _CREDENTIALS = re.compile(r"(?<=://)(?!git@)[^/@\s]+@")
 
 
@@ -41,14 +43,14 @@ class Needs:
         return [texts, self.hashes, own_code, self.contents, self.conda, self.channels]
 
 
-def normalized(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
-
-
 def name_of(requirement: str) -> str:
-    """The normalized package name, or '' for a bare URL."""
-    match = re.match(r"\s*([A-Za-z0-9][\w.-]*)\s*(?:$|[\[(<>=!~;@ ])", requirement)
-    return normalized(match[1]) if match else ""
+    """Return the canonical name of the package, or '' for a bare URL."""
+    # Only the name is checked: uv takes versions that `packaging` refuses, such as torch>=1.9.*.
+    name = re.split(r"[\s\[(<>=!~;@]", requirement.strip(), maxsplit=1)[0]
+    try:
+        return canonicalize_name(name, validate=True)
+    except InvalidName:
+        return ""
 
 
 def without_credentials(text: str) -> str:

@@ -6,6 +6,8 @@ import re
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from packaging.requirements import InvalidRequirement, Requirement
+
 from ctk.common import userfiles
 from ctk.common.errors import UsageError
 from ctk.images import digests
@@ -17,7 +19,6 @@ MAX_FILES = 1000
 MAX_LINES = 100_000
 
 _OPTION = re.compile(r"(--[a-z-]+|-[a-z])[\s=]*(.*)")
-_PLAIN = re.compile(r"[A-Za-z0-9]+([._-][A-Za-z0-9]+)*([=<>]=\d+(\.\d+)*)?")
 _LONG_NAMES = {
     "-r": "--requirement",
     "-c": "--constraint",
@@ -148,10 +149,6 @@ def _local(needs: Needs, name: str | None, location: str, folder: Path, where: s
 
 
 def _check(line: str, where: str) -> None:
-    if _PLAIN.fullmatch(line):  # spares every `ctk run` the import below
-        return
-    from packaging.requirements import InvalidRequirement, Requirement
-
     try:
         if (not line.isprintable() and "\t" not in line) or "\n" in line:
             raise InvalidRequirement

@@ -8,8 +8,7 @@ from typing import Any
 
 from ctk.common import userfiles
 from ctk.common.errors import UsageError
-from ctk.images import digests
-from ctk.images.requirements import pip_lines
+from ctk.images.requirements import pip_lines, uv_lock
 from ctk.images.requirements.model import Needs
 
 _SCRIPT_METADATA = re.compile(r"^# /// script\s*$\n((?:#.*\n)+?)# ///\s*$", re.MULTILINE)
@@ -18,7 +17,7 @@ _ANACONDA_CHANNELS = ("defaults", "nodefaults", "anaconda", "main")
 
 def read(needs: Needs, path: Path) -> None:
     if path.name == "uv.lock":
-        _read_uv_lock(needs, path)
+        uv_lock.read(needs, path)
     elif path.name in ("pyproject.toml", "setup.py"):
         _read_pyproject(needs, path)
     elif path.suffix.lower() in (".yml", ".yaml"):
@@ -31,7 +30,7 @@ def read(needs: Needs, path: Path) -> None:
 
 def script_metadata(path: Path) -> dict[str, Any] | None:
     """A script's PEP 723 block."""
-    text = path.read_bytes().decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+    text = userfiles.read_text(path, errors="replace")  # Python also runs scripts in Latin-1
     if not (block := _SCRIPT_METADATA.search(text)):
         return None
     import tomlkit
@@ -47,21 +46,6 @@ def _read_pyproject(needs: Needs, path: Path) -> None:
     if not path.exists():
         userfiles.read_text(path)  # which explains
     pip_lines.add(needs, path.parent.as_uri(), path.parent, str(path))
-
-
-def _read_uv_lock(needs: Needs, path: Path) -> None:
-    text = userfiles.read_text(path)
-    needs.uv_locks.append(path)
-    needs.contents.append(digests.of_data(text))
-    needs.mentioned.update(re.findall(r'(?m)^name = "([^"]+)"', text))
-    for url in dict.fromkeys(re.findall(r'(?m)^source = \{ registry = "(http.+)"', text)):
-        # The public index is the user's default, and uv_locks.py takes care of PyTorch's.
-        if not re.search(r"//pypi\.|/whl/", url):
-            needs.options.append(f"--extra-index-url={url}")
-    if required := re.search(r'(?m)^requires-python = "([^"]+)"', text):
-        needs.python = needs.python or required[1]
-    for folder in re.findall(r'(?m)^source = \{ (?:editable|virtual|directory) = "(.+)"', text):
-        pip_lines.add(needs, (path.parent / folder).as_uri(), path.parent, str(path))
 
 
 def _read_script(needs: Needs, path: Path) -> None:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from packaging.utils import canonicalize_name
+
 from ctk.common import process
 from ctk.common.errors import CtkError
 from ctk.images import build_folder
@@ -16,7 +18,6 @@ from ctk.images.recipes import layers, lock, startup
 from ctk.images.recipes.context import Context
 from ctk.images.recipes.layers import Layer
 from ctk.images.recipes.startup import PREFIX
-from ctk.images.requirements.model import normalized
 
 if TYPE_CHECKING:
     import rattler
@@ -173,7 +174,9 @@ def _is_folder(path: Path) -> bool:
 
 def _distributions(tree: Path, sites: Sequence[str]) -> dict[str, Path]:
     found = (path for site in reversed(sites) for path in sorted(tree.glob(f"{site[1:]}/*-info")))
-    return {normalized(path.name.partition("-")[0]): path for path in found if "-" in path.stem}
+    return {
+        canonicalize_name(path.name.partition("-")[0]): path for path in found if "-" in path.stem
+    }
 
 
 def _records(context: Context, specs: list[str], glibc: str) -> list[rattler.RepoDataRecord]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from ctk.common import userfiles
 from ctk.common.errors import CtkError
@@ -17,7 +18,7 @@ from ctk.images.recipes.python import uv
 from ctk.images.recipes.python.uv import Uv
 from ctk.images.recipes.python.wheelhouses import Wheelhouses
 from ctk.images.requirements import own_code, pip_lines
-from ctk.images.requirements.model import Needs, name_of, normalized, without_credentials
+from ctk.images.requirements.model import Needs, name_of, without_credentials
 
 _LARGEST_SOURCE_BYTES = 1_000_000
 _NOT_SOURCE = (".git", ".venv", "venv", "__pycache__", "node_modules")
@@ -135,7 +136,7 @@ def _preferences(previous: Sequence[lock.PipPin]) -> list[str]:
 
 
 def _pin(needs: Needs, package: dict[str, Any], folder: Path) -> lock.PipPin:
-    pin = lock.PipPin(name=normalized(package["name"]), version=package.get("version", ""))
+    pin = lock.PipPin(name=canonicalize_name(package["name"]), version=package.get("version", ""))
     files = package.get("wheels") or [package.get("archive") or package.get("sdist") or {}]
     pin.hashes = sorted(f"sha256:{it['hashes']['sha256']}" for it in files if _has_hash(it))
     origin = package.get("vcs") or package.get("archive") or {}

@@ -1,0 +1,62 @@
+"""Reads from a uv.lock what planning a build needs. uv itself reads the pins, in the build."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from ctk.common import paths, stored, userfiles
+from ctk.common.errors import UsageError
+from ctk.images import digests
+from ctk.images.requirements import pip_lines
+from ctk.images.requirements.model import Needs
+
+_LOCAL_SOURCES = ("editable", "virtual", "directory")
+
+
+class _Summary(stored.Record):
+    names: list[str]
+    indexes: list[str]
+    folders: list[str]  # of the packages that are not from an index, relative to the lock
+    python: str | None
+
+
+def read(needs: Needs, path: Path) -> None:
+    digest = digests.of_data(userfiles.read_text(path))
+    summary = _cached_summary(path, digest)
+    needs.uv_locks.append(path)
+    needs.contents.append(digest)
+    needs.mentioned.update(summary.names)
+    for url in summary.indexes:
+        # The public index is the user's default, and recipes/python/ takes care of PyTorch's.
+        if url.startswith("http") and not re.search(r"//pypi\.|/whl/", url):
+            needs.options.append(f"--extra-index-url={url}")
+    needs.python = needs.python or summary.python
+    for folder in summary.folders:
+        pip_lines.add(needs, (path.parent / folder).as_uri(), path.parent, str(path))
+
+
+def _cached_summary(path: Path, digest: str) -> _Summary:
+    """Parse each lock only once. Every `ctk run` needs it, and 1 MB takes most of a second."""
+    cache = paths.cache_dir() / "uv-locks" / f"{digest[:32]}.json"
+    with suppress(FileNotFoundError, stored.Unreadable):
+        return stored.load(_Summary, cache)
+    summary = _summarize(path)
+    stored.save(cache, summary)
+    return summary
+
+
+def _summarize(path: Path) -> _Summary:
+    table = userfiles.read_toml(path)
+    try:
+        packages = table.get("package", [])
+        sources = [pair for package in packages for pair in package.get("source", {}).items()]
+        return _Summary(
+            names=[package["name"] for package in packages],
+            indexes=list(dict.fromkeys(place for kind, place in sources if kind == "registry")),
+            folders=[place for kind, place in sources if kind in _LOCAL_SOURCES],
+            python=table.get("requires-python"),
+        )
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise UsageError(f"{path} is not a lock that uv wrote.", "Run `uv lock` again.") from None
