@@ -1,5 +1,5 @@
 # The two OCI registries that pytest-docker runs for the tests: one open, one that wants a login.
-# `ci/cluster start docker` makes the image and the secrets; tests/support/registry.py picks ports.
+# `ci/cluster start docker` makes the image and the secrets; tests/support/docker.py picks ports.
 
 x-registry: &registry
   image: ctk-test-registry

@@ -113,7 +113,11 @@ def inspect(
 ) -> None:
     """Show what an image holds."""
     found = ctk.inspect(image)
-    print_json(found) if json else print_fields(_in_words(found))
+    if json:
+        print_json(found)
+    else:
+        labels = "\n".join(f"{name}={value}" for name, value in (found.labels or {}).items())
+        print_fields({**_in_words(found), "labels": labels})
 
 
 def _in_words(image: ctk.Image) -> dict[str, str]:

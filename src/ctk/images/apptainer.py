@@ -93,6 +93,19 @@ class Apptainer:
                 environ[name] = str(scratch)
         return environ
 
+    def inspect_environ(self, scratch: Path) -> dict[str, str]:
+        """Return the environment for `apptainer inspect`.
+
+        Unless the SIF's header has the answer, that command starts the image's own shell. It takes
+        no flags for this container, so they are given as variables.
+        """
+        environ = self.environ(scratch)
+        environ["APPTAINER_CONTAINALL"] = "1"  # the image must not see the user's variables
+        environ["APPTAINER_NO_MOUNT"] = "hostfs,bind-paths"  # nor the folders that the site mounts
+        if is_limited_root():
+            environ["APPTAINER_USERNS"] = "1"
+        return environ
+
     def exec(
         self,
         image: Path,

@@ -92,8 +92,6 @@ def test_a_whiteout_deletes_and_files_are_for_everybody(tmp_path):
 
 @pytest.mark.parametrize("mount", [["squashfuse"], ["mount", "-t", "squashfs", "-o", "loop"]])
 def test_a_folder_of_many_files_from_two_layers_can_be_mounted(tmp_path, mount):
-    if mount[0] == "mount" and "squashfs" not in Path("/proc/filesystems").read_text():
-        pytest.skip("this kernel cannot mount squashfs")
     halves = [{f"file{n:05}": b"%d" % n for n in range(start, 6000, 2)} for start in (0, 1)]
     large = os.urandom(17_000_000)  # large enough to be spliced the quick way
     result = joined(tmp_path, [{"d": halves[0]}, {"d": halves[1], "large": large}])
