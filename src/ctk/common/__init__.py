@@ -1,1 +1,1 @@
-"""The leaves that every other package uses. They import nothing else of ctk."""
+"""Helpers that every other package uses. They import no other package of ctk."""

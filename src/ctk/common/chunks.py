@@ -39,18 +39,21 @@ def index_path(digest: str) -> Path:
 
 
 def index(source: Path | bytes, length: int | None = None) -> bytes:
-    """The index of a file or of bytes, or of the first `length` of them."""
+    """Return the index of a file or of bytes, or of the first `length` of them."""
     with source.open("rb", buffering=0) if isinstance(source, Path) else BytesIO(source) as file:
         return _HEADER + b"".join(_ENTRY.pack(*chunk) for chunk in _cut(file, length))
 
 
 def join(indexes: Iterable[bytes]) -> bytes:
-    """An index of the indexed parts, one after another."""
+    """Return an index of the indexed parts, one after another."""
     return _HEADER + b"".join(part.removeprefix(_HEADER) for part in indexes)
 
 
 def read_index(data: bytes) -> list[Chunk]:
-    """A damaged index, or one of another version, just shares nothing."""
+    """Parse an index.
+
+    A damaged index, or one of another version, just shares nothing.
+    """
     entries = data.removeprefix(_HEADER)
     if entries == data or len(entries) % _ENTRY.size:
         return []
@@ -58,7 +61,7 @@ def read_index(data: bytes) -> list[Chunk]:
 
 
 def plan(new: list[Chunk], base: list[Chunk]) -> list[Piece]:
-    """The new image as the fewest stretches that either are in the base or have to be sent."""
+    """Split the new image into the fewest pieces that are in the base or have to be sent."""
     base_at = dict(_with_offsets(base))
     offset_in_base = {chunk: offset for offset, chunk in reversed(base_at.items())}
     pieces: list[Piece] = []

@@ -28,7 +28,7 @@ class Unreachable(CtkError):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """The next step after an unknown name: the nearest known one, else all of them."""
+    """Return the next step after an unknown name: the nearest known one, else all of them."""
     choices = sorted(known)
     if nearest := difflib.get_close_matches(name, choices, n=1):
         return f"Did you mean '{nearest[0]}'?"

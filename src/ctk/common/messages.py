@@ -27,7 +27,7 @@ def say(text: str) -> None:
 
 @cache
 def say_once(text: str) -> None:
-    """For what one command may find out several times."""
+    """Say something only once, though one command may find it out several times."""
     say(text)
 
 
@@ -40,7 +40,7 @@ def error(text: str) -> None:
 
 
 def detail(text: str) -> None:
-    """Shown only with --verbose."""
+    """Say something only with --verbose."""
     if _is_verbose():
         say(text)
 

@@ -10,22 +10,22 @@ from platformdirs.unix import Unix
 
 
 def config_dir() -> Path:
-    """Cluster profiles."""
+    """Return the folder of cluster profiles."""
     return _folder("config", Unix("ctk").user_config_path)
 
 
 def cache_dir() -> Path:
-    """Images, build caches and installed tools."""
+    """Return the folder of images, build caches and installed tools."""
     return _folder("cache", Unix("ctk").user_cache_path)
 
 
 def state_dir() -> Path:
-    """Run records, code snapshots and what was learnt about clusters."""
+    """Return the folder of run records, code snapshots and facts about clusters."""
     return _folder("state", Unix("ctk").user_state_path)
 
 
 def machine_id() -> str:
-    """Tells this machine's uploads from another's. A laptop's name changes with its network."""
+    """Return a lasting id for this machine. A laptop's host name changes with its network."""
     link = state_dir() / "machine"
     link.parent.mkdir(parents=True, exist_ok=True)
     with suppress(FileExistsError):

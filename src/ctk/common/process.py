@@ -124,14 +124,14 @@ def start(
 
 
 def last_lines(output: str, count: int = _LINES_SHOWN) -> str:
-    """The end of some output, indented for an error message."""
+    """Return the end of some output, indented for an error message."""
     lines = [line for line in output.splitlines() if line.strip()]
     return "\n".join(f"  {line}" for line in lines[-count:])
 
 
 @contextmanager
 def _readable(content: bytes | None) -> Iterator[Stream]:
-    """As a file, which a program can read at its own pace while we read its output."""
+    """Yield the input as a file, which a program can read while ctk reads its output."""
     if content is None:
         yield DEVNULL
         return

@@ -37,7 +37,7 @@ class Project:
 
     @classmethod
     def find(cls, start: Path | None = None) -> Project:
-        """The project around `start`, by default the working directory."""
+        """Return the project around `start`, by default the working directory."""
         root = _find_root((start or Path.cwd()).resolve())
         path = root / CONFIG_NAME
         table = userfiles.read_toml(path) if path.exists() else {}

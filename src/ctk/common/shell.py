@@ -13,7 +13,7 @@ _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 def quote(value: object) -> str:
-    """One shell word, on one line, that stands for exactly this text.
+    """Return one shell word, on one line, that stands for exactly this text.
 
     Text with control characters needs bash; anything else suits every POSIX shell. Staying on
     one line means that no value can start an `#SBATCH` line or end a here-document.

@@ -18,7 +18,7 @@ _KILOBYTES = {"k": 1, "m": 1024, "g": 1024**2, "t": 1024**3}
 
 
 def parse_seconds(text: str) -> int:
-    """'90m', '1h30m', '2d', or Slurm's forms, in which a bare number is minutes."""
+    """Parse '90m', '1h30m', '2d', or Slurm's forms, in which a bare number is minutes."""
     spelling = text.strip().lower()
     if match := _SLURM_TIME.fullmatch(spelling):
         parts = match[2].split(":")
@@ -38,7 +38,7 @@ def slurm_time(seconds: int) -> str:
 
 
 def duration(seconds: int) -> str:
-    """For people, and accepted by `parse_seconds`: '1d12h', '45s'."""
+    """Write seconds for people, as in '1d12h' or '45s'. `parse_seconds` accepts the result."""
     parts = []
     for unit, length in _SECONDS.items():
         count, seconds = divmod(seconds, length)
@@ -48,7 +48,7 @@ def duration(seconds: int) -> str:
 
 
 def parse_megabytes(text: str) -> int:
-    """'32G', '32GB', '1.5t'; as in Slurm, units are binary and a bare number is megabytes."""
+    """Parse '32G', '32GB' or '1.5t'. As in Slurm, units are binary, and the default is MB."""
     match = _MEMORY.fullmatch(text.strip().lower())
     if not match:
         raise UsageError(f"'{text}' is not an amount of memory.", "Write it like 32G or 500M.")

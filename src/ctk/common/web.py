@@ -21,7 +21,7 @@ _RETRY = Retry(
 
 
 def session() -> requests.Session:
-    """One that repeats a GET or a HEAD which failed for a reason that may pass."""
+    """Return a session that repeats a GET or a HEAD after a temporary failure."""
     made = requests.Session()
     for scheme in ("http://", "https://"):
         made.mount(scheme, HTTPAdapter(max_retries=_RETRY))

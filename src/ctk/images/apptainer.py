@@ -81,7 +81,7 @@ class Apptainer:
         return [_USER_NAMESPACE] if is_limited_root() else []
 
     def environ(self, scratch: Path | None = None) -> dict[str, str]:
-        """The caller's environment without its binds and injected variables.
+        """Return the caller's environment without its binds and injected variables.
 
         With `scratch`, Apptainer keeps its temporary files and downloads there.
         """
@@ -153,7 +153,7 @@ class Apptainer:
 
 
 def find() -> Apptainer | None:
-    """The Apptainer on PATH, else the one that ctk installed."""
+    """Return the Apptainer on PATH, else the one that ctk installed."""
     if on_path := shutil.which("apptainer"):
         return Apptainer(Path(on_path).absolute())
     folder = tools.installed("apptainer")
@@ -170,13 +170,13 @@ def expected() -> Apptainer:
 
 
 def namespace_rules() -> dict[str, str]:
-    """The kernel's settings that decide whether a user may start a container."""
+    """Return the kernel's settings that decide whether a user may start a container."""
     files = {name: Path("/proc/sys", *name.split(".")) for name in _NAMESPACE_RULES}
     return {name: file.read_text().strip() for name, file in files.items() if file.exists()}
 
 
 def cannot_start(apptainer: Apptainer, output: str) -> CannotStart:
-    """The error for an Apptainer that starts no container at all."""
+    """Return the error for an Apptainer that starts no container at all."""
     if namespace_rules().get(_APPARMOR_RULE) == "1":
         file = "/etc/sysctl.d/90-user-namespaces.conf"
         remedy = (

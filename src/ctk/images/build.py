@@ -27,7 +27,7 @@ def build(request: Request) -> Image:
 
 
 def definition(request: Request) -> str:
-    """The definition file with which plain `apptainer build` makes the same image."""
+    """Return the definition file with which plain `apptainer build` makes the same image."""
     source = sources.classify(request)
     if source.recipe:
         from ctk.images.recipes import definition
@@ -42,7 +42,7 @@ def definition(request: Request) -> str:
 
 
 def inputs_key(request: Request) -> str:
-    """A digest of the inputs, a committed lock among them. Any machine computes the same."""
+    """Return a digest of the inputs, a committed lock among them. Any machine computes the same."""
     source = sources.classify(request)
     if source.recipe:
         plan = BuildPlan.make(source.recipe, source.request, follows_cache=False)
@@ -60,23 +60,23 @@ def _from_recipe(source: sources.Source, recipe: RecipeFile) -> Image:
     plan.check_lock()
     compression = compressions.choose(request.compression, request.target)
 
-    def recall() -> Image | None:
+    def cached() -> Image | None:
         return (
             None if request.update else build_cache.find(digests.of_data(plan.key(), compression))
         )
 
-    if not (image := recall()):
+    if not (image := cached()):
         inputs = digests.of_data(plan.key(with_lock=False), compression)
         with build_cache.lock(inputs, waiting_for=f"another build of {source.name}"):
             plan = BuildPlan.make(recipe, request)  # that other build may have written the lock
-            if not (image := recall()):
+            if not (image := cached()):
                 from ctk.images.recipes import builder
 
                 image = builder.build(plan, source.name, compression)
                 build_cache.add(
                     digests.of_data(plan.key(), compression), image
                 )  # with the new lock
-    plan.note_cuda()
+    plan.save_cuda_choice()
     return image
 
 

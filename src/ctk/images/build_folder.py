@@ -21,17 +21,17 @@ _NEARLY_FULL_BYTES = 50_000_000
 
 @contextmanager
 def private(needed_bytes: int = 0) -> Iterator[Path]:
-    """A new folder on the store's disk. If ctk is killed, the next build removes it."""
+    """Yield a new folder on the store's disk. If ctk is killed, the next build removes it."""
     parent = _parent()
     parent.mkdir(parents=True, exist_ok=True)
     ownership = ExitStack()
-    # Nobody may sweep between a folder's creation and its locking.
+    # Until the new folder is locked, another ctk would take it for abandoned and delete it.
     with no_new_builds():
-        litter = abandoned()
+        leftovers = abandoned()
         folder = Path(tempfile.mkdtemp(dir=parent))
         ownership.enter_context(locks.exclusive(folder / _OWNER))
     try:
-        for path in litter:
+        for path in leftovers:
             remove(path)
         require_space(needed_bytes)
         yield folder
@@ -55,12 +55,12 @@ def require_space(needed_bytes: int) -> None:
 
 
 def abandoned() -> list[Path]:
-    """The folders of builds that were killed."""
+    """Return the folders of builds that were killed."""
     return [folder for folder in _parent().glob("*") if not locks.is_held(folder / _OWNER)]
 
 
 def is_busy() -> bool:
-    """Whether any build is running."""
+    """Say whether any build is running."""
     return any(locks.is_held(folder / _OWNER) for folder in _parent().glob("*"))
 
 
@@ -76,26 +76,26 @@ def remove(path: Path) -> None:
         return
     shutil.rmtree(path, ignore_errors=True)
     if path.exists():
-        open_up(path)
+        make_writable(path)
         shutil.rmtree(path, ignore_errors=True)
 
 
 def remove_at_once(path: Path) -> None:
     """Delete a tree so that no half of it is ever seen under its name."""
-    doomed = _parent() / os.urandom(8).hex()
-    doomed.mkdir(parents=True)
+    to_delete = _parent() / os.urandom(8).hex()
+    to_delete.mkdir(parents=True)
     with suppress(FileNotFoundError):
-        path.rename(doomed / path.name)
-    remove(doomed)
+        path.rename(to_delete / path.name)
+    remove(to_delete)
 
 
-def open_up(tree: Path) -> None:
+def make_writable(tree: Path) -> None:
     """Let the owner enter and change every folder of a tree."""
     with suppress(OSError):
         tree.chmod(stat.S_IMODE(tree.stat().st_mode) | stat.S_IRWXU)
         for entry in list(os.scandir(tree)):
             if entry.is_dir(follow_symlinks=False):
-                open_up(Path(entry.path))
+                make_writable(Path(entry.path))
 
 
 def disk_usage(path: Path) -> int:

@@ -23,7 +23,7 @@ def choose(asked: str, target: Target) -> str:
 
 
 def readable(target: Target) -> tuple[str, ...]:
-    """Every Apptainer reads gzip, so that is the answer for a cluster that was never probed."""
+    """List the target's compressions. If it was never probed, that is gzip, which all read."""
     if target.compressions:
         return target.compressions
     return trial.here().compressions if target.name == "local" else ("gzip",)

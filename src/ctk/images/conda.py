@@ -27,7 +27,7 @@ def solve(
     cuda: str | None = None,
     channels: Sequence[str] = (CHANNEL,),
 ) -> list[rattler.RepoDataRecord]:
-    """The packages that satisfy `specs` on a Linux machine of this kind."""
+    """Return the packages that satisfy `specs` on a Linux machine of this kind."""
     if arch not in _SUBDIRS:
         raise CtkError(f"{CHANNEL} has no packages for {arch}.")
     system = {"__unix": "0", "__linux": "4.18", "__glibc": glibc, "__cuda": cuda}
@@ -66,7 +66,7 @@ def cache_dir() -> Path:
 
 
 def _client() -> rattler.Client:
-    """Unlike the one that rattler takes when given none, it repeats a request that failed."""
+    """Return a client that repeats a failed request. rattler's implicit one does not."""
     return rattler.Client.default_client()
 
 

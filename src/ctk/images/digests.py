@@ -13,7 +13,7 @@ _PIECE_BYTES = 1 << 18  # small enough to stay in the CPU's cache between readin
 
 
 def of_file(path: Path) -> str:
-    """'sha256:HEX' of a file of any size."""
+    """Return 'sha256:HEX' of a file of any size."""
     return of_pieces(pieces(path))
 
 
@@ -35,12 +35,12 @@ def write(path: Path, content: Iterable[bytes], advance: Callable[[int], None]) 
 
 
 def of_data(*values: object) -> str:
-    """HEX that stands for these JSON values, on every machine."""
+    """Return a SHA-256 of these JSON values, the same on every machine."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
 
 def pieces(path: Path, length: int | None = None) -> Iterator[bytes]:
-    """The file's bytes, or the first `length` of them."""
+    """Yield the file's bytes, or the first `length` of them."""
     left = path.stat().st_size if length is None else length
     with path.open("rb", buffering=0) as file:
         while piece := file.read(min(left, _PIECE_BYTES)):
@@ -49,7 +49,7 @@ def pieces(path: Path, length: int | None = None) -> Iterator[bytes]:
 
 
 def of_large_file(path: Path) -> str:
-    """Like `of_file`, but remembered for as long as the file is untouched."""
+    """Return the same as `of_file`, cached for as long as the file is untouched."""
     status = path.stat()
     identity = of_data(str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     memo = paths.cache_dir() / "digests" / identity[:32]

@@ -10,7 +10,10 @@ from ctk.images import gpus
 
 
 def check(image: Image, target: Target) -> None:
-    """`target.has_gpus` and `gpu_types` describe the GPUs that this job asks for."""
+    """Raise an error if the image cannot run on the target.
+
+    `target.has_gpus` and `gpu_types` describe the GPUs that this job asks for.
+    """
     if image.arch != target.arch:
         raise CtkError(
             f"image '{image.name}' is for {image.arch} CPUs, and {target.name} has {target.arch}.",

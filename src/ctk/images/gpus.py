@@ -27,7 +27,7 @@ def numbers(version: str) -> tuple[int, ...]:
 
 
 def capability(gpu_name: str) -> Capability | None:
-    """(8, 0) for 'a100', 'a100_1g.5gb' or 'NVIDIA A100-SXM4-40GB'; None for an unknown name."""
+    """Look up a compute capability: (8, 0) for 'a100_1g.5gb' or 'NVIDIA A100-SXM4-40GB'."""
     known = {name: cc for cc, names in _table()["capabilities"].items() for name in names}
     words = re.findall(r"[a-z0-9]+", gpu_name.lower())
     for start in range(len(words)):
@@ -39,7 +39,7 @@ def capability(gpu_name: str) -> Capability | None:
 
 def capabilities(target: Target) -> dict[str, Capability]:
     listed = {name: found for name in target.gpu_types if (found := capability(name))}
-    return listed | {name: numbers(it) for name, it in target.capabilities.items()}
+    return listed | {name: numbers(version) for name, version in target.capabilities.items()}
 
 
 def oldest_driver(cuda: str) -> int | None:
@@ -47,13 +47,16 @@ def oldest_driver(cuda: str) -> int | None:
 
 
 def driver_runs(cuda: str, driver: str | None) -> bool:
-    """An unknown driver is given the benefit of the doubt."""
+    """Say whether the driver runs this CUDA. An unknown driver is assumed to."""
     needed = oldest_driver(cuda)
     return not (needed and driver) or numbers(driver or "") >= (needed or 0,)
 
 
 def gpu_runs(gpu: Capability, cuda: str, architectures: Sequence[str] = ()) -> bool:
-    """Machine code runs on later GPUs of its own generation, and PTX on every later GPU."""
+    """Say whether code for these architectures, or else for this CUDA, runs on the GPU.
+
+    Machine code runs on later GPUs of its own generation, and PTX on every later GPU.
+    """
     if not architectures:
         row = _cuda_row(cuda)
         return row is None or gpu >= numbers(row["oldest"])
@@ -73,19 +76,22 @@ def is_old_cudnn(version: str) -> bool:
 
 
 def choose_cuda(target: Target) -> str | None:
-    """The CUDA version to build with for this target, or None if no build runs there."""
+    """Return the CUDA version to build with for this target, or None if no build runs there."""
     fitting = [row for row in _table()["torch"] if _row_fits(row, target)]
     sure = [row for row in fitting if target.driver or not row.get("needs_known_driver")]
     return str((sure or fitting)[0]["cuda"]) if fitting else None
 
 
 def covers(cuda: str, target: Target) -> bool:
-    """Whether some build of PyTorch with this version of CUDA fits."""
+    """Say whether some build of PyTorch with this version of CUDA fits."""
     return any(row["cuda"] == cuda and _row_fits(row, target) for row in _table()["torch"])
 
 
 def torch_runs(release: str, cuda: str, target: Target) -> bool:
-    """Whether this build of PyTorch fits. One that the table lacks is judged by its CUDA alone."""
+    """Say whether this build of PyTorch fits.
+
+    One that the table lacks is judged by its CUDA alone.
+    """
     for row in _table()["torch"]:
         if row["cuda"] == cuda and SpecifierSet(row["releases"]).contains(
             release, prereleases=True
@@ -95,7 +101,7 @@ def torch_runs(release: str, cuda: str, target: Target) -> bool:
 
 
 def cuda_runs(cuda: str, target: Target) -> bool:
-    """Whether the target's driver and GPUs support this version of CUDA at all."""
+    """Say whether the target's driver and GPUs support this version of CUDA at all."""
     gpus = capabilities(target).values()
     return driver_runs(cuda, target.driver) and all(gpu_runs(gpu, cuda) for gpu in gpus)
 

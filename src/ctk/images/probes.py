@@ -47,7 +47,7 @@ _CPUS = {
 
 
 def images(arch: str) -> dict[str, Path]:
-    """One image for each compression."""
+    """Return one image for each compression."""
     found = {name: folder() / f"{arch}-{name}-2.sif" for name in packing.COMPRESSIONS}
     if not all(path.exists() for path in found.values()):
         with build_folder.private() as scratch:
@@ -63,7 +63,7 @@ def folder() -> Path:
 
 
 def write_tree(rootfs: Path, arch: str) -> Path:
-    """The images' files. Unlike packing them, this works on any machine."""
+    """Write the images' files. Unlike packing them, this works on any machine."""
     if arch not in _CPUS:
         raise CtkError(f"ctk does not support the CPU architecture {arch}.")
     for name in (*_SYSTEM_FOLDERS, ".singularity.d/env"):
@@ -81,7 +81,7 @@ def write_tree(rootfs: Path, arch: str) -> Path:
 
 
 def _static_program(machine: int, instructions: str) -> bytes:
-    """The smallest 64-bit little-endian ELF executable: one header, one segment, the code."""
+    """Make a minimal 64-bit little-endian ELF executable: one header, one segment, the code."""
     code, address = bytes.fromhex(instructions), 0x10000000
     header, segment = struct.Struct("<16sHHIQQQIHHHHHH"), struct.Struct("<IIQQQQQQ")
     size = header.size + segment.size + len(code)

@@ -10,7 +10,7 @@ from ctk.images.sif import packing
 
 
 def for_target(image: Image, request: Request) -> Image:
-    """The image itself if it will do, else a copy that is made once."""
+    """Return the image itself if it will do, else a copy that is made once."""
     if request.compression == "auto" and (
         image.compression == "gzip" or image.compression in compressions.readable(request.target)
     ):

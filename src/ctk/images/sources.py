@@ -1,4 +1,4 @@
-"""Works out what a SOURCE is: a recipe, a stored image, or one of the foreign kinds."""
+"""Works out what a SOURCE is: a recipe, a stored image, or one to import."""
 
 from __future__ import annotations
 
@@ -61,8 +61,8 @@ def _from_table(request: Request, table: dict[str, Any], *, is_written: bool) ->
     where = f"{project.config_path} [image]" if is_written else "the inferred recipe"
     if "source" not in table:
         lock = root / "ctk.lock" if is_written else None
-        written = recipe.RecipeFile(table, where, folder=root, lock=lock)
-        return Source("recipe", request, names.usable(root.name, "project"), root, written)
+        file = recipe.RecipeFile(table, where, folder=root, lock=lock)
+        return Source("recipe", request, names.usable(root.name, "project"), root, file)
     named = userfiles.validate(_SourceTable, table, where=where)
     build_args = {name: str(value) for name, value in named.build_args.items()}
     request = replace(

@@ -68,7 +68,7 @@ def tag(image: Image, name: str, project: Path | None) -> Image:
 
 
 def images() -> list[Image]:
-    """The named images, latest first."""
+    """Return the named images, latest first."""
     entries = ((pointer, entry_of(pointer.digest)) for pointer in pointers())
     return [
         entry.image.model_copy(update={"name": pointer.name})
@@ -78,7 +78,7 @@ def images() -> list[Image]:
 
 
 def find(name_or_digest: str, project: Path | None = None) -> Image | None:
-    """By name, preferring this project's own, or by a digest or its first characters."""
+    """Find an image by name, preferring this project's own, or by the start of its digest."""
     named = [pointer for pointer in pointers() if pointer.name == name_or_digest]
     for owner in (project, None):
         if own := [pointer for pointer in named if pointer.project == owner]:
@@ -108,7 +108,7 @@ def remove(image: Image) -> None:
 
 
 def check_out(pointer: Pointer) -> Image | None:
-    """The image, verified, and safe from `ctk gc` while this process lives."""
+    """Return the image, verified, and safe from `ctk gc` while this process lives."""
     _lease(pointer.digest)
     entry = entry_of(pointer.digest)
     if entry is None or not entry.image.path.exists():
@@ -153,7 +153,7 @@ def entry_of(digest: str) -> Entry | None:
 
 
 def load(model: type[stored.RecordT], path: Path) -> stored.RecordT | None:
-    """A record that is missing or damaged only costs a build."""
+    """Load a record, or return None if it is missing or damaged. That only costs a build."""
     try:
         return stored.load(model, path)
     except (FileNotFoundError, stored.Unreadable):

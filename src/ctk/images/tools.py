@@ -14,7 +14,7 @@ from ctk.common.errors import CtkError
 from ctk.common.target import this_architecture
 from ctk.images import build_folder
 
-# ctk leans on these programs' internals, so it installs only versions that it was tested with.
+# ctk depends on these programs' internals, so it installs only versions that it was tested with.
 # pyproject.toml has the same ranges for the last two, and ci/lift-bounds removes the upper ends.
 APPTAINER = "apptainer>=1.4,<1.5"
 SQUASHFS_TOOLS = "squashfs-tools>=4.6,<4.8"
@@ -34,7 +34,7 @@ def installed(name: str) -> Path | None:
 
 
 def install(name: str, *specs: str) -> Path:
-    """The `bin` folder of the conda-forge package `name`, or of `specs`, fetched if need be."""
+    """Install the conda-forge package `name`, or `specs`, if need be. Return its `bin` folder."""
     if folder := installed(name):
         return folder
     require_linux(name)

@@ -42,7 +42,7 @@ class Command:
 
 
 def resolve(words: Sequence[str], project: Project, cwd: Path) -> Command:
-    """`train.py` becomes `python train.py`; anything else is left as it is."""
+    """Turn `train.py` into `python train.py`. Any other command is left as it is."""
     if not words:
         raise UsageError("there is nothing to run.", "Name a script: ctk run train.py")
     first, arguments = words[0], list(words[1:])
@@ -100,7 +100,7 @@ def _python_command(python: str, arguments: list[str], project: Project, cwd: Pa
 
 
 def _locate(name: str, project: Project, cwd: Path) -> tuple[Path | None, str]:
-    """A script's file, and its name in the container. An absolute one may be the image's."""
+    """Return a script's file, and its name in the container. An absolute one may be the image's."""
     path = Path(os.path.normpath(cwd / name))
     if not path.is_relative_to(project.root):
         path = path.parent.resolve() / path.name

@@ -51,7 +51,7 @@ def check_names(names: Iterable[str]) -> None:
 
 
 def check_is_text(values: Iterable[str]) -> None:
-    """Apptainer silently replaces bytes that are not UTF-8."""
+    """Refuse bytes that are not UTF-8, which Apptainer would silently replace."""
     for value in values:
         if re.search("[\0\ud800-\udfff]", value):
             raise UsageError(

@@ -16,7 +16,7 @@ Rule = Callable[[str], bool | None]  # ignored, taken back, or not mentioned
 
 
 def code_files(root: Path, *, without: Collection[Path] = ()) -> Iterator[str]:
-    """Paths from `root`, less those that .gitignore and .ctkignore files name, and `without`."""
+    """Yield paths from `root`, except `without` and what .gitignore and .ctkignore name."""
     left_out = tuple(f"{path.relative_to(root)}/" for path in without if root in path.parents)
     listed = _listed_by_git(root)
     names = _filtered(root, listed) if listed else _walk(root, "", [])
@@ -24,7 +24,7 @@ def code_files(root: Path, *, without: Collection[Path] = ()) -> Iterator[str]:
 
 
 def _listed_by_git(root: Path) -> list[str]:
-    """Git knows best what is ignored: it also reads the user's and the repository's own lists."""
+    """Ask git for the files, since it also reads the user's and the repository's ignore lists."""
     output = git.output(root, "ls-files", "-z", "--cached", "--others", "--exclude-standard") or ""
     names = []
     for name in dict.fromkeys(output.split("\0")[:-1]):
@@ -80,5 +80,5 @@ def _rules(root: Path, name: str) -> list[Rule]:
 
 
 def _ignored(name: str, rules: list[Rule]) -> bool:
-    verdicts = (rule(name) for rule in reversed(rules))
-    return next((verdict for verdict in verdicts if verdict is not None), False)
+    answers = (rule(name) for rule in reversed(rules))
+    return next((answer for answer in answers if answer is not None), False)

@@ -89,7 +89,10 @@ def _survey(root: Path, without: Collection[Path]) -> dict[str, os.stat_result]:
 
 
 def _through_link(link: Path, root: Path, status: os.stat_result) -> os.stat_result:
-    """A link to a file outside the project would dangle in the job, so the file is taken."""
+    """Return the status of a link's target if that is a file outside the project.
+
+    Such a link would lead nowhere in the job, so the file is sent in its place.
+    """
     target = Path(os.path.realpath(link))
     if target.is_relative_to(root):
         return status

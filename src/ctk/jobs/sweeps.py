@@ -21,7 +21,7 @@ _KEY = re.compile(r"[^\W\d][\w.-]*")
 
 
 def tasks(options: RunOptions) -> dict[int, Parameters]:
-    """Each task's parameters by its number. A run that is no array has none."""
+    """Return each task's parameters by its number. A run that is not an array has none."""
     if options.array:
         if options.sweep or options.sweep_file:
             raise UsageError("--array cannot be combined with a sweep, which makes its own.")
@@ -100,7 +100,7 @@ def _csv_rows(text: str, path: Path) -> Iterator[Parameters]:
 
 
 def _cells(text: str, path: Path) -> Iterator[tuple[str, list[str]]]:
-    """The rows that are not blank, whichever separator the spreadsheet chose."""
+    """Yield the rows that are not blank, whichever separator the spreadsheet chose."""
     if declared := re.match(r"sep=(.)\n", text):  # Excel's own hint
         separator, text = declared[1], text[declared.end() - 1 :]
     else:

@@ -98,7 +98,7 @@ def test_without_user_namespaces_the_remedy_lasts_and_the_cluster_builds(laptop,
         first, second = (
             finish(laptop, "--image=image.def", "--", "cat", "/opt/word") for _ in "12"
         )
-    assert all("userns=0 | sudo tee /etc/sysctl.d/" in it for it in (refusal, quickstart))
+    assert all("userns=0 | sudo tee /etc/sysctl.d/" in text for text in (refusal, quickstart))
     assert "so tc builds the image" in first["log"] and "built there" in first["log"]
     assert "Building" not in second["log"] and "cannot start" not in second["log"]
 

@@ -98,7 +98,7 @@ def test_the_lock_pins_goes_stale_and_is_refreshed(builder, laptop):
     assert "does not exist" in builder.refused("--locked", pip=["ctk-pinned"])
     builder.build()
     text = (laptop.project / "ctk.lock").read_text()
-    (pin,) = (it for it in builder.lock["variants"][0]["pip"] if it["name"] == "ctk-pinned")
+    (pin,) = (pin for pin in builder.lock["variants"][0]["pip"] if pin["name"] == "ctk-pinned")
     assert pin["hashes"][0].startswith("sha256:")
     assert "wheelhouse" not in text
 

@@ -46,7 +46,11 @@ def write(folder, tree):
 def read(path):
     if path.is_symlink():
         return str(os.readlink(path))  # noqa: PTH115 (Path would drop a final slash)
-    return {it.name: read(it) for it in path.iterdir()} if path.is_dir() else path.read_bytes()
+    return (
+        {child.name: read(child) for child in path.iterdir()}
+        if path.is_dir()
+        else path.read_bytes()
+    )
 
 
 def overlay(lower, upper):
@@ -87,7 +91,7 @@ def test_a_whiteout_deletes_and_files_are_for_everybody(tmp_path):
         os.umask(old_umask)
     tree = unpacked(result)
     assert read(tree) == {"d": {"kept": b"1"}}
-    assert [(tree / it).stat().st_mode & 0o777 for it in ("d", "d/kept")] == [0o755, 0o644]
+    assert [(tree / name).stat().st_mode & 0o777 for name in ("d", "d/kept")] == [0o755, 0o644]
 
 
 @pytest.mark.parametrize("mount", [["squashfuse"], ["mount", "-t", "squashfs", "-o", "loop"]])

@@ -47,7 +47,7 @@ def build_for(builder, laptop, index):
 
 
 def pins(builder, cuda):
-    (variant,) = (it for it in builder.lock["variants"] if it["cuda"] == cuda)
+    (variant,) = (variant for variant in builder.lock["variants"] if variant["cuda"] == cuda)
     return {pin["name"]: pin for pin in variant["pip"] if pin["name"] not in ("pip", "numpy")}
 
 
@@ -70,7 +70,7 @@ def test_each_target_gets_the_whole_family_from_one_build(build_for, builder, in
     for name in ("triton", "xformers"):
         assert pins(builder, "12.6")[name]["hashes"] == [index.hash_of("cu126", name)]
     assert build_for({"has_gpus": False}, pip=FAMILY[:-1]) == "2.14.1+cpu None"
-    assert [it["cuda"] for it in builder.lock["variants"]] == ["12.6", "13.0", "none"]
+    assert [variant["cuda"] for variant in builder.lock["variants"]] == ["12.6", "13.0", "none"]
 
 
 @pytest.mark.parametrize("frozen", [["torch==2.14.1", RUNTIME], ["torch==2.14.1+cu126"]])
@@ -160,7 +160,7 @@ def test_old_gpus_get_a_cudnn_that_runs_and_the_lock_then_serves_both(build_for,
     index.offer(
         "pypi",
         wheel("framework", "1", requires=["nvidia-cudnn-cu12>=9.8", "nvidia-cuda-runtime-cu12"]),
-        *(wheel("nvidia-cudnn-cu12", it) for it in ("9.10.2.21", "9.29.0.40")),
+        *(wheel("nvidia-cudnn-cu12", version) for version in ("9.10.2.21", "9.29.0.40")),
         wheel("nvidia-cuda-runtime-cu12", "12.6.77"),
     )
     a100 = {**V100, "gpu_types": ["a100"]}

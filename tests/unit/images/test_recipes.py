@@ -22,7 +22,7 @@ SHELLCHECK = Path(sys.executable).with_name("shellcheck")
 def test_recipes_combine_and_the_last_word_wins(folder):
     folder.write("shared/lab.toml", "extends = 'python'\npython = '3.12'\nenv = {A = '1', B = '1'}")
     plan = folder.plan("extends = ['pytorch', 'mujoco', 'shared/lab.toml']\nenv = {B = 2}")
-    assert {"torch", "mujoco"} <= set(plan.needs.requirements)
+    assert {"torch", "mujoco"} <= set(plan.requirements.pip)
     assert (plan.python, plan.env) == ("3.12", {"A": "1", "B": "2"})
     assert len(plan.built_in_tests) == len(set(plan.built_in_tests)) == 5  # `python` counts once
 
@@ -36,7 +36,7 @@ def test_recipes_combine_and_the_last_word_wins(folder):
     ],
 )
 def test_gpu_packages_follow_the_target(folder, target, expected):
-    requirements = folder.plan("extends = 'jax'", target=target).needs.requirements
+    requirements = folder.plan("extends = 'jax'", target=target).requirements.pip
     assert {line for line in requirements if "cuda" in line} == expected
 
 

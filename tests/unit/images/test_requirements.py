@@ -23,15 +23,15 @@ requests[socks] >= 2 ; python_version > "3" \\
 def test_a_real_file_however_it_was_saved(folder, encoding, newline):
     folder.write("r.txt", FROZEN.replace("\n", newline).encode(encoding))
     folder.write("constraints.txt", "urllib3<3")
-    needs = folder.plan("requirements = 'r.txt'").needs
-    assert needs.requirements[:3] == [
+    requirements = folder.plan("requirements = 'r.txt'").requirements
+    assert requirements.pip[:3] == [
         "numpy==2.1.1",
         'requests[socks] >= 2 ; python_version > "3"',
         "tool @ git+https://git.test/lab/tool.git@abc#egg=tool",
     ]
-    assert needs.constraints == ["urllib3<3"]
-    assert needs.options == ["--index-url=https://index.test/simple"]
-    assert needs.hashes == {"requests": ["sha256:aa", "sha256:bb"]}
+    assert requirements.constraints == ["urllib3<3"]
+    assert requirements.options == ["--index-url=https://index.test/simple"]
+    assert requirements.hashes == {"requests": ["sha256:aa", "sha256:bb"]}
 
 
 @pytest.mark.parametrize(
@@ -66,8 +66,12 @@ def test_an_exported_conda_environment(folder):
     text = f"channels: [defaults]\ndependencies:\n{packages}"
     folder.write("environment.yml", text)
     plan = folder.plan()
-    assert (plan.python, plan.needs.conda, plan.needs.channels) == ("3.10.4", ["zlib=1.2"], [])
-    assert "six" in plan.needs.requirements
+    assert (plan.python, plan.requirements.conda, plan.requirements.channels) == (
+        "3.10.4",
+        ["zlib=1.2"],
+        [],
+    )
+    assert "six" in plan.requirements.pip
 
 
 def test_broken_yaml_names_its_line(folder):
@@ -169,8 +173,8 @@ def test_a_uv_lock_is_read_however_it_is_laid_out_and_again_after_an_edit(folder
         folder.write("uv.lock", text.replace("lab.test", host))
         plan = folder.plan("requirements = 'uv.lock'")
         assert plan.python == "3.13"
-        assert plan.needs.options == [f"--extra-index-url=https://{host}/simple"]
-        assert list(plan.needs.own_code) == [folder.root]
+        assert plan.requirements.options == [f"--extra-index-url=https://{host}/simple"]
+        assert list(plan.requirements.own_code) == [folder.root]
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ def add(folder, content, name, project=None, **facts):
 
 
 def test_a_name_belongs_to_its_project(folder):
-    mine, theirs = (add(folder, it, "model", Path("/", it)) for it in ("mine", "theirs"))
+    mine, theirs = (add(folder, owner, "model", Path("/", owner)) for owner in ("mine", "theirs"))
     assert store.find("model", Path("/mine")) == mine
     assert store.find(theirs.digest[:19]) == theirs
     with pytest.raises(UsageError, match="several projects"):

@@ -14,13 +14,13 @@ from ctk.images.imported.fingerprint import File
 
 
 def ignore_file(context: Path, dockerfile: Path) -> Path | None:
-    """The one that BuildKit would read. ctk names it to the other engines."""
+    """Find the .dockerignore that BuildKit would read. ctk names it to the other engines."""
     candidates = (Path(f"{dockerfile}.dockerignore"), context / ".dockerignore")
     return next((path for path in candidates if path.is_file()), None)
 
 
 def files(context: Path, sources: Iterable[str], ignore: Path | None) -> Iterator[File]:
-    """Everything under `sources`, which may be patterns, that is not ignored."""
+    """Yield the files under `sources`, which may be patterns, that are not ignored."""
     rules = _Rules(ignore)
     for source in sources:
         pattern = _clean(source).replace("[^", "[!")
@@ -57,7 +57,7 @@ class _Rules:
 
 
 def _clean(path: str) -> str:
-    """From the top of the context, which '' stands for and '..' cannot leave."""
+    """Make a path relative to the context, which '' stands for and '..' cannot leave."""
     return posixpath.normpath(f"/{path}").lstrip("/")
 
 

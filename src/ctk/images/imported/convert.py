@@ -1,4 +1,4 @@
-"""Turns a foreign source into a SIF in the store, on this machine."""
+"""Turns an imported source into a SIF in the store, on this machine."""
 
 from __future__ import annotations
 

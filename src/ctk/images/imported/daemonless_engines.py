@@ -15,7 +15,7 @@ from pathlib import Path
 from ctk.common import paths, process
 from ctk.common.errors import CtkError
 from ctk.images import tools
-from ctk.images.imported.engine import Engine, HandOver, on_path
+from ctk.images.imported.engine import DefinitionBase, Engine, on_path
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Daemonless:
             words = ["push", *self.policy, "--disable-compression", image, f"oci:{folder.name}"]
         process.run([*self.command, *words], env=self.environ(), cwd=folder.parent)
 
-    def hand_over(self, tag: str, archive: Path) -> HandOver:
+    def definition_base(self, tag: str, archive: Path) -> DefinitionBase:
         # %pre already runs in a user namespace, which the engine would take for the real root's.
         variables = {**self.variables, "_CONTAINERS_USERNS_CONFIGURED": "done"}
         push = [*self.command, "push", *self.policy, tag, f"oci-archive:{archive}"]
@@ -64,7 +64,7 @@ class Daemonless:
             ["export", *map("=".join, variables.items())],
             ["mkdir", "-p", str(archive.parent)],
         ]
-        return HandOver("oci-archive", str(archive), before, [push])
+        return DefinitionBase("oci-archive", str(archive), before, [push])
 
 
 def find_podman() -> Engine:
@@ -107,7 +107,7 @@ def _working(engine: Daemonless) -> Engine:
 
 
 def _can_map_many_users() -> bool:
-    """Package managers change users and owners, which takes a range of subordinate ids."""
+    """Say whether the user has subordinate ids, which package managers need to change owners."""
     if os.geteuid() == 0:
         return True
     with suppress(OSError, KeyError):

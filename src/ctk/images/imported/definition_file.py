@@ -43,7 +43,7 @@ class DefinitionFile(source.ImportedSource):
         return self.text
 
     def files(self) -> Iterator[fingerprint.File]:
-        """The files of this machine that it copies, from `context` unless they are absolute."""
+        """Yield the local files that the build copies. Relative paths start at `context`."""
         for name in self._bases:
             yield from _walk(self.context, name, follow_links=False)
         for pattern, _ in self._copies:
@@ -65,7 +65,10 @@ class DefinitionFile(source.ImportedSource):
 
 
 def _with_arguments(text: str, arguments: Mapping[str, str], path: Path) -> str:
-    """Filled in here, since `--build-arg` splits values at commas and older Apptainers lack it."""
+    """Fill in the build arguments.
+
+    Apptainer's `--build-arg` splits values at commas, and older versions lack it.
+    """
     known = definition_text.argument_names(text)
     for name, value in arguments.items():
         if name not in known:

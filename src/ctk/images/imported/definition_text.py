@@ -60,7 +60,7 @@ class Stage:
         ]
 
     def relocated(self, root: str) -> str:
-        """The text for a machine that has this one's files under `root`."""
+        """Return the text for a machine that has this one's files under `root`."""
 
         def move_copy(copy: re.Match[str]) -> str:
             source = copy["quoted"] or copy["bare"]
@@ -83,7 +83,9 @@ class Stage:
 
 
 def _with_defaults(text: str) -> str:
-    bodies = [it["body"] for it in _SECTION.finditer(text) if it["name"] == "arguments"]
+    bodies = [
+        section["body"] for section in _SECTION.finditer(text) if section["name"] == "arguments"
+    ]
     defaults = dict(re.findall(r"(?m)^\s*(\w+)[ \t]*=[ \t]*(.*?)\s*$", "".join(bodies)))
     return fill(fill(text, defaults), defaults)  # twice: a default may name another
 

@@ -14,7 +14,7 @@ from ctk.common import messages, process
 from ctk.common.errors import CtkError, UsageError
 from ctk.images import build_folder
 from ctk.images.imported import layout
-from ctk.images.imported.engine import HandOver, on_path
+from ctk.images.imported.engine import DefinitionBase, on_path
 
 if TYPE_CHECKING:
     import docker
@@ -73,7 +73,7 @@ class Docker:
                 ) from None
 
     def export(self, image: str, folder: Path) -> None:
-        """As one flat layer: from `docker save`, Apptainer would first gzip every layer."""
+        """Export one flat layer. From `docker save`, Apptainer would first gzip every layer."""
         facts = self._inspect(image)
         build_folder.require_space(_ROOM_PER_IMAGE_BYTE * facts["Size"])
         settings = {key: value for key, value in facts["Config"].items() if key in _SETTINGS}
@@ -88,8 +88,8 @@ class Docker:
             finally:
                 container.remove(v=True, force=True)
 
-    def hand_over(self, tag: str, archive: Path) -> HandOver:
-        return HandOver("docker-daemon", tag)
+    def definition_base(self, tag: str, archive: Path) -> DefinitionBase:
+        return DefinitionBase("docker-daemon", tag)
 
     @contextmanager
     def connect(self) -> Iterator[docker.DockerClient]:

@@ -42,10 +42,10 @@ class Dockerfile(source.OciSource):
 
     def definition(self) -> str:
         archive = paths.cache_dir() / "downloads" / f"{self._tag.rpartition(':')[2]}.tar"
-        way = self._engine.hand_over(self._tag, archive)
-        commands = [*way.before_build, self._command(self.path, pull=False), *way.after_build]
+        base = self._engine.definition_base(self._tag, archive)
+        commands = [*base.before_build, self._command(self.path, pull=False), *base.after_build]
         return (
-            f"Bootstrap: {way.bootstrap}\nFrom: {way.origin}\n\n"
+            f"Bootstrap: {base.bootstrap}\nFrom: {base.origin}\n\n"
             "%pre\n    # Runs on this machine, since only an engine can read a Dockerfile.\n"
         ) + "".join(f"    {shell.join(command)}\n" for command in commands)
 
@@ -55,7 +55,7 @@ class Dockerfile(source.OciSource):
 
     @property
     def _tag(self) -> str:
-        """One for each way to build the file, so that pruning drops only older builds."""
+        """The engine's tag. Each way to build the file has its own, so pruning keeps the latest."""
         request = self.request
         variant = (request.stage, dict(request.build_args), request.target.arch)
         place = digests.of_data(str(self.path), str(self.context), variant)
@@ -89,13 +89,13 @@ class Dockerfile(source.OciSource):
         return self._engine.image_id(self._tag)
 
     def _engine_would_misread(self, ignore: Path) -> bool:
-        """Whether the engine, left to itself, would miss or misread this file of ignore rules."""
+        """Say whether the engine by itself would miss or misread these ignore rules."""
         if ignore != self.context / ".dockerignore":
             return True
         return ignore.read_bytes().split() != userfiles.read_text(ignore).encode().split()
 
     def _copy_to(self, folder: Path, ignore: Path) -> Path:
-        """With the ignore rules beside it, in the one encoding that every engine reads."""
+        """Copy the Dockerfile and its ignore rules as UTF-8, which every engine reads."""
         copy = folder / self.path.name
         copy.write_text(self.text, encoding="utf-8")
         Path(f"{copy}.dockerignore").write_text(userfiles.read_text(ignore), encoding="utf-8")

@@ -13,7 +13,10 @@ _ELSEWHERE = re.compile(r"<<|[a-z]+://|git@")  # a here-document, a download or 
 
 
 def context_sources(text: str) -> set[str]:
-    """The paths and patterns that the build may read from its context. In doubt, all of it."""
+    """Return the paths and patterns that the build may read from its context.
+
+    In doubt, all of it.
+    """
     if re.search(r"^\s*#\s*escape\s*=", text, re.I | re.M):
         return {WHOLE_CONTEXT}
     sources: set[str] = set()

@@ -13,7 +13,7 @@ from ctk.common.errors import CtkError
 
 
 @dataclass(frozen=True)
-class HandOver:
+class DefinitionBase:
     """The header of a definition file whose base an engine builds, and the steps around that."""
 
     bootstrap: str
@@ -29,15 +29,15 @@ class Engine(Protocol):
     def environ(self) -> dict[str, str]: ...
 
     def build_command(self, *, ignore: Path | None, pull: bool) -> list[str]:
-        """The start of the command. All engines spell the remaining options alike."""
+        """Return the start of the command. All engines spell the remaining options alike."""
 
     def image_id(self, tag: str) -> str: ...
 
     def export(self, image: str, folder: Path) -> None:
         """Write an image, named by its id or a tag, as an OCI layout with uncompressed layers."""
 
-    def hand_over(self, tag: str, archive: Path) -> HandOver:
-        """How a definition file gets the image that is built in its %pre."""
+    def definition_base(self, tag: str, archive: Path) -> DefinitionBase:
+        """Return how a definition file gets the image that is built in its %pre."""
 
 
 def on_path(name: str) -> str:

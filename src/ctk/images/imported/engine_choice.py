@@ -12,7 +12,7 @@ _INSTALL_ONE = "Install and start Docker or Podman, or use a recipe or a definit
 
 
 def find() -> Engine:
-    """The engine that CTK_ENGINE names, else the first that works, else a fetched Buildah."""
+    """Find the engine that CTK_ENGINE names, else the first that works, else fetch Buildah."""
     finders = {
         "docker": docker_engine.find,
         "podman": daemonless_engines.find_podman,

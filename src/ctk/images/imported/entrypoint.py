@@ -34,7 +34,7 @@ class EntrypointBehaviour:
 
 
 def from_settings(settings: Mapping[str, Any]) -> Embedded:
-    """From the `config` of an OCI image."""
+    """Read how an image starts from its OCI `config`."""
     return Embedded(
         entrypoint=settings.get("Entrypoint") or [],
         cmd=settings.get("Cmd") or [],
@@ -43,7 +43,10 @@ def from_settings(settings: Mapping[str, Any]) -> Embedded:
 
 
 def from_runscript(text: str) -> Embedded:
-    """Apptainer writes an OCI image's ENTRYPOINT and CMD into its runscript, quoted twice."""
+    """Read how an image starts from its runscript.
+
+    Apptainer writes an OCI image's ENTRYPOINT and CMD there, quoted twice.
+    """
     if "\nOCI_ENTRYPOINT=" not in text:
         return Embedded(entrypoint=[RUNSCRIPT] if "$@" in text else [])
 
@@ -56,12 +59,12 @@ def from_runscript(text: str) -> Embedded:
 
 
 def trial_command(start: Embedded) -> list[str]:
-    """What to run in the image, after `apptainer exec` with `CONTAINED_FLAGS`."""
-    return [*_anchored(start), *TRIAL]
+    """Return what to run in the image, after `apptainer exec` with `CONTAINED_FLAGS`."""
+    return [*_with_absolute_path(start), *TRIAL]
 
 
 def parse_trial(start: Embedded, output: str) -> EntrypointBehaviour:
-    """Decide from what `trial_command` printed."""
+    """Work out from the output of `trial_command` whether the entrypoint passes commands on."""
     reply = _TRIAL_REPLY.search(output)
     if not reply:
         if start.entrypoint != [RUNSCRIPT]:
@@ -70,7 +73,7 @@ def parse_trial(start: Embedded, output: str) -> EntrypointBehaviour:
                 'did not run a trial command. If it sets up the environment, end it with exec "$@".'
             )
         return EntrypointBehaviour([])
-    wrapper = _anchored(start)
+    wrapper = _with_absolute_path(start)
     if reply[1] != apptainer.CONTAINED_FOLDER:  # it changes folder, and a job's command must not
         wrapper = [*_NOTE_FOLDER, *wrapper, *_RETURN_TO_FOLDER]
     return EntrypointBehaviour(wrapper, f"export PATH={_quote(reply[2])}\n")
@@ -80,7 +83,7 @@ def run_trial(start: Embedded, image: Path, scratch: Path) -> EntrypointBehaviou
     """Run a trial command through the entrypoint of a SIF or an unpacked image."""
     if not start.entrypoint:
         return EntrypointBehaviour([])
-    trial.here()  # which explains it if no container starts
+    trial.here()  # raises an error with advice if no container starts
     program, output = apptainer.ensure(), ""
     command, flags = trial_command(start), apptainer.CONTAINED_FLAGS
     # A time-out means that it runs a program of its own.
@@ -109,7 +112,7 @@ def preserve(
 
 
 def exact_values(settings: Mapping[str, Any]) -> str:
-    """An environment script for the ENV values that Apptainer's own script garbles."""
+    """Return an environment script for the ENV values that Apptainer's own script garbles."""
     pairs = [entry.partition("=")[::2] for entry in settings.get("Env") or []]
     return "".join(
         f'[ -n "${{{name}-}}" ] || export {name}={_quote(value)}\n'
@@ -120,15 +123,18 @@ def exact_values(settings: Mapping[str, Any]) -> str:
 
 
 def workdir_line(start: Embedded, *, takes_commands: bool) -> str:
-    """For the runscript. The image's own command starts in WORKDIR; a user's, where the user is."""
+    """Return the runscript's line that moves to WORKDIR.
+
+    The image's own command starts there. A user's command starts where the user is.
+    """
     if start.workdir in (None, "/"):
         return ""
     move = f"cd {shell.quote(start.workdir)}\n"
     return f'[ "$#" -gt 0 ] || {move}' if takes_commands else move
 
 
-def _anchored(start: Embedded) -> list[str]:
-    """The entrypoint with its script's path made absolute, since jobs start somewhere else."""
+def _with_absolute_path(start: Embedded) -> list[str]:
+    """Make the path of the entrypoint's script absolute, since jobs start in another folder."""
     words = list(start.entrypoint)
     is_interpreted = len(words) > 1 and posixpath.basename(words[0]) in ("sh", "bash")
     script = words[is_interpreted]
@@ -138,7 +144,7 @@ def _anchored(start: Embedded) -> list[str]:
 
 
 def _quote(value: str) -> str:
-    """For environment scripts. Apptainer's built-in shell misreads the \\' of `shell.quote`."""
+    """Quote for an environment script, whose shell misreads the escapes of `shell.quote`."""
     return shlex.quote(value)
 
 

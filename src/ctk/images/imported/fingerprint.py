@@ -16,27 +16,27 @@ from ctk.images import digests
 File = tuple[str, os.stat_result]  # a path from the root, and its status
 
 
-class _Memo(stored.Record):
+class _CachedFingerprint(stored.Record):
     statuses: str
     contents: str
 
 
 def of_files(root: Path, files: Iterable[File], *, reader: str) -> str:
-    """HEX that stands for the files' names and contents, the same in every checkout.
+    """Hash the files' names and contents. The result is the same in every checkout.
 
-    `reader` names what reads them, so that two builds in one folder keep separate memos.
+    `reader` names what reads them, so that two builds in one folder are cached separately.
     """
     found = sorted(dict(files).items())
     marks = [(name, s.st_mode, *_change_marks(s)) for name, s in found]
     statuses = digests.of_data(marks)
-    memo_path = paths.cache_dir() / "fingerprints" / f"{digests.of_data(str(root), reader)}.json"
+    cache_path = paths.cache_dir() / "fingerprints" / f"{digests.of_data(str(root), reader)}.json"
     with suppress(FileNotFoundError, stored.Unreadable):
-        if (memo := stored.load(_Memo, memo_path)).statuses == statuses:
+        if (memo := stored.load(_CachedFingerprint, cache_path)).statuses == statuses:
             return memo.contents
     now_ns = time.time_ns()
     contents = digests.of_data([(name, _describe(root / name, s)) for name, s in found])
     if all(file_changes.had_settled(status, read_at_ns=now_ns) for _, status in found):
-        stored.save(memo_path, _Memo(statuses=statuses, contents=contents))
+        stored.save(cache_path, _CachedFingerprint(statuses=statuses, contents=contents))
     return contents
 
 

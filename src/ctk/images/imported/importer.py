@@ -32,7 +32,7 @@ _SCHEMES: dict[str, Callable[[Request], ImportedSource]] = {
 
 
 def build(kind: str, request: Request) -> Image:
-    """The image, from the store if its inputs are unchanged."""
+    """Return the image, from the store if its inputs are unchanged."""
     source = open_source(kind, request)
     if isinstance(source, OciSource | DefinitionFile):
         return _converted(source)
@@ -46,7 +46,7 @@ def definition(kind: str, request: Request) -> str:
 
 
 def inputs_key(kind: str, request: Request) -> str:
-    """HEX that stands for the inputs, the same on every machine."""
+    """Hash the inputs. The result is the same on every machine."""
     source = open_source(kind, request)
     inputs = source.identify() if isinstance(source, uris.InRegistry) else source.key()
     return digests.of_data(_CONVERTER_VERSION, inputs, request.target.arch)

@@ -28,7 +28,7 @@ def oci_architecture(arch: str) -> str:
 
 
 def read_config(layout: Path) -> Json:
-    """The image's configuration: `architecture`, and Entrypoint, Env and so on under `config`."""
+    """Read the image's `architecture`, and its `config` with Entrypoint, Env and so on."""
 
     def load(descriptor: Json) -> Json:
         return dict(json.loads(_blob_path(layout, descriptor["digest"]).read_bytes()))
@@ -37,7 +37,7 @@ def read_config(layout: Path) -> Json:
 
 
 def write_flat(layout: Path, tar: Iterable[bytes], *, architecture: str, settings: Json) -> None:
-    """An image of one uncompressed layer, which Apptainer takes as it is."""
+    """Return an image of one uncompressed layer, which Apptainer takes as it is."""
     layer = _add_blob(layout, tar, "application/vnd.oci.image.layer.v1.tar")
     rootfs = {"type": "layers", "diff_ids": [layer["digest"]]}
     config = {"architecture": architecture, "os": "linux", "config": settings, "rootfs": rootfs}

@@ -21,7 +21,10 @@ _MOST_NAMED = 4
 
 
 def check(files: Iterable[str], settings: Mapping[str, Any]) -> None:
-    """`files` are absolute paths under FOLDERS; `settings` is the `config` of an OCI image."""
+    """Warn about each finding.
+
+    `files` are absolute paths under FOLDERS; `settings` is the `config` of an OCI image.
+    """
     for warning in _findings(sorted(files), settings):
         messages.warn(warning)
 
@@ -30,18 +33,19 @@ def _findings(files: list[str], settings: Mapping[str, Any]) -> Iterator[str]:
     in_homes = [match[0] for path in files if (match := _IN_A_HOME.match(path))]
     if installed := [path for path in in_homes if not _LEFTOVER.search(path)]:
         yield (
-            f"the image keeps files in a home folder ({_some(installed)}). Apptainer runs as you, "
-            "with another HOME, so programs will not look there. Install under /opt instead."
+            f"the image keeps files in a home folder ({_abbreviate(installed)}). "
+            "Apptainer runs as you, with another HOME, so programs will not look there. "
+            "Install under /opt instead."
         )
     if hidden := _entries_of(files, "/tmp", "/var/tmp"):
         yield (
-            f"the image keeps files in a temporary folder ({_some(hidden)}), which the node's own "
-            "hides. Move them to /opt if they are needed."
+            f"the image keeps files in a temporary folder ({_abbreviate(hidden)}), which the "
+            "node's own hides. Move them to /opt if they are needed."
         )
     if hidden := _entries_of(files, "/workspace", "/outputs"):
         yield (
-            f"a job's code and outputs are mounted over files of the image ({_some(hidden)}). "
-            "Move them to /opt if they are needed."
+            f"a job's code and outputs are mounted over files of the image "
+            f"({_abbreviate(hidden)}). Move them to /opt if they are needed."
         )
     if (user := settings.get("User") or "root").split(":")[0] not in ("root", "0"):
         yield f"Apptainer ignores USER {user}: the image runs as you."
@@ -54,7 +58,7 @@ def _entries_of(files: list[str], *folders: str) -> list[str]:
     return [match[0] for path in files if (match := entry.match(path))]
 
 
-def _some(paths: list[str]) -> str:
+def _abbreviate(paths: list[str]) -> str:
     distinct = list(dict.fromkeys(paths))
     more = len(distinct) - _MOST_NAMED
     return ", ".join(distinct[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -15,7 +15,10 @@ def pull(uri: str) -> Image:
 
 
 def fetch(uri: str) -> Image:
-    """The image that `uri` means now, downloaded unless it is stored. Its `uri` is pinned."""
+    """Return the image that `uri` means now, downloaded unless it is stored.
+
+    Its `uri` is pinned.
+    """
     reference = artefacts.parse_uri(uri)
     image = build_cache.find(digests.of_data(str(reference))) if reference.digest else None
     if image is None:

@@ -86,7 +86,7 @@ def _run_build(title: str, command: process.Command, *, scratch: Path, cwd: Path
 
 @contextmanager
 def _full_root() -> Iterator[list[str]]:
-    """What to put before `apptainer build` so that %post can start.
+    """Yield what to put before `apptainer build` so that %post can start.
 
     Root in a CI container needs a user namespace, which `build` has no option for: --fakeroot
     wants a line for root in /etc/subuid.
@@ -119,5 +119,5 @@ def _reclaim(folder: Path) -> None:
 
 
 def _make_readable(rootfs: Path) -> None:
-    """Every file of the image will belong to root, and no job runs as root."""
+    """Let all users read the files. They will belong to root, and no job runs as root."""
     process.run(["chmod", "-R", "u+rwX,go+rX", rootfs])

@@ -1,4 +1,4 @@
-"""What every kind of foreign source can do."""
+"""What every kind of imported source can do."""
 
 from __future__ import annotations
 
@@ -17,15 +17,15 @@ class ImportedSource(ABC):
 
     @abstractmethod
     def key(self) -> str:
-        """Changes when the inputs do. Every `ctk run` asks, so it is quick and offline."""
+        """Return a key that changes with the inputs. Each `ctk run` asks, so it is offline."""
 
     def identify(self) -> str:
-        """Changes only when the result would. May be slow: an engine builds, a registry answers."""
+        """Return a key that changes only with the result. It may take a build or a request."""
         return self.key()
 
     @abstractmethod
     def definition(self) -> str:
-        """A definition file from which plain `apptainer build` makes the same image."""
+        """Return a definition file from which plain `apptainer build` makes the same image."""
 
 
 class OciSource(ImportedSource):
@@ -35,7 +35,7 @@ class OciSource(ImportedSource):
 
 
 def choose_context(request: Request, file: Path, sources: Collection[str]) -> Path:
-    """The folder that a build copies from: the file's own, unless its sources say otherwise."""
+    """Choose the folder to copy from: the file's own, or the project's if more is found there."""
     if request.context:
         if not request.context.is_dir():
             raise UsageError(f"the build context {request.context} is not a folder.")

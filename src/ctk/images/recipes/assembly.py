@@ -10,49 +10,49 @@ from ctk.common.errors import CtkError
 from ctk.common.image import Image
 from ctk.images import build_folder, digests, trial
 from ctk.images.recipes import startup, steps
-from ctk.images.recipes.context import Context
 from ctk.images.recipes.layers import Layer
+from ctk.images.recipes.state import BuildState
 from ctk.images.sif import header, inspection, packing, splicing, squashfs
 
 
 def assemble(
-    context: Context, layers: Sequence[Layer], *, name: str, definition: str, tests: list[str]
+    state: BuildState, layers: Sequence[Layer], *, name: str, definition: str, tests: list[str]
 ) -> Image:
-    """The image, inspected and tested, still in the build's folder."""
-    crew, path = context.crew, context.layers.scratch / f"{name.replace('/', '-')}.sif"
-    with crew.step("Writing the image"):
+    """Return the image, inspected and tested, still in the build's folder."""
+    pool, path = state.pool, state.layers.scratch / f"{name.replace('/', '-')}.sif"
+    with pool.step("Writing the image"):
         pieces = squashfs.join([layer.file for layer in layers])
         size = sum(map(len, pieces))
         text = definition.encode()
-        head = header.make(arch=context.layers.arch, filesystem_bytes=size, definition=text)
+        head = header.make(arch=state.layers.arch, filesystem_bytes=size, definition=text)
         pieces = [head, *pieces, text]
         build_folder.require_space(size)
-        hashing = crew.start(digests.of_pieces, splicing.content(pieces))
-        indexing = crew.start(splicing.chunk_index, pieces)
+        hashing = pool.start(digests.of_pieces, splicing.content(pieces))
+        indexing = pool.start(splicing.chunk_index, pieces)
         splicing.write(path, pieces)
-    runnable = _runnable(context, path) if tests else path
-    testing = {crew.start(_test, context, runnable, it): steps.title(it) for it in tests}
+    runnable = _runnable(state, path) if tests else path
+    testing = {pool.start(_test, state, runnable, test): steps.title(test) for test in tests}
     image = inspection.inspect(path, name=name, digest="")
-    crew.finish(list(testing), "Testing the image", names=testing)
-    (digest,) = crew.finish([hashing], "Hashing the image")
+    pool.finish(list(testing), "Testing the image", names=testing)
+    (digest,) = pool.finish([hashing], "Hashing the image")
     stored.write_atomically(chunks.index_path(digest), indexing.result())
     return image.model_copy(update={"digest": digest})
 
 
-def _runnable(context: Context, image: Path) -> Path:
-    """The image as a job on this machine would run it."""
+def _runnable(state: BuildState, image: Path) -> Path:
+    """Return the image as a job on this machine would run it."""
     if not trial.here().mounts_hang:
         return image
-    with context.crew.step("Unpacking the image for its tests"):
+    with state.pool.step("Unpacking the image for its tests"):
         build_folder.require_space(3 * image.stat().st_size)
-        packing.unpack(image, tree := context.layers.new_folder())
+        packing.unpack(image, tree := state.layers.new_folder())
     return tree
 
 
-def _test(context: Context, image: Path, script: str) -> None:
-    what, seconds = f"test `{steps.title(script)}`", context.plan.test_seconds
+def _test(state: BuildState, image: Path, script: str) -> None:
+    what, seconds = f"test `{steps.title(script)}`", state.plan.test_seconds
     try:
-        context.step_runner.as_user(image, startup.strictly(script), what=what, timeout=seconds)
+        state.step_runner.as_user(image, startup.bash_strict(script), what=what, timeout=seconds)
     except process.TimedOut as error:
         longer = units.duration(3 * seconds)
         advice = f'If it needs longer, set test_timeout = "{longer}" under [image] in ctk.toml.'

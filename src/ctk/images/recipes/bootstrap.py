@@ -14,7 +14,7 @@ from ctk.common import process
 from ctk.common.errors import CtkError
 from ctk.images import build_folder
 from ctk.images.recipes import layers, steps
-from ctk.images.recipes.context import Context
+from ctk.images.recipes.state import BuildState
 
 _KEYRING = "usr/share/keyrings/debian-archive-keyring.gpg"
 _PACKAGES = ("?essential", "apt,mawk,ca-certificates,netbase,tzdata", "?exact-name(usr-is-merged)")
@@ -42,9 +42,9 @@ def is_possible() -> bool:
     return shutil.which("apt-get") is not None
 
 
-def fill(context: Context, suite: str, tree: Path) -> None:
+def fill(state: BuildState, suite: str, tree: Path) -> None:
     started = time.time() - 1
-    _download(context, suite, tree)
+    _download(state, suite, tree)
     for name in ("proc", "sys", "dev", "var/lib/dpkg", "etc/dpkg/dpkg.cfg.d"):
         (tree / name).mkdir(parents=True, exist_ok=True)
     (tree / "var/lib/dpkg/status").touch()
@@ -52,7 +52,7 @@ def fill(context: Context, suite: str, tree: Path) -> None:
     (tree / "usr/sbin/policy-rc.d").write_text("#!/bin/sh\n# Start no services.\nexit 101\n")
     (tree / "usr/sbin/policy-rc.d").chmod(0o755)
     env = {"DEBIAN_FRONTEND": "noninteractive"}
-    context.step_runner.as_root(
+    state.step_runner.as_root(
         tree, ["/bin/sh", "-ec", _CONFIGURE], what="setting up Debian", env=env
     )
     # Those in /etc/apt hold the host's settings, and the others say what the host is called.
@@ -61,7 +61,9 @@ def fill(context: Context, suite: str, tree: Path) -> None:
     for pattern in (".debs", *from_host, *documents):
         for path in list(tree.glob(pattern)):
             build_folder.remove(path)
-    for path in [it for it in tree.rglob("*") if steps.LITTER.fullmatch(str(it.relative_to(tree)))]:
+    for path in [
+        file for file in tree.rglob("*") if steps.DISPOSABLE.fullmatch(str(file.relative_to(tree)))
+    ]:
         if not path.is_dir():
             path.unlink()
     for name in ("resolv.conf", "hosts"):
@@ -69,8 +71,8 @@ def fill(context: Context, suite: str, tree: Path) -> None:
     layers.fix_times(tree, newer_than=started)
 
 
-def _download(context: Context, suite: str, tree: Path) -> None:
-    scratch = context.layers.new_folder()
+def _download(state: BuildState, suite: str, tree: Path) -> None:
+    scratch = state.layers.new_folder()
     mmdebstrap, keyring = _tools(scratch)
     # --variant=extract runs no package's scripts, so chrootless mode cannot touch the host.
     command = [
@@ -83,21 +85,24 @@ def _download(context: Context, suite: str, tree: Path) -> None:
     ]
     env = {**os.environ, "TMPDIR": str(scratch), "LC_ALL": "C.UTF-8"}
     what = f"downloading Debian {suite}"
-    process.run(command, what=what, env=env, cwd=scratch, on_line=context.crew.show)
+    process.run(command, what=what, env=env, cwd=scratch, on_line=state.pool.show)
 
 
 def _host_mirrors(suite: str) -> list[str]:
-    """The host's own sources for this release. With none, mmdebstrap uses Debian's default."""
+    """Return the host's own sources for this release.
+
+    With none, mmdebstrap uses Debian's default.
+    """
     query = ["indextargets", "--format", "deb $(REPO_URI) $(RELEASE) main", "Origin: Debian"]
     lines = set(process.run(["apt-get", *query], check=False).stdout.splitlines())
     releases = (suite, f"{suite}-updates", f"{suite}-security")
-    usable = [it for it in lines if it.startswith("deb http") and "@" not in it]
+    usable = [line for line in lines if line.startswith("deb http") and "@" not in line]
     found = sorted(line for line in usable if line.split()[2] in releases)
     return found if any(line.split()[2] == suite for line in found) else []
 
 
 def _tools(scratch: Path) -> tuple[str, Path]:
-    """mmdebstrap and Debian's keys: the host's, else unpacked from the host's own packages."""
+    """Find mmdebstrap and Debian's keys on the host, or else unpack them from apt's packages."""
     advice = (
         "Install mmdebstrap and debian-archive-keyring, or set CTK_REGISTRY_MIRROR to a container "
         'registry that you can reach, or set base = "FILE.sif" in the recipe.'

@@ -23,12 +23,12 @@ from ctk.images.recipes import (
     steps,
     tested,
 )
-from ctk.images.recipes.context import Context
 from ctk.images.recipes.indexes import Indexes
 from ctk.images.recipes.layers import Layer, Layers
 from ctk.images.recipes.plan import BuildPlan
-from ctk.images.recipes.pool import Crew
+from ctk.images.recipes.pool import BuildPool
 from ctk.images.recipes.python import packages
+from ctk.images.recipes.state import BuildState
 from ctk.images.sif import header, packing, squashtools
 
 _LEAST_ROOM_BYTES = 1_000_000_000
@@ -36,38 +36,38 @@ _LEAST_ROOM_BYTES = 1_000_000_000
 
 def build(plan: BuildPlan, name: str, compression: str) -> Image:
     _check_this_machine(plan)
-    for note in plan.needs.notes:
+    for note in plan.requirements.notes:
         messages.say(note)
     old = _previous(plan)
     updated = datetime.now(timezone.utc).isoformat("T", "seconds") if plan.request.update else None
-    with build_folder.private(_LEAST_ROOM_BYTES) as scratch, Crew() as crew:
-        context = Context(
+    with build_folder.private(_LEAST_ROOM_BYTES) as scratch, BuildPool() as pool:
+        state = BuildState(
             plan,
-            crew,
+            pool,
             Layers(compression, this_architecture(), scratch),
-            step_runner.StepRunner(scratch, crew.show),
+            step_runner.StepRunner(scratch, pool.show),
             Indexes.of_user(plan.request.project.root),
             updated or (old.updated if old else None),
         )
-        bottom = base.start(context, old.base if old else None)
-        system = crew.start(_system, context, bottom)
-        installed = packages.install(context, old, bottom, system)
-        stack = [*crew.finish([system], "Installing the system packages")[0], *installed.layers]
-        start_files = _start_files(context, installed, bottom.layer.result())
+        bottom = base.start(state, old.base if old else None)
+        system = pool.start(_system, state, bottom)
+        installed = packages.install(state, old, bottom, system)
+        stack = [*pool.finish([system], "Installing the system packages")[0], *installed.layers]
+        start_files = _start_files(state, installed, bottom.layer.result())
         cached = list(stack)
         if plan.run:
-            inputs = [plan.run, plan.env, plan.files, plan.activate, context.updated]
-            cached.append(steps.run_steps(context, stack, start_files, inputs))
-        variant = installed.variant(context, bottom.pin)
-        passed = tested.Passed(plan, cached)
+            inputs = [plan.run, plan.env, plan.files, plan.activate, state.updated]
+            cached.append(steps.run_steps(state, stack, start_files, inputs))
+        variant = installed.variant(state, bottom.pin)
+        test_cache = tested.TestCache(plan, cached)
         image = assembly.assemble(
-            context,
-            [*stack, start_files, *cached[len(stack) :], _metadata(context)],
+            state,
+            [*stack, start_files, *cached[len(stack) :], _metadata(state)],
             name=name,
             definition=definition.render(plan, variant, mirrors=False),
-            tests=passed.still_to_run(),
+            tests=test_cache.still_to_run(),
         )
-        passed.note()
+        test_cache.record_pass()
         if not plan.request.locked:
             variant.apt = _system_packages(image.path)
             lock.update(plan.lock_path, variant)
@@ -81,11 +81,11 @@ def _check_this_machine(plan: BuildPlan) -> None:
             f"this machine is {this_architecture()}, and cannot build for {arch}.",
             "Build on the cluster with `ctk build --remote`.",
         )
-    trial.here()  # which explains it if no container starts
+    trial.here()  # raises an error with advice if no container starts
 
 
 def _previous(plan: BuildPlan) -> lock.Variant | None:
-    """The pins to keep: this machine's, or else those for another choice of CUDA."""
+    """Return the pins to keep: this machine's, or else those for another choice of CUDA."""
     if plan.request.update:
         try:
             lock.read(plan.lock_path)
@@ -95,13 +95,13 @@ def _previous(plan: BuildPlan) -> lock.Variant | None:
     return plan.locked() or next(iter(plan.variants()), plan.inherited)
 
 
-def _system(context: Context, bottom: base.Base) -> list[Layer]:
+def _system(state: BuildState, bottom: base.Base) -> list[Layer]:
     layer = bottom.layer.result()
-    return steps.apt(context, [layer], base.system_steps(context.plan, layer))
+    return steps.apt(state, [layer], base.system_steps(state.plan, layer))
 
 
-def _start_files(context: Context, installed: packages.Installed, bottom: Layer) -> Layer:
-    plan, tree = context.plan, context.layers.new_folder()
+def _start_files(state: BuildState, installed: packages.Installed, bottom: Layer) -> Layer:
+    plan, tree = state.plan, state.layers.new_folder()
     packing.add_mount_points(tree)
     (tree / ".singularity.d/libs").mkdir(parents=True)
     # The base may be an image of ctk's, whose scripts must stay and run first.
@@ -120,21 +120,21 @@ def _start_files(context: Context, installed: packages.Installed, bottom: Layer)
         (tree / startup.GRAPHICS_FOLDER[1:] / Path(library).name).symlink_to(library)
     for path, text in plan.files.items():
         startup.write(tree, path, text)
-    if installed.python and plan.needs.own_code:
+    if installed.python and plan.requirements.own_code:
         lines = "".join(f"{path}\n" for path in startup.own_code_paths(plan))
         startup.write(tree, f"{installed.python.site_packages}/ctk-workspace.pth", lines)
     layers.fix_times(tree)
-    return context.layers.pack(tree)
+    return state.layers.pack(tree)
 
 
-def _metadata(context: Context) -> Layer:
-    tree = context.layers.new_folder()
-    stored.save(tree / EMBEDDED_PATH, Embedded(recipe=context.plan.redacted_recipe))
+def _metadata(state: BuildState) -> Layer:
+    tree = state.layers.new_folder()
+    stored.save(tree / EMBEDDED_PATH, Embedded(recipe=state.plan.redacted_recipe))
     startup.write(tree, ".singularity.d/labels.json", "{}\n")
-    test = f"#!/bin/bash\nset -e\n{startup.test_script(context.plan)}"
+    test = f"#!/bin/bash\nset -e\n{startup.test_script(state.plan)}"
     startup.write(tree, ".singularity.d/test", test)
     layers.fix_times(tree)
-    return context.layers.pack(tree)
+    return state.layers.pack(tree)
 
 
 def _system_packages(image: Path) -> dict[str, str]:

@@ -18,27 +18,32 @@ class _LastChoice(stored.Record):
 
 
 def choose(target: Target, variants: Sequence[Variant], last: str | None) -> str:
-    """`variants` are the lock's, and `last` is what this target was given before."""
+    """Choose a version of CUDA, or "none".
+
+    `variants` are the lock's, and `last` is what this target was given before.
+    """
     if target.has_gpus is False:
         return "none"
     best = gpus.choose_cuda(target) or gpus.DEFAULT_CUDA
-    running = [it.cuda for it in variants if it.cuda and _runs(it, target, best)]
+    running = [
+        variant.cuda for variant in variants if variant.cuda and _runs(variant, target, best)
+    ]
     if last and last in running:
         return last
-    is_locked = any(it.cuda == best for it in variants)
+    is_locked = any(variant.cuda == best for variant in variants)
     return best if is_locked else max(running, key=gpus.numbers, default=best)
 
 
 def last_choice(lock_path: Path, target: Target) -> str | None:
     with suppress(FileNotFoundError, stored.Unreadable):
-        return stored.load(_LastChoice, _note_path(lock_path, target)).cuda
+        return stored.load(_LastChoice, _choice_path(lock_path, target)).cuda
     return None
 
 
-def note_choice(lock_path: Path, target: Target, cuda: str) -> None:
-    """A lock may serve several machines, and does not say which of its variants this one has."""
+def save_choice(lock_path: Path, target: Target, cuda: str) -> None:
+    """Cache the choice, since a lock does not say which of its variants this target has."""
     if cuda != "none" and cuda != last_choice(lock_path, target):
-        stored.save(_note_path(lock_path, target), _LastChoice(cuda=cuda))
+        stored.save(_choice_path(lock_path, target), _LastChoice(cuda=cuda))
 
 
 def _runs(variant: Variant, target: Target, best: str) -> bool:
@@ -50,6 +55,6 @@ def _runs(variant: Variant, target: Target, best: str) -> bool:
     return gpus.torch_runs(torch.version, cuda, target) if torch else gpus.covers(cuda, target)
 
 
-def _note_path(lock_path: Path, target: Target) -> Path:
+def _choice_path(lock_path: Path, target: Target) -> Path:
     identity = digests.of_data(str(lock_path), target.name, target.gpu_types)
     return paths.cache_dir() / "pins" / f"{identity[:32]}.cuda"

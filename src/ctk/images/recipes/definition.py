@@ -58,7 +58,10 @@ os._exit(0)  # rattler's threads can crash an interpreter that is shutting down
 
 
 def render(plan: BuildPlan, variant: lock.Variant | None, *, mirrors: bool) -> str:
-    """`variant` holds the pins, if there are fresh ones. Only `mirrors` names this machine's."""
+    """Write the definition file, with the pins of `variant` if there are fresh ones.
+
+    It names this machine's mirrors only if `mirrors` is set.
+    """
     uri = base.address(plan, variant, mirror=mirrors)
     scheme, _, address = uri.partition(":") if uri[0] != "/" else ("localimage", "", uri)
     wanted = (
@@ -81,7 +84,7 @@ def render(plan: BuildPlan, variant: lock.Variant | None, *, mirrors: bool) -> s
             _command(["ln", "-sf", *startup.graphics_libraries(plan), startup.GRAPHICS_FOLDER]),
             *(line for path, text in _files(plan).items() for line in _write(path, text)),
             *(f". /.singularity.d/env/{name}" for name in ["92-ctk.sh"] if plan.run),
-            *(f"as_root {_command(startup.strictly(step))}" for step in plan.run),
+            *(f"as_root {_command(startup.bash_strict(step))}" for step in plan.run),
             f"[ ! -e {_WORK}/updated ] || rm -rf /var/lib/apt/lists/*",
             f"rm -rf {_WORK}",
         ],
@@ -89,7 +92,9 @@ def render(plan: BuildPlan, variant: lock.Variant | None, *, mirrors: bool) -> s
     }
     head = f"Bootstrap: {scheme}\nFrom: {address.removeprefix('//')}\n"
     # The lines of a here-document stay as they are, so only a command's first line is indented.
-    bodies = {title: "".join(f"    {it}\n" for it in lines) for title, lines in sections.items()}
+    bodies = {
+        title: "".join(f"    {line}\n" for line in lines) for title, lines in sections.items()
+    }
     return head + "".join(f"\n{title}\n{body}" for title, body in bodies.items() if body)
 
 
@@ -105,12 +110,12 @@ def _system(plan: BuildPlan) -> list[str]:
 def _packages(plan: BuildPlan, variant: lock.Variant | None, wanted: InstallList) -> list[str]:
     if not _has_packages(plan):
         return []
-    specs = [*([f"python={plan.python}"] if plan.python else []), *plan.needs.conda]
+    specs = [*([f"python={plan.python}"] if plan.python else []), *plan.requirements.conda]
     if variant:
         specs = [pin.spec for pin in variant.conda]
     lines = [f"export XDG_CACHE_HOME={_WORK}/cache"]
     if specs:
-        channels = " ".join(dict.fromkeys([*plan.needs.channels, "conda-forge"]))
+        channels = " ".join(dict.fromkeys([*plan.requirements.channels, "conda-forge"]))
         cuda = "" if plan.cuda == "none" else plan.cuda
         lines += [
             "# Debian's Python only fetches the installers.",
@@ -126,10 +131,10 @@ def _packages(plan: BuildPlan, variant: lock.Variant | None, wanted: InstallList
         lines.append(f"python3 -m pip install --target {_WORK} {_command([tools.UV])}")
     python = f"{PREFIX}/bin/python" if specs else "python3"
     if wanted.requirements:
-        options = [*wanted.options, *plan.needs.options]
+        options = [*wanted.options, *plan.requirements.options]
         files = {"requirements": wanted.requirements, "constraints": wanted.constraints}
         for name in filter(files.get, files):
-            lines += _write(f"{_WORK}/{name}.txt", "".join(f"{it}\n" for it in files[name]))
+            lines += _write(f"{_WORK}/{name}.txt", "".join(f"{line}\n" for line in files[name]))
             options.append(f"--{name}={_WORK}/{name}.txt")
         lines.append(
             f"{_WORK}/bin/uv pip install --python {python} --break-system-packages "
@@ -142,14 +147,14 @@ def _packages(plan: BuildPlan, variant: lock.Variant | None, wanted: InstallList
 
 
 def _tests(plan: BuildPlan) -> list[str]:
-    tests = [f"in_time {_command(startup.strictly(it))}" for it in plan.tests]
-    script = "".join(f"{it}\n" for it in [f"seconds={plan.test_seconds}", _IN_TIME, *tests])
+    tests = [f"in_time {_command(startup.bash_strict(test))}" for test in plan.tests]
+    script = "".join(f"{line}\n" for line in [f"seconds={plan.test_seconds}", _IN_TIME, *tests])
     # Apptainer gives this section to sh, which cannot read all of bash's quoting.
     return [f"/bin/bash <<'{_END}'\n{script}{_END}"] if tests else []
 
 
 def _has_packages(plan: BuildPlan) -> bool:
-    return bool(plan.needs.wants_pip or plan.needs.conda)
+    return bool(plan.requirements.wants_pip or plan.requirements.conda)
 
 
 def _in_build(url: str) -> str:
@@ -175,7 +180,7 @@ def _write(path: str, text: str) -> list[str]:
 
 
 def _command(words: list[str]) -> str:
-    """On one line, and with no `{{`, which Apptainer would read as a build argument."""
+    """Quote a command on one line, with no `{{`, which Apptainer reads as a build argument."""
     quoted = map(shell.quote, words)
     return " ".join(
         re.sub(r"\{(?=\{)", r"\\173" if word.startswith("$'") else "{''", word) for word in quoted

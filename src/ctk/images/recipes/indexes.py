@@ -56,14 +56,18 @@ class Indexes:
 
     def for_host(self) -> dict[str, str]:
         ignored = re.compile(r"PYTHON.*|VIRTUAL_ENV|CONDA_PREFIX|UV_.*")
-        inherited = {name: it for name, it in os.environ.items() if not ignored.fullmatch(name)}
+        inherited = {
+            name: value for name, value in os.environ.items() if not ignored.fullmatch(name)
+        }
         files = {"SSL_CERT_FILE": self.certificates, "UV_CONFIG_FILE": self.uv_config}
-        return inherited | self.variables | {name: str(it) for name, it in files.items() if it}
+        return (
+            inherited | self.variables | {name: str(file) for name, file in files.items() if file}
+        )
 
     def for_container(
         self, more_locations: list[str] | None = None
     ) -> tuple[dict[str, str], list[Mount]]:
-        """Variables, and read-only mounts of the files and folders that they name."""
+        """Return variables, and read-only mounts of the files and folders that they name."""
         env, mounts = dict(self.variables), []
         netrc = Path(os.environ.get("NETRC") or Path.home() / ".netrc")
         trusting = (*_CA_VARIABLES, "PIP_CERT", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS")
@@ -86,7 +90,7 @@ class Indexes:
         return env, mounts
 
     def _translate(self, pip: dict[str, str]) -> None:
-        """uv reads none of pip's settings. Where the user has set both, uv's own win."""
+        """Give pip's settings to uv, which reads none of them. Where both are set, uv's win."""
         config = userfiles.read_text(self.uv_config) if self.uv_config else ""
         set_for_uv = " ".join([*self.variables, config])
         for name, (variable, is_set) in _SETTINGS.items():
@@ -112,9 +116,11 @@ class Indexes:
 
 
 def _pip_settings() -> dict[str, str]:
-    """As `pip install` sees them: later files win, and variables win over files."""
+    """Read pip's settings as pip does: later files win, and variables win over files."""
     home, named = Path.home(), os.environ.get("PIP_CONFIG_FILE")
-    system = [f"{it}/pip" for it in os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":")]
+    system = [
+        f"{folder}/pip" for folder in os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":")
+    ]
     user = [] if named and Path(named).exists() else [home / ".pip", _config_home() / "pip"]
     folders: list[str | Path] = [*system, "/etc", *user, sys.prefix]
     files = [*(Path(folder, "pip.conf") for folder in folders), *([Path(named)] if named else [])]
@@ -126,7 +132,7 @@ def _pip_settings() -> dict[str, str]:
             except configparser.Error:
                 raise UsageError(f"{file} is not a valid pip configuration file.") from None
     sections = [parser[name].items() for name in ("global", "install") if name in parser]
-    variables = [(name[4:], it) for name, it in os.environ.items() if name.startswith("PIP_")]
+    variables = [(name[4:], value) for name, value in os.environ.items() if name.startswith("PIP_")]
     pairs = [pair for section in (*sections, variables) for pair in section]
     return {name.lower().replace("_", "-"): value for name, value in pairs if value}
 

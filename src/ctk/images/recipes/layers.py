@@ -21,7 +21,7 @@ class Layer:
 
     @property
     def key(self) -> str:
-        """Stands for the contents, whatever their compression."""
+        """Identifies the contents, whatever their compression."""
         return self.file.parent.name
 
 
@@ -36,7 +36,10 @@ class Layers:
         return Layer(file) if _is_intact(file) else None
 
     def get(self, label: str, inputs: object, fill: Callable[[Path], None]) -> Layer:
-        """The layer that `inputs` decide. If there is none, `fill` puts its files in a folder."""
+        """Return the layer that `inputs` decide.
+
+        If there is none, `fill` puts its files in a folder.
+        """
         file = self._file(label, inputs)
         if _is_intact(file):
             return Layer(file)
@@ -52,7 +55,7 @@ class Layers:
         return Layer(file)
 
     def pack(self, tree: Path) -> Layer:
-        """A layer for this build only. The tree is used up."""
+        """Pack a layer that is not cached, and delete the tree."""
         file = tree.with_suffix(".squashfs")
         squashtools.make(tree, file, self.compression, *squashfs.INPUT_OPTIONS)
         os.utime(file, (FIXED_TIME, FIXED_TIME))
@@ -60,7 +63,7 @@ class Layers:
         return Layer(file)
 
     def unpacked(self, layer: Layer) -> Path:
-        """The layer's files, kept for later builds. They must not be changed."""
+        """Return the layer's files, kept for later builds. They must not be changed."""
         tree = layer.file.with_name("files")
         if not tree.exists():
             with build_cache.lock(f"{layer.key}.files", waiting_for="another build to unpack"):
@@ -69,7 +72,7 @@ class Layers:
         return tree
 
     def stack(self, layers: Iterable[Layer], tree: Path | None = None) -> Path:
-        """A private tree with the files of these layers, which a step may change."""
+        """Return a private tree with the files of these layers, which a step may change."""
         tree = tree or self.new_folder()
         for layer in layers:
             listing = squashtools.list_paths(layer.file, offset=0).split("\n")
@@ -106,5 +109,5 @@ def fix_times(tree: Path, *, newer_than: float | None = None) -> None:
 
 
 def _is_intact(file: Path) -> bool:
-    """Any write to the file would have changed its time."""
+    """Say whether a layer is as ctk wrote it. Any write would have changed its time."""
     return file.exists() and file.stat().st_mtime == FIXED_TIME and squashfs.is_whole(file)

@@ -19,7 +19,7 @@ class PipPin(stored.Record):
     index: str | None = None  # a build on PyTorch's index, such as "cu126", or a mirror's address
 
     def requirement(self, project: Path) -> str:
-        """The line that installs exactly this."""
+        """Return the line that installs exactly this."""
         line = f"{self.name}=={self.version}"
         if self.url:
             is_in_project = self.url.startswith("./")
@@ -49,7 +49,7 @@ class Variant(stored.Record):
     conda: list[CondaPin] = Field(default_factory=list)
     pip: list[PipPin] = Field(default_factory=list)
     apt_names: list[str] = Field(default_factory=list)
-    apt: dict[str, str] = Field(default_factory=dict)  # a record, since mirrors drop old versions
+    apt: dict[str, str] = Field(default_factory=dict)  # not pinned: mirrors drop old versions
 
 
 class Lock(stored.Record):
@@ -57,7 +57,12 @@ class Lock(stored.Record):
 
     def find(self, arch: str, cuda: str) -> Variant | None:
         return next(
-            (it for it in self.variants if it.arch == arch and it.cuda in (None, cuda)), None
+            (
+                variant
+                for variant in self.variants
+                if variant.arch == arch and variant.cuda in (None, cuda)
+            ),
+            None,
         )
 
 
@@ -80,10 +85,13 @@ def update(path: Path, variant: Variant) -> None:
     ):
         old = read(path)
         others = [
-            it
-            for it in old.variants
-            if it.arch != variant.arch or (it.cuda and variant.cuda and it.cuda != variant.cuda)
+            other
+            for other in old.variants
+            if other.arch != variant.arch
+            or (other.cuda and variant.cuda and other.cuda != variant.cuda)
         ]
-        new = Lock(variants=sorted([*others, variant], key=lambda it: (it.arch, it.cuda or "")))
+        new = Lock(
+            variants=sorted([*others, variant], key=lambda entry: (entry.arch, entry.cuda or ""))
+        )
         if new != old:
             stored.save(path, new)

@@ -15,7 +15,7 @@ from ctk.images.recipes.certificates import CERTIFICATES_TEST
 from ctk.images.recipes.python_choice import NEWER_PYTHON, PYTHONS, fitting_python
 from ctk.images.request import Request
 from ctk.images.requirements import pip_lines, project_files
-from ctk.images.requirements.model import Needs, without_credentials
+from ctk.images.requirements.model import Requirements, without_credentials
 
 DEFAULT_BASE = "debian:bookworm"
 
@@ -26,7 +26,7 @@ BUILDER_VERSION = 2
 @dataclass
 class BuildPlan:
     request: Request
-    needs: Needs
+    requirements: Requirements
     lock_path: Path
     lock_is_in_project: bool
     follows_cache: bool  # whether this machine's earlier builds count, beside the project's files
@@ -55,18 +55,22 @@ class BuildPlan:
         chain = recipe.chain(top)
         lock_path = top.lock or lock.cached_path(top.identity)
         plan = cls(
-            request, Needs(request.project.root), lock_path, top.lock is not None, follows_cache
+            request,
+            Requirements(request.project.root),
+            lock_path,
+            top.lock is not None,
+            follows_cache,
         )
         plan._choose_cuda([parsed.cuda for _, parsed in chain if parsed.cuda])
-        for written, parsed in chain:
-            plan._add(written, parsed)
+        for file, parsed in chain:
+            plan._add(file, parsed)
         for line in request.extra_pip:
-            pip_lines.add(plan.needs, line, top.folder, "the extra packages")
+            pip_lines.add(plan.requirements, line, top.folder, "the extra packages")
         if request.extra_pip:
-            plan._branch_lock()
+            plan._use_separate_lock()
         plan._choose_python(chain)
         plan._add_common_tests(chain)
-        plan.follows_cuda |= bool(plan.needs.conda)
+        plan.follows_cuda |= bool(plan.requirements.conda)
         plan.redacted_recipe = _redacted(chain[-1][1].model_dump(exclude_defaults=True))
         return plan
 
@@ -79,53 +83,55 @@ class BuildPlan:
         return [*self.built_in_tests, *self.own_tests]
 
     def package_inputs(self) -> str:
-        """A digest of what the lock answers. When this changes, the lock is stale."""
-        return digests.of_data(self._base_identity(), self.python, self.needs.portable())
+        """Hash all that decides the packages. When this changes, the lock is stale."""
+        return digests.of_data(self._base_identity(), self.python, self.requirements.portable())
 
     def key(self, *, with_lock: bool = True) -> str:
         locked, inputs = self.locked() if with_lock else None, self.package_inputs()
-        holds = locked is not None and self._holds(locked, inputs)
+        is_fresh = locked is not None and self._is_fresh(locked, inputs)
         return digests.of_data(
             [BUILDER_VERSION, self.request.target.arch, self.cuda, inputs],
             [self.apt_steps, self.run, self.built_in_tests, self.own_tests],
             [self.env, self.files, self.activate, self.redacted_recipe, self.cuda_is_auto],
             self._gpu_constraints(),
-            [(folder / "src").is_dir() for folder in self.needs.own_code],
-            [locked.model_dump(exclude={"apt"}), not holds] if locked else None,
+            [(folder / "src").is_dir() for folder in self.requirements.own_code],
+            [locked.model_dump(exclude={"apt"}), not is_fresh] if locked else None,
         )
 
     def locked(self) -> lock.Variant | None:
-        """The lock's answer for this kind of machine, stale or not."""
+        """Return the lock's pins for this kind of machine, stale or not."""
         return lock.read(self.lock_path).find(self.request.target.arch, self.cuda)
 
     def variants(self) -> list[lock.Variant]:
-        """The lock's answers for this CPU."""
+        """List the lock's variants for this CPU."""
         if self.follows_cache or self.lock_is_in_project:
-            with suppress(stored.Unreadable):  # which `locked` reports, and --update repairs
+            with suppress(stored.Unreadable):  # `locked` reports it, and --update repairs it
                 found = lock.read(self.lock_path).variants
-                return [it for it in found if it.arch == self.request.target.arch]
+                return [variant for variant in found if variant.arch == self.request.target.arch]
         return []
 
     def fresh_pins(self) -> lock.Variant | None:
         locked = self.locked()
-        return locked if locked and self._holds(locked, self.package_inputs()) else None
+        return locked if locked and self._is_fresh(locked, self.package_inputs()) else None
 
-    def _holds(self, locked: lock.Variant, inputs: str) -> bool:
-        """Whether these pins answer `inputs` and may stay as they are."""
+    def _is_fresh(self, locked: lock.Variant, inputs: str) -> bool:
+        """Say whether these pins were resolved from `inputs` and need no repair."""
         if locked.inputs != inputs:
             return False
         cudnn = next((pin.version for pin in locked.pip if pin.name == gpus.CUDNN), "0")
         is_too_new = self._gpu_constraints() and not gpus.is_old_cudnn(cudnn)
-        strays = torch_family.strays(locked.pip, torch_family.build_of(locked.pip))
-        needs_repair = is_too_new or any(it.name not in torch_family.UNTAGGED for it in strays)
+        mismatched = torch_family.from_other_builds(locked.pip, torch_family.build_of(locked.pip))
+        needs_repair = is_too_new or any(
+            pin.name not in torch_family.UNTAGGED for pin in mismatched
+        )
         return self.request.locked or not needs_repair
 
     def constraints(self) -> list[str]:
-        return [*self.needs.constraints, *self._gpu_constraints()]
+        return [*self.requirements.constraints, *self._gpu_constraints()]
 
-    def note_cuda(self) -> None:
+    def save_cuda_choice(self) -> None:
         if self.cuda_is_auto:
-            cuda_choice.note_choice(self.lock_path, self.request.target, self.cuda)
+            cuda_choice.save_choice(self.lock_path, self.request.target, self.cuda)
 
     def check_lock(self) -> None:
         if not self.request.locked:
@@ -151,8 +157,8 @@ class BuildPlan:
     def apt_names(self) -> list[str]:
         return sorted({name for step in self.apt_steps for name in step})
 
-    def _branch_lock(self) -> None:
-        """Extra packages go on top of the project's pins, and leave its lock as it is."""
+    def _use_separate_lock(self) -> None:
+        """Pin the extra packages in the cache, on top of the project's unchanged lock."""
         self.inherited = self.locked()
         pins = self.inherited.model_dump() if self.inherited else None
         identity = digests.of_data(str(self.lock_path), self.request.extra_pip, pins)
@@ -168,36 +174,38 @@ class BuildPlan:
         self.cuda = cuda_choice.choose(target, [] if self.request.update else self.variants(), last)
 
     def _gpu_constraints(self) -> list[str]:
-        """A cuDNN that the project names itself stays, and fit.check judges it."""
-        is_ours_to_choose = self.cuda != "none" and gpus.CUDNN not in self.needs.mentioned
+        """Hold cuDNN back for old GPUs, unless the project names one. fit.check judges that."""
+        is_ours_to_choose = self.cuda != "none" and gpus.CUDNN not in self.requirements.mentioned
         has_old_gpus = gpus.too_old_for_new_cudnn(self.request.target)
         return [gpus.OLD_CUDNN] if is_ours_to_choose and has_old_gpus else []
 
     def _add_common_tests(self, chain: list[tuple[recipe.RecipeFile, recipe.Recipe]]) -> None:
-        extends_built_in = any(written.is_built_in for written, _ in chain)
+        extends_built_in = any(file.is_built_in for file, _ in chain)
         self.needs_certificates = extends_built_in or not self.has_own_base
         if self.needs_certificates:
             self.built_in_tests.append(CERTIFICATES_TEST)
-        if self.needs.wants_pip:
+        if self.requirements.wants_pip:
             self.built_in_tests.append(torch_family.IMPORT_TEST)
 
-    def _add(self, written: recipe.RecipeFile, parsed: recipe.Recipe) -> None:
+    def _add(self, file: recipe.RecipeFile, parsed: recipe.Recipe) -> None:
         if parsed.base:
             is_file = parsed.base.endswith(".sif") and "://" not in parsed.base
-            self.base = str(written.folder / parsed.base) if is_file else parsed.base.strip()
+            self.base = str(file.folder / parsed.base) if is_file else parsed.base.strip()
         groups = [parsed, parsed.gpu] if parsed.gpu and self.cuda != "none" else [parsed]
         texts = " ".join([*parsed.conda, *parsed.pip])
         self.follows_cuda |= parsed.gpu is not None or "{cuda" in texts
         for group in groups:
-            self.needs.conda += [self._fill(spec) for spec in group.conda]
+            self.requirements.conda += [self._fill(spec) for spec in group.conda]
             for line in group.pip:
-                pip_lines.add(self.needs, self._fill(line), written.folder, f"{written.where}: pip")
+                pip_lines.add(
+                    self.requirements, self._fill(line), file.folder, f"{file.where}: pip"
+                )
         for name in parsed.requirements:
-            project_files.read(self.needs, written.folder / name)
+            project_files.read(self.requirements, file.folder / name)
         if apt := {name for group in groups for name in group.apt} - set(self.apt_names()):
             self.apt_steps.append(sorted(apt))
         self.run += parsed.run
-        (self.built_in_tests if written.is_built_in else self.own_tests).extend(parsed.test)
+        (self.built_in_tests if file.is_built_in else self.own_tests).extend(parsed.test)
         if parsed.test_timeout:
             self.test_seconds = units.parse_seconds(parsed.test_timeout)
         self.env |= parsed.env
@@ -220,19 +228,22 @@ class BuildPlan:
         asked = [parsed.python for _, parsed in chain if parsed.python]
         if asked:
             self.python = asked[-1]
-        elif self.needs.wants_pip and (self.needs.conda or not self.has_own_base):
-            self.python = fitting_python(self.needs)
+        elif self.requirements.wants_pip and (self.requirements.conda or not self.has_own_base):
+            self.python = fitting_python(self.requirements)
             self._prefer_newer_python()
         if self.python:
-            self.needs.requirements.append("pip")  # for `run` steps, and for `pip list`
+            self.requirements.pip.append("pip")  # for `run` steps, and for `pip list`
 
     def _prefer_newer_python(self) -> None:
-        """A lock keeps its Python. conda's packages cannot be tried cheaply, and keep the older."""
-        newer = fitting_python(self.needs, (NEWER_PYTHON, *PYTHONS))
-        if self.needs.conda or newer == self.python:
+        """Have the builder try the newer Python first, unless the lock already has one.
+
+        A recipe with conda packages keeps the older, since those cannot be tried cheaply.
+        """
+        newer = fitting_python(self.requirements, (NEWER_PYTHON, *PYTHONS))
+        if self.requirements.conda or newer == self.python:
             return
         variants = [*self.variants(), *filter(None, [self.inherited])]
-        specs = [spec for it in variants for spec in it.conda_specs]
+        specs = [spec for variant in variants for spec in variant.conda_specs]
         if f"python={newer}" in specs:
             self.python = newer
         elif f"python={self.python}" not in specs:

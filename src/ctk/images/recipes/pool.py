@@ -19,17 +19,17 @@ T = TypeVar("T")
 _MOST_THREADS = 12
 
 
-class Crew:
+class BuildPool:
     def __init__(self) -> None:
         self._thread_ids: list[int] = []
         self._futures: list[Future[Any]] = []
         self._show: Callable[[str], None] = messages.detail
         # More threads than cores, since some wait for the network.
         size = min(len(os.sched_getaffinity(0)) + 2, _MOST_THREADS)
-        self._pool = ThreadPoolExecutor(size, initializer=self._enrol)
+        self._executor = ThreadPoolExecutor(size, initializer=self._register_thread)
 
     def start(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        self._futures.append(future := self._pool.submit(work, *args, **kwargs))
+        self._futures.append(future := self._executor.submit(work, *args, **kwargs))
         return future
 
     def finish(
@@ -40,7 +40,9 @@ class Crew:
             return self._wait(futures, title, names or {})
         finally:
             # The caller has now seen how these ended, and may go on after a failure.
-            self._futures = [it for it in self._futures if not (it in futures and it.done())]
+            self._futures = [
+                future for future in self._futures if not (future in futures and future.done())
+            ]
 
     def _wait(
         self, futures: Sequence[Future[T]], title: str, names: Mapping[Future[T], str]
@@ -53,7 +55,8 @@ class Crew:
                         if future.done():
                             future.result()
                     if names:
-                        self.show(", ".join(name for it, name in names.items() if not it.done()))
+                        unfinished = (name for future, name in names.items() if not future.done())
+                        self.show(", ".join(unfinished))
                     wait(running, return_when=FIRST_COMPLETED)
         return [future.result() for future in futures]
 
@@ -69,20 +72,20 @@ class Crew:
         """Show the latest line of any step's output."""
         self._show(line)
 
-    def __enter__(self) -> Crew:
+    def __enter__(self) -> BuildPool:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._pool.shutdown(wait=False, cancel_futures=True)
+        self._executor.shutdown(wait=False, cancel_futures=True)
         while running := [future for future in self._futures if not future.done()]:
             self._stop_programs()
             wait(running, timeout=0.1)
 
-    def _enrol(self) -> None:
+    def _register_thread(self) -> None:
         self._thread_ids.append(threading.get_native_id())
 
     def _stop_programs(self) -> None:
-        """A thread cannot be interrupted, but it fails as soon as the program it awaits does."""
+        """End the programs that the threads wait for. A thread itself cannot be interrupted."""
         for thread_id in self._thread_ids:
             with suppress(OSError):
                 for child in Path(f"/proc/self/task/{thread_id}/children").read_text().split():

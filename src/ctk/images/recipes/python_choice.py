@@ -9,32 +9,33 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from ctk.common import userfiles
 from ctk.common.errors import UsageError
-from ctk.images.requirements.model import Needs
+from ctk.images.requirements.model import Requirements
 
 PYTHONS = ("3.11", "3.12", "3.13", "3.14", "3.10", "3.9", "3.8")  # the first that fits is used
-# Tried before the first of those. Older pins often have no wheels for it, and must still build.
+# The builder tries this version first. It falls back to the list, for old pins with no wheels.
 NEWER_PYTHON = "3.12"
 
 
-def fitting_python(needs: Needs, choices: Sequence[str] = PYTHONS) -> str:
-    """The version that the project's files ask for, else the default."""
-    pinned = needs.root / ".python-version"
-    if needs.python and needs.python[0].isdigit():
-        return needs.python
+def fitting_python(requirements: Requirements, choices: Sequence[str] = PYTHONS) -> str:
+    """Return the version that the project's files ask for, else the default."""
+    pinned = requirements.root / ".python-version"
+    if requirements.python and requirements.python[0].isdigit():
+        return requirements.python
     if pinned.is_file() and (found := re.search(r"3\.\d+", userfiles.read_text(pinned))):
         return found[0]
-    if not needs.python:
+    if not requirements.python:
         return choices[0]
     try:
-        allowed = SpecifierSet(needs.python)
+        allowed = SpecifierSet(requirements.python)
     except InvalidSpecifier:
-        raise UsageError(f"'{needs.python}' is not a range of Python versions.") from None
-    if exact := re.fullmatch(r"==\s*(3\.\d+\.\d+)", needs.python):
+        raise UsageError(f"'{requirements.python}' is not a range of Python versions.") from None
+    if exact := re.fullmatch(r"==\s*(3\.\d+\.\d+)", requirements.python):
         return exact[1]
     for version in choices:
         if f"{version}.99" in allowed or version in allowed:
             return version
     raise UsageError(
-        f"the project asks for Python {needs.python}, which is none of {', '.join(PYTHONS)}.",
+        f"the project asks for Python {requirements.python}, which is none of "
+        f"{', '.join(PYTHONS)}.",
         'Name the version under [image] in ctk.toml, as in python = "3.12".',
     )

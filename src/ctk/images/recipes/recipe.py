@@ -132,20 +132,20 @@ def from_file(path: Path) -> RecipeFile:
 
 
 def chain(top: RecipeFile) -> list[tuple[RecipeFile, Recipe]]:
-    """The recipe and all that it extends, each once, parents first."""
+    """Return the recipe and all that it extends, each once, parents first."""
     done: dict[str, tuple[RecipeFile, Recipe]] = {}
 
-    def visit(written: RecipeFile, children: tuple[str, ...]) -> None:
-        if written.where in children:
-            circle = " extends ".join((*children[children.index(written.where) :], written.where))
+    def visit(file: RecipeFile, children: tuple[str, ...]) -> None:
+        if file.where in children:
+            circle = " extends ".join((*children[children.index(file.where) :], file.where))
             raise UsageError(f"recipes extend each other in a circle: {circle}.")
         if len(children) + len(done) >= MAX_RECIPES:
             raise UsageError(f"{top.where} extends more than {MAX_RECIPES} recipes.", "Merge some.")
-        if written.where not in done:
-            recipe = written.parse()
+        if file.where not in done:
+            recipe = file.parse()
             for parent in recipe.extends:
-                visit(_parent(written, parent), (*children, written.where))
-            done[written.where] = written, recipe
+                visit(_parent(file, parent), (*children, file.where))
+            done[file.where] = file, recipe
 
     visit(top, ())
     return list(done.values())

@@ -60,11 +60,11 @@ ctk_newline='
 
 
 def environment_script(plan: BuildPlan) -> str:
-    """Sets the recipe's variables. Only a variable's own name expands, as in "/x/bin:$PATH"."""
+    """Write the script that sets `env`. Only a variable's own name expands, as in "/x:$PATH"."""
     lines = [f'export PATH="${{PATH:-{USUAL_PATH}}}"', 'export LANG="${LANG:-C.UTF-8}"']
-    if plan.python or plan.needs.wants_pip or plan.needs.conda:
+    if plan.python or plan.requirements.wants_pip or plan.requirements.conda:
         lines += [f'export PATH="{PREFIX}/bin:$PATH"', "export PYTHONNOUSERSITE=1"]
-    if plan.needs.conda:
+    if plan.requirements.conda:
         lines += [f"export CONDA_PREFIX={PREFIX}", _ACTIVATE_CONDA]
     for name, value in plan.env.items():
         parts = re.split(rf"\${name}\b|\$\{{{name}\}}", value)
@@ -77,13 +77,13 @@ def environment_script(plan: BuildPlan) -> str:
 
 
 def graphics_libraries(plan: BuildPlan) -> list[str]:
-    """What the links in GRAPHICS_FOLDER lead to."""
+    """Return what the links in GRAPHICS_FOLDER lead to."""
     cpu = plan.request.target.arch.replace("ppc64le", "powerpc64le")
     return [f"/usr/lib/{cpu}-linux-gnu/{name}" for name in _GRAPHICS_LIBRARIES]
 
 
 def activation_script(plan: BuildPlan) -> str:
-    """The recipes' `activate` code, which sees the variables of whoever starts the container."""
+    """Write the script for `activate`. It sees the variables of whoever starts the container."""
     code = "\n".join(block.strip("\n") for block in plan.activate)
     names = sorted(set(re.findall(r"\$\{?([A-Z][A-Z0-9_]*)", code)) - {"PATH", "LD_LIBRARY_PATH"})
     inherits = "".join(f'[ -n "${{{name}:-}}" ] || ctk_inherit {name}\n' for name in names)
@@ -91,18 +91,20 @@ def activation_script(plan: BuildPlan) -> str:
 
 
 def test_script(plan: BuildPlan) -> str:
-    return "".join(f"{shell.join(strictly(test))}\n" for test in plan.tests)
+    return "".join(f"{shell.join(bash_strict(test))}\n" for test in plan.tests)
 
 
-def strictly(script: str) -> list[str]:
-    """The command for one of a recipe's `run` steps or tests."""
+def bash_strict(script: str) -> list[str]:
+    """Return the command for one of a recipe's `run` steps or tests."""
     return ["/bin/bash", "-e", "-o", "pipefail", "-c", script]
 
 
 def own_code_paths(plan: BuildPlan) -> list[str]:
-    """Where jobs find the project's own packages."""
-    root = plan.needs.root
-    folders = [it / "src" if (it / "src").is_dir() else it for it in plan.needs.own_code]
+    """Return where jobs find the project's own packages."""
+    root = plan.requirements.root
+    folders = [
+        code / "src" if (code / "src").is_dir() else code for code in plan.requirements.own_code
+    ]
     return [str(Path("/workspace", folder.relative_to(root))) for folder in folders]
 
 

@@ -56,7 +56,7 @@ class StepRunner:
         return self._run("nobody", image, command, what, env or {}, mounts, timeout)
 
     def check_that_root_starts(self) -> None:
-        """An AppArmor profile can let Apptainer run images, and still not let it pretend root."""
+        """Raise CannotStart if fake root fails. AppArmor can forbid that and still allow images."""
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         tree = probes.write_tree(folder / "rootfs", this_architecture())
         try:
@@ -106,6 +106,6 @@ def make_mount_points(rootfs: Path, mounts: Sequence[Mount]) -> None:
 
 
 def copy_hosts(rootfs: Path) -> None:
-    """Mirrors and proxies are often named only in the host's /etc/hosts."""
+    """Copy in the host's /etc/hosts, often the only place that names mirrors and proxies."""
     (rootfs / "etc/hosts").unlink(missing_ok=True)
     shutil.copyfile("/etc/hosts", rootfs / "etc/hosts")

@@ -16,12 +16,12 @@ from ctk.common.errors import CtkError
 from ctk.images import build_folder, tools
 from ctk.images.apptainer import Mount
 from ctk.images.recipes import layers, startup, step_runner
-from ctk.images.recipes.context import Context
 from ctk.images.recipes.layers import Layer
+from ctk.images.recipes.state import BuildState
 from ctk.images.sif import squashfs
 
 # Logs and caches differ from one build to the next, and no job needs them.
-LITTER = re.compile(
+DISPOSABLE = re.compile(
     r"(tmp|var/tmp|var/log|var/cache/apt|var/lib/apt/lists|run|\.ctk)/.+"
     r"|var/(lib/dpkg|cache/debconf)/[^/]+-old|var/cache/ldconfig/aux-cache|etc/(hosts|machine-id)"
 )
@@ -39,42 +39,42 @@ Dir::Cache "/.ctk/apt";
 _Snapshot = dict[str, tuple[int, ...]]
 
 
-def apt(context: Context, below: Sequence[Layer], steps: Sequence[Sequence[str]]) -> list[Layer]:
-    """`below`, and one more layer for each group of packages."""
-    result, tree, in_tree = list(below), context.layers.new_folder(), 0
+def apt(state: BuildState, below: Sequence[Layer], steps: Sequence[Sequence[str]]) -> list[Layer]:
+    """Return `below`, and one more layer for each group of packages."""
+    result, tree, in_tree = list(below), state.layers.new_folder(), 0
 
     def install(names: Sequence[str], layer: Path) -> None:
         nonlocal in_tree
-        context.layers.stack(result[in_tree:], tree)
+        state.layers.stack(result[in_tree:], tree)
         if not (tree / "usr/bin/apt-get").exists():
             raise CtkError(
-                f"the base {context.plan.base} has no apt-get.",
+                f"the base {state.plan.base} has no apt-get.",
                 "Install its system packages with a `run` step instead of `apt`.",
             )
         update = "" if in_tree else "apt-get -o APT::Update::Error-Mode=any update && "
-        with _recording(context, tree, layer) as run:
+        with _recording(state, tree, layer) as run:
             script = f'{update}apt-get install --yes -- "$@"'
             run(["/bin/sh", "-c", script, "sh", *names], f"installing {' '.join(names)}")
         in_tree = len(result) + 1
 
     for names in steps:
-        inputs = [[layer.key for layer in result], names, context.updated]
-        result.append(context.layers.get("apt", inputs, partial(install, names)))
+        inputs = [[layer.key for layer in result], names, state.updated]
+        result.append(state.layers.get("apt", inputs, partial(install, names)))
     build_folder.remove(tree)
     return result
 
 
-def run_steps(context: Context, below: Sequence[Layer], start: Layer, inputs: object) -> Layer:
-    """The `run` steps. They see the whole image, so any change below them runs them again."""
+def run_steps(state: BuildState, below: Sequence[Layer], start: Layer, inputs: object) -> Layer:
+    """Return the layer of the `run` steps. Any change below them runs them again."""
 
     def fill(layer: Path) -> None:
-        with context.crew.step("Unpacking the image for its `run` steps"):
-            build_folder.require_space(3 * sum(it.file.stat().st_size for it in below))
-            tree = context.layers.stack([*below, start])
-        with _recording(context, tree, layer) as run:
-            for step in context.plan.run:
-                with context.crew.step(f"Running {title(step)}"):
-                    run(startup.strictly(step), f"step `{title(step)}`")
+        with state.pool.step("Unpacking the image for its `run` steps"):
+            build_folder.require_space(3 * sum(lower.file.stat().st_size for lower in below))
+            tree = state.layers.stack([*below, start])
+        with _recording(state, tree, layer) as run:
+            for step in state.plan.run:
+                with state.pool.step(f"Running {title(step)}"):
+                    run(startup.bash_strict(step), f"step `{title(step)}`")
         if any(path.is_file() for path in layer.glob("root/**/*")):
             messages.warn(
                 "a `run` step wrote files under /root, where no job will look, since HOME is then "
@@ -82,7 +82,7 @@ def run_steps(context: Context, below: Sequence[Layer], start: Layer, inputs: ob
             )
         build_folder.remove(tree)
 
-    return context.layers.get("run", [[layer.key for layer in below], inputs], fill)
+    return state.layers.get("run", [[layer.key for layer in below], inputs], fill)
 
 
 def title(script: str) -> str:
@@ -92,11 +92,11 @@ def title(script: str) -> str:
 
 @contextmanager
 def _recording(
-    context: Context, tree: Path, layer: Path
+    state: BuildState, tree: Path, layer: Path
 ) -> Iterator[Callable[[process.Command, str], object]]:
     """Yield a function that runs commands in `tree`, and then copy what they changed to `layer`."""
-    env, mounts = context.indexes.for_container()
-    apt_folder = context.layers.scratch / "apt"
+    env, mounts = state.indexes.for_container()
+    apt_folder = state.layers.scratch / "apt"
     for name in ("lists", "archives"):
         (apt_folder / name / "partial").mkdir(parents=True, exist_ok=True)
     (apt_folder / "apt.conf").write_text(_APT_CONFIG + _host_apt_settings(env))
@@ -116,16 +116,16 @@ def _recording(
     step_runner.make_mount_points(tree, mounts)
     step_runner.copy_hosts(tree)
     before, started = _snapshot(tree), time.time() - 1
-    yield lambda words, what: context.step_runner.as_root(
+    yield lambda words, what: state.step_runner.as_root(
         tree, words, what=what, env=env, mounts=mounts
     )
-    build_folder.open_up(tree)
+    build_folder.make_writable(tree)
     _copy_changes(tree, before, layer)
     layers.fix_times(layer, newer_than=started)
 
 
 def _host_apt_settings(env: dict[str, str]) -> str:
-    """The host's proxy for apt, its tolerance of old mirrors, and its certificates."""
+    """Return the host's proxy for apt, its tolerance of old mirrors, and its certificates."""
     lines = [f'Acquire::https::CaInfo "{env["SSL_CERT_FILE"]}";'] if "SSL_CERT_FILE" in env else []
     return "".join(f"{line}\n" for line in [*lines, *host_apt_options()])
 
@@ -154,7 +154,7 @@ def _snapshot(tree: Path) -> _Snapshot:
 def _copy_changes(tree: Path, before: _Snapshot, layer: Path) -> None:
     after = _snapshot(tree)
     for path, state in after.items():
-        if before.get(path) == state or LITTER.fullmatch(path):
+        if before.get(path) == state or DISPOSABLE.fullmatch(path):
             continue
         source, copy = tree / path, layer / path
         copy.parent.mkdir(parents=True, exist_ok=True)

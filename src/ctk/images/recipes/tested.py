@@ -16,7 +16,9 @@ class PassedOn(stored.Record):
     keys: list[str]
 
 
-class Passed:
+class TestCache:
+    """Says which tests one build still has to run."""
+
     def __init__(self, plan: BuildPlan, layers: Sequence[Layer]) -> None:
         self._plan, self._keys = plan, sorted(layer.key for layer in layers)
         # One of these layers can break what passed, by merely being added.
@@ -27,12 +29,12 @@ class Passed:
         self._path = paths.cache_dir() / "tested" / digests.of_data(project, setting)[:32]
 
     def still_to_run(self) -> list[str]:
-        """The recipe's own tests always; the built-in ones unless packages were only added."""
+        """List the recipe's own tests, and the built-in ones unless packages were only added."""
         with suppress(FileNotFoundError, stored.Unreadable):
             if set(stored.load(PassedOn, self._path).keys) <= set(self._keys):
                 return self._plan.own_tests
         return self._plan.tests
 
-    def note(self) -> None:
+    def record_pass(self) -> None:
         if self.still_to_run() != self._plan.own_tests:
             stored.save(self._path, PassedOn(keys=self._keys))

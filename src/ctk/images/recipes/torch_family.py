@@ -27,6 +27,7 @@ CUDA_LIBRARIES = re.compile(r"nvidia-(?!ml-py|dali).*|cuda-(bindings|toolkit|pat
 
 # A build has no GPU, so a failure that only says so does not count. Nor does a missing FFmpeg,
 # without which older releases of torchcodec cannot load, whatever their build.
+# This text is part of images and of their cache keys, so any edit makes users build again.
 IMPORT_TEST = f"""\
 # PyTorch's companions can be imported
 python - {" ".join(dict.fromkeys(COMPANIONS.values()))} <<'END'
@@ -43,7 +44,7 @@ END"""
 
 
 def must_match(name: str, tag: str) -> bool:
-    """Whether PyPI's build of this package is of no use beside the torch with this tag."""
+    """Say whether PyPI's build of this package is of no use beside the torch with this tag."""
     works_anyway = ("triton", "torchao", *(["xformers"] if tag == "cpu" else []))
     return name in MEMBERS and name not in works_anyway
 
@@ -53,12 +54,12 @@ def tag_for(cuda: str) -> str:
 
 
 def tag_of(pin: PipPin) -> str:
-    """Its build, such as cu126, or '' for PyPI's. Not every wheel has that in its version."""
+    """Return a pin's build, such as cu126, or '' for PyPI's. Its version may not show that."""
     return pin.version.partition("+")[2] or (pin.index or "").rpartition("/")[2]
 
 
 def asked_tag(lines: Sequence[str]) -> str:
-    """The build that a requirement such as torch==2.9.1+cu126 names, or ''."""
+    """Return the build that a requirement such as torch==2.9.1+cu126 names, or ''."""
     asked = re.search(r"(?m)^torch\w*\s*==\s*[\d.]+\+(\w+)", "\n".join(lines))
     return asked[1] if asked else ""
 
@@ -68,17 +69,17 @@ def without_cuda_libraries(lines: Sequence[str]) -> list[str]:
 
 
 def torch_in(pins: Sequence[PipPin]) -> PipPin | None:
-    """None too if the user gave its URL."""
+    """Return the pin of torch, or None if there is none or the user gave its URL."""
     return next((pin for pin in pins if pin.name == "torch" and not pin.url), None)
 
 
 def build_of(pins: Sequence[PipPin]) -> str:
-    """The tag of the torch among these."""
+    """Return the tag of the torch among these."""
     return tag_of(torch) if (torch := torch_in(pins)) else ""
 
 
 def cuda_of(pins: Sequence[PipPin]) -> str:
-    """The CUDA version of the torch among these, or "none"."""
+    """Return the CUDA version of the torch among these, or "none"."""
     tag = build_of(pins)
     if tagged := re.match(r"cu(\d+)(\d)", tag):
         return f"{tagged[1]}.{tagged[2]}"
@@ -88,7 +89,7 @@ def cuda_of(pins: Sequence[PipPin]) -> str:
     return "none"
 
 
-def strays(pins: Sequence[PipPin], tag: str) -> list[PipPin]:
-    """The members that have to come from the build with this tag, and do not."""
+def from_other_builds(pins: Sequence[PipPin], tag: str) -> list[PipPin]:
+    """Return the members that have to come from the build with this tag, and do not."""
     members = [pin for pin in pins if tag and must_match(pin.name, tag) and not pin.url]
     return [pin for pin in members if tag_of(pin) != tag]

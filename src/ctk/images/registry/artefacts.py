@@ -62,7 +62,7 @@ def push(image: Image, uri: str) -> Image:
 
 
 def look_up(uri: str) -> Published:
-    """What the registry holds under `uri`. Raises `client.NotFound` if nothing."""
+    """Return what the registry holds under `uri`. Raises `client.NotFound` if nothing."""
     from ctk.images.registry import client
 
     reference = parse_uri(uri)

@@ -1,7 +1,8 @@
 """The few calls of the OCI distribution API that moving one SIF takes.
 
-Neither ready-made client fits: `apptainer push` is Linux-only and cannot look a tag up, and
-oras-py reads the whole image into memory.
+`apptainer push` is Linux-only and cannot look a tag up. oras-py can stream an upload, but ctk also
+has to choose a token's scope, keep the login from the storage host that an upload is sent to, show
+progress, and read Docker images.
 """
 
 from __future__ import annotations
@@ -55,7 +56,10 @@ class Manifest:
 
 @contextmanager
 def connect(reference: Reference, *, to_push: bool = False) -> Iterator[Repository]:
-    """A connection to the reference's repository. Network faults leave it as `Unreachable`."""
+    """Yield a connection to the reference's repository.
+
+    Network faults leave it as `Unreachable`.
+    """
     try:
         with web.session() as session:
             yield Repository(reference, session, to_push=to_push)
@@ -84,7 +88,7 @@ class Repository:
         self._url = f"{scheme}://{host}/v2/{reference.repository}/"
 
     def manifest(self, version: str) -> Manifest:
-        """The manifest under a tag or a digest."""
+        """Return the manifest under a tag or a digest."""
         accept = {"Accept": ", ".join(_MANIFEST_TYPES)}
         manifest = Manifest(self._call("GET", f"manifests/{version}", headers=accept).content)
         if not manifest.raw.lstrip().startswith(b"{"):
@@ -105,7 +109,10 @@ class Repository:
         return True
 
     def blob(self, digest: str) -> Iterator[bytes]:
-        """The blob, piece by piece, resumed where a connection breaks. The caller checks it."""
+        """Yield the blob, piece by piece, resumed where a connection breaks.
+
+        The caller checks it.
+        """
         received, breaks = 0, 0
         while True:
             headers = {"Range": f"bytes={received}-"} if received else {}
@@ -132,7 +139,7 @@ class Repository:
         self._call("PUT", sent.headers["Location"], headers=headers, params={"digest": digest})
 
     def _serves_https(self, host: str) -> bool:
-        """Allowing plain HTTP for one registry must not expose the logins for the others."""
+        """Try HTTPS, so that allowing plain HTTP for one registry exposes no login for another."""
         try:
             self._request("GET", f"https://{host}/v2/")
         except requests.ConnectionError as error:
@@ -148,7 +155,9 @@ class Repository:
         response = send()
         if response.status_code == 401:
             response.close()
-            self._authorization = self._answer(response.headers.get("WWW-Authenticate", ""))
+            self._authorization = self._authorization_for(
+                response.headers.get("WWW-Authenticate", "")
+            )
             response = send()
         return self._checked(response)
 
@@ -162,8 +171,8 @@ class Repository:
             request.headers["Authorization"] = self._authorization
         return request
 
-    def _answer(self, challenge: str) -> str:
-        """The Authorization header that meets a Basic or a Bearer challenge."""
+    def _authorization_for(self, challenge: str) -> str:
+        """Return the Authorization header that meets a Basic or a Bearer challenge."""
         kind, _, rest = challenge.partition(" ")
         login = credentials.find(self._reference.host)
         pair = (login.username.encode(), login.secret.encode()) if login else None

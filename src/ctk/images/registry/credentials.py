@@ -26,7 +26,7 @@ def find(host: str) -> Login | None:
 
 
 def _auth_files() -> list[Path]:
-    """Where Apptainer, Docker and Podman keep logins, all in Docker's format."""
+    """Return where Apptainer, Docker and Podman keep logins, all in Docker's format."""
     env, home = os.environ, Path.home()
     files = [
         Path(env.get("APPTAINER_CONFIGDIR") or home / ".apptainer") / "docker-config.json",

@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from ctk.common import messages, python_imports, userfiles
 from ctk.common.project import Project
 from ctk.images.requirements import project_files
-from ctk.images.requirements.model import Needs
+from ctk.images.requirements.model import Requirements
 
 MAX_MODULES = 2000  # of the project's own that are read for their imports
 
@@ -30,7 +30,7 @@ _PACKAGE_FILES = (
 
 
 def table(project: Project, script: Path | None = None) -> dict[str, Any]:
-    """The table, of which the user is told."""
+    """Infer the table, and tell the user what it holds."""
     found, evidence = _guess(project.root, script.absolute() if script else None)
     words = "; ".join(
         f"{key} {value if isinstance(value, str) else ', '.join(value)}"
@@ -41,7 +41,7 @@ def table(project: Project, script: Path | None = None) -> dict[str, Any]:
 
 
 def with_recipe(project: Project, recipe: str) -> dict[str, Any]:
-    """A table that extends this recipe, with the packages that the project's files list."""
+    """Return a table that extends this recipe, with the packages that the project's files list."""
     found, _ = _guess(project.root, None)
     return {"extends": [recipe], **{key: found[key] for key in found if key == "requirements"}}
 
@@ -69,7 +69,7 @@ def _guess(root: Path, script: Path | None) -> tuple[dict[str, Any], str]:
 
 
 def _lists_packages(path: Path) -> bool:
-    """Many a pyproject.toml only configures tools."""
+    """Say whether the file lists packages. A pyproject.toml often only configures tools."""
     if path.name != "pyproject.toml":
         return True
     content = userfiles.read_toml(path)
@@ -79,10 +79,10 @@ def _lists_packages(path: Path) -> bool:
 
 
 def _from_file(root: Path, path: Path) -> dict[str, Any]:
-    needs = Needs(root)
-    project_files.read(needs, path)
+    requirements = Requirements(root)
+    project_files.read(requirements, path)
     name = str(path.relative_to(root) if path.is_relative_to(root) else path)
-    return {"extends": _recipes_for(needs.mentioned), "requirements": name}
+    return {"extends": _recipes_for(requirements.mentioned), "requirements": name}
 
 
 def _recipes_for(packages: Iterable[str]) -> list[str]:
@@ -111,7 +111,7 @@ def _imported_packages(root: Path, scripts: list[Path]) -> list[str]:
 
 
 def _has_code(module: Path) -> bool:
-    """A folder alone is not enough: wandb/ and datasets/ often hold only files."""
+    """Say whether this is a module or a folder of them. wandb/ often holds only data."""
     return module.with_suffix(".py").is_file() or any(module.glob("*.py"))
 
 

@@ -8,7 +8,7 @@ from ctk.images.requirements.model import name_of
 
 
 def applying(lines: list[str], python: str, arch: str) -> list[str]:
-    """Without the requirements that are for other machines."""
+    """Leave out the requirements that are for other machines."""
 
     def applies(line: str) -> bool:
         marker = Requirement(line).marker if ";" in line and name_of(line) else None

@@ -12,9 +12,9 @@ _CREDENTIALS = re.compile(r"(?<=://)(?!git@)[^/@\s]+@")
 
 
 @dataclass
-class Needs:
+class Requirements:
     root: Path  # the project, which jobs see at /workspace
-    requirements: list[str] = field(default_factory=list)  # PEP 508 text, or a bare URL
+    pip: list[str] = field(default_factory=list)  # PEP 508 text, or a bare URL
     constraints: list[str] = field(default_factory=list)
     hashes: dict[str, list[str]] = field(default_factory=dict)  # from --hash, by package
     options: list[str] = field(default_factory=list)  # for uv, such as --extra-index-url=URL
@@ -31,15 +31,17 @@ class Needs:
 
     @property
     def wants_pip(self) -> bool:
-        return bool(self.requirements or self.uv_locks or self.own_code)
+        return bool(self.pip or self.uv_locks or self.own_code)
 
     def portable(self) -> object:
-        """All that decides the packages, in words that are the same in every checkout."""
+        """Return all that decides the packages, in words that are the same in every checkout."""
         texts = [
             [without_credentials(text).replace(self.root.as_uri(), ".") for text in group]
-            for group in (self.requirements, self.constraints, self.options)
+            for group in (self.pip, self.constraints, self.options)
         ]
-        own_code = {str(path.relative_to(self.root)): it for path, it in self.own_code.items()}
+        own_code = {
+            str(path.relative_to(self.root)): extras for path, extras in self.own_code.items()
+        }
         return [texts, self.hashes, own_code, self.contents, self.conda, self.channels]
 
 

@@ -12,7 +12,7 @@ from ctk.common import userfiles
 from ctk.common.errors import UsageError
 from ctk.images import digests
 from ctk.images.requirements import own_code
-from ctk.images.requirements.model import Needs, name_of, without_credentials
+from ctk.images.requirements.model import Requirements, name_of, without_credentials
 
 MAX_NESTING = 20
 MAX_FILES = 1000
@@ -35,26 +35,30 @@ _NOT_FOR_LINUX = {"pkg-resources", "pywin32", "pypiwin32", "pywinpty", "windows-
 
 
 def read_file(
-    needs: Needs, path: Path, *, as_constraints: bool = False, parents: tuple[Path, ...] = ()
+    requirements: Requirements,
+    path: Path,
+    *,
+    as_constraints: bool = False,
+    parents: tuple[Path, ...] = (),
 ) -> None:
     if path.resolve() in parents or len(parents) > MAX_NESTING:
         raise UsageError(f"{path} includes itself, or is more than {MAX_NESTING} includes deep.")
-    read_text(needs, userfiles.read_text(path), path, as_constraints, parents)
+    read_text(requirements, userfiles.read_text(path), path, as_constraints, parents)
 
 
 def read_text(
-    needs: Needs,
+    requirements: Requirements,
     text: str,
     path: Path,
     as_constraints: bool = False,
     parents: tuple[Path, ...] = (),
 ) -> None:
     lines = text.split("\n", MAX_LINES)
-    needs.lines_read += len(lines)
-    needs.files_read += 1
-    if needs.files_read > MAX_FILES:
+    requirements.lines_read += len(lines)
+    requirements.files_read += 1
+    if requirements.files_read > MAX_FILES:
         raise UsageError(f"{path} makes more than {MAX_FILES} included files.")
-    if needs.lines_read > MAX_LINES:
+    if requirements.lines_read > MAX_LINES:
         raise UsageError(f"{path} makes more than {MAX_LINES} lines of requirements.")
     pending = ""
     for number, line in enumerate([*lines, ""], start=1):
@@ -62,11 +66,11 @@ def read_text(
         pending = f"{line[:-1]} " if line.endswith("\\") else ""
         if line and not pending:
             where = f"{path}, line {number}"
-            add(needs, line, path.parent, where, as_constraints, (*parents, path.resolve()))
+            add(requirements, line, path.parent, where, as_constraints, (*parents, path.resolve()))
 
 
 def add(
-    needs: Needs,
+    requirements: Requirements,
     line: str,
     folder: Path,
     where: str,
@@ -78,43 +82,45 @@ def add(
     if line.startswith(("–", "—")):
         raise UsageError(f"{where}: '{line[0]}' is a dash from a word processor.", "Type - or --.")
     if not (match := _OPTION.fullmatch(line)):
-        _add_requirement(needs, line, folder, where, as_constraint)
+        _add_requirement(requirements, line, folder, where, as_constraint)
         return
     option, value = _LONG_NAMES.get(match[1], match[1]), match[2].strip("\"'")
     if option in ("--requirement", "--constraint"):
         if not (folder / value).is_file():
             raise UsageError(f"{where}: there is no file {folder / value}.")
         as_constraints = as_constraint or option == "--constraint"
-        read_file(needs, folder / value, as_constraints=as_constraints, parents=parents)
+        read_file(requirements, folder / value, as_constraints=as_constraints, parents=parents)
     elif option == "--editable":
-        _add_requirement(needs, value, folder, where, as_constraint)
+        _add_requirement(requirements, value, folder, where, as_constraint)
     elif option == "--find-links":
         location = value if "://" in value else (folder / value).resolve().as_uri()
-        needs.options.append(f"{option}={location}")
+        requirements.options.append(f"{option}={location}")
     elif option in _PASSED_ON or option in _RENAMED:
         option = _RENAMED.get(option, option)
-        needs.options.append(f"{option}={value}" if value else option)
+        requirements.options.append(f"{option}={value}" if value else option)
     elif option not in _NOT_NEEDED:
         raise UsageError(f"{where}: pip has no option {option} for requirements files.")
 
 
-def _add_requirement(needs: Needs, line: str, folder: Path, where: str, constraint: bool) -> None:
+def _add_requirement(
+    requirements: Requirements, line: str, folder: Path, where: str, constraint: bool
+) -> None:
     hashes = re.findall(r"\s--hash[=\s]+(\S+)", line)
     line = re.sub(r"\s+--(?:hash|config-settings|global-option)[=\s]+\S+", "", line).strip()
     line = re.sub(r"\+computecanada(?:[.\w]*)", "", line)
     name, location = re.fullmatch(r"(?:([\w.\[\], -]+?)\s*@\s*)?(.*)", line, re.DOTALL).groups()  # type: ignore[union-attr]
     if location.startswith((".", "/", "~", "file:")) or _is_relative_path(location):
-        line = _local(needs, name, location, folder, where)
+        line = _local(requirements, name, location, folder, where)
     elif "://" not in location or name:
         _check(line, where)
     elif egg := re.search(r"[#&]egg=([\w.-]+)", line):
         line = f"{egg[1]} @ {line}"
     if line and name_of(line) not in _NOT_FOR_LINUX:
-        (needs.constraints if constraint else needs.requirements).append(line)
+        (requirements.constraints if constraint else requirements.pip).append(line)
         if not constraint:
-            needs.mentioned.add(name_of(line))
+            requirements.mentioned.add(name_of(line))
         if hashes:
-            needs.hashes.setdefault(name_of(line), []).extend(hashes)
+            requirements.hashes.setdefault(name_of(line), []).extend(hashes)
 
 
 def _is_relative_path(text: str) -> bool:
@@ -122,19 +128,21 @@ def _is_relative_path(text: str) -> bool:
     return "://" not in first and ("/" in first or first.endswith(_ARCHIVES))
 
 
-def _local(needs: Needs, name: str | None, location: str, folder: Path, where: str) -> str:
-    """The requirement to pass on for a file or folder, or '' if there is none."""
+def _local(
+    requirements: Requirements, name: str | None, location: str, folder: Path, where: str
+) -> str:
+    """Return the requirement to pass on for a file or folder, or '' if there is none."""
     location, semicolon, marker = location.partition(";")
     location, bracket, extras = location.strip().partition("[")
     if location.startswith("file:"):
         location = unquote(urlsplit(location).path)
     path = (folder / Path(location).expanduser()).resolve()
     if path.is_file():
-        needs.contents.append(digests.of_file(path))
+        requirements.contents.append(digests.of_file(path))
         prefix = f"{name} @ " if name else ""
         return f"{prefix}{path.as_uri()}{bracket}{extras} {semicolon}{marker}".strip()
-    if path.is_dir() and path.is_relative_to(needs.root):
-        own_code.add(needs, path, bracket + extras)
+    if path.is_dir() and path.is_relative_to(requirements.root):
+        own_code.add(requirements, path, bracket + extras)
         return ""
     if path.is_dir():
         raise UsageError(
@@ -144,7 +152,7 @@ def _local(needs: Needs, name: str | None, location: str, folder: Path, where: s
     if not name:
         raise UsageError(f"{where}: there is no file or folder {path}.")
     # In a conda environment, `pip freeze` gives the folder in which each package was once built.
-    needs.notes.append(f"{where}: {location} is not here, so {name} comes from the index.")
+    requirements.notes.append(f"{where}: {location} is not here, so {name} comes from the index.")
     return name
 
 

@@ -9,27 +9,27 @@ from typing import Any
 from ctk.common import userfiles
 from ctk.common.errors import UsageError
 from ctk.images.requirements import pip_lines, uv_lock
-from ctk.images.requirements.model import Needs
+from ctk.images.requirements.model import Requirements
 
 _SCRIPT_METADATA = re.compile(r"^# /// script\s*$\n((?:#.*\n)+?)# ///\s*$", re.MULTILINE)
 _ANACONDA_CHANNELS = ("defaults", "nodefaults", "anaconda", "main")
 
 
-def read(needs: Needs, path: Path) -> None:
+def read(requirements: Requirements, path: Path) -> None:
     if path.name == "uv.lock":
-        uv_lock.read(needs, path)
+        uv_lock.read(requirements, path)
     elif path.name in ("pyproject.toml", "setup.py"):
-        _read_pyproject(needs, path)
+        _read_pyproject(requirements, path)
     elif path.suffix.lower() in (".yml", ".yaml"):
-        _read_environment(needs, path)
+        _read_environment(requirements, path)
     elif path.suffix == ".py":
-        _read_script(needs, path)
+        _read_script(requirements, path)
     else:
-        pip_lines.read_file(needs, path)
+        pip_lines.read_file(requirements, path)
 
 
 def script_metadata(path: Path) -> dict[str, Any] | None:
-    """A script's PEP 723 block."""
+    """Return a script's PEP 723 block."""
     text = userfiles.read_text(path, errors="replace")  # Python also runs scripts in Latin-1
     if not (block := _SCRIPT_METADATA.search(text)):
         return None
@@ -42,21 +42,21 @@ def script_metadata(path: Path) -> dict[str, Any] | None:
         raise UsageError(f"{path}: the `# /// script` block is not valid TOML: {error}") from None
 
 
-def _read_pyproject(needs: Needs, path: Path) -> None:
+def _read_pyproject(requirements: Requirements, path: Path) -> None:
     if not path.exists():
-        userfiles.read_text(path)  # which explains
-    pip_lines.add(needs, path.parent.as_uri(), path.parent, str(path))
+        userfiles.read_text(path)  # raises the error for a missing file
+    pip_lines.add(requirements, path.parent.as_uri(), path.parent, str(path))
 
 
-def _read_script(needs: Needs, path: Path) -> None:
+def _read_script(requirements: Requirements, path: Path) -> None:
     if not path.exists() or (metadata := script_metadata(path)) is None:
         raise UsageError(f"{path} has no `# /// script` block that lists its dependencies.")
-    needs.python = needs.python or metadata.get("requires-python")
+    requirements.python = requirements.python or metadata.get("requires-python")
     for line in metadata.get("dependencies", []):
-        pip_lines.add(needs, str(line), path.parent, str(path))
+        pip_lines.add(requirements, str(line), path.parent, str(path))
 
 
-def _read_environment(needs: Needs, path: Path) -> None:
+def _read_environment(requirements: Requirements, path: Path) -> None:
     import yaml
 
     try:
@@ -70,17 +70,17 @@ def _read_environment(needs: Needs, path: Path) -> None:
     if not isinstance(document, dict) or not isinstance(document.get("dependencies"), list):
         raise UsageError(f"{path} has no `dependencies` list, as a conda environment must.")
     channels = _texts(document.get("channels") or [], path)
-    needs.channels += [name for name in channels if name not in _ANACONDA_CHANNELS]
+    requirements.channels += [name for name in channels if name not in _ANACONDA_CHANNELS]
     is_from_anaconda = "conda-forge" not in channels
     for entry in document["dependencies"]:
         if isinstance(entry, dict) and set(entry) == {"pip"}:
             for line in _texts(entry["pip"] or [], path):
-                pip_lines.add(needs, line, path.parent, f"{path}, under pip")
+                pip_lines.add(requirements, line, path.parent, f"{path}, under pip")
         else:
-            _add_conda(needs, _texts([entry], path)[0], drop_build=is_from_anaconda)
+            _add_conda(requirements, _texts([entry], path)[0], drop_build=is_from_anaconda)
 
 
-def _add_conda(needs: Needs, spec: str, *, drop_build: bool) -> None:
+def _add_conda(requirements: Requirements, spec: str, *, drop_build: bool) -> None:
     # Anaconda's build strings, which `conda env export` writes, do not exist on conda-forge.
     if drop_build and (exported := re.fullmatch(r"([\w.-]+=[^=]+)=[^=]+", spec)):
         spec = exported[1]
@@ -88,11 +88,11 @@ def _add_conda(needs: Needs, spec: str, *, drop_build: bool) -> None:
     if name == "python":
         version = spec.rpartition("::")[2].removeprefix("python").strip()
         exact = re.match(r"=*\s*(3\.\d+(?:\.\d+)?)", version)
-        needs.python = exact[1] if exact else (version if version[:1] in ("<", ">") else "")
-        needs.requirements.append("pip")
+        requirements.python = exact[1] if exact else (version if version[:1] in ("<", ">") else "")
+        requirements.pip.append("pip")
     elif name != "pip":
-        needs.conda.append(spec)
-        needs.mentioned.add(name)
+        requirements.conda.append(spec)
+        requirements.mentioned.add(name)
 
 
 def _texts(values: object, path: Path) -> list[str]:

@@ -10,7 +10,7 @@ from ctk.common import paths, stored, userfiles
 from ctk.common.errors import UsageError
 from ctk.images import digests
 from ctk.images.requirements import pip_lines
-from ctk.images.requirements.model import Needs
+from ctk.images.requirements.model import Requirements
 
 _LOCAL_SOURCES = ("editable", "virtual", "directory")
 
@@ -22,19 +22,19 @@ class _Summary(stored.Record):
     python: str | None
 
 
-def read(needs: Needs, path: Path) -> None:
+def read(requirements: Requirements, path: Path) -> None:
     digest = digests.of_data(userfiles.read_text(path))
     summary = _cached_summary(path, digest)
-    needs.uv_locks.append(path)
-    needs.contents.append(digest)
-    needs.mentioned.update(summary.names)
+    requirements.uv_locks.append(path)
+    requirements.contents.append(digest)
+    requirements.mentioned.update(summary.names)
     for url in summary.indexes:
         # The public index is the user's default, and recipes/python/ takes care of PyTorch's.
         if url.startswith("http") and not re.search(r"//pypi\.|/whl/", url):
-            needs.options.append(f"--extra-index-url={url}")
-    needs.python = needs.python or summary.python
+            requirements.options.append(f"--extra-index-url={url}")
+    requirements.python = requirements.python or summary.python
     for folder in summary.folders:
-        pip_lines.add(needs, (path.parent / folder).as_uri(), path.parent, str(path))
+        pip_lines.add(requirements, (path.parent / folder).as_uri(), path.parent, str(path))
 
 
 def _cached_summary(path: Path, digest: str) -> _Summary:

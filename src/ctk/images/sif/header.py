@@ -49,7 +49,7 @@ class Contents:
 
 
 def make(*, arch: str, filesystem_bytes: int, definition: bytes) -> bytes:
-    """What precedes the filesystem. The definition file follows the filesystem."""
+    """Return what precedes the filesystem. The definition file follows the filesystem."""
     code = _ARCH_CODES[arch]
     extra = _PARTITION_EXTRA.pack(_SQUASHFS, _PRIMARY_SYSTEM, code)
     objects = [(_PARTITION, FILESYSTEM_OFFSET, filesystem_bytes, extra)]

@@ -24,7 +24,7 @@ _TORCH_ARCHITECTURES = rb"sm_\d+[a-z]?(?: (?:sm|compute)_\d+[a-z]?)+\0"
 
 
 def inspect(path: Path, *, name: str | None = None, digest: str | None = None) -> Image:
-    """Pass `digest` if it is known, since hashing is most of the work."""
+    """Describe a SIF. Pass `digest` if it is known, since hashing is most of the work."""
     contents = header.read(path)
     files = Files(path, contents.offset, squashtools.list_paths(path, offset=contents.offset))
     return Image(
@@ -39,7 +39,7 @@ def inspect(path: Path, *, name: str | None = None, digest: str | None = None) -
 
 
 def facts(files: Files) -> dict[str, Any]:
-    """The fields of an Image that its files show. build_image.sh gathers what this reads."""
+    """Return the fields of an Image that its files show. build_image.sh gathers what this reads."""
     environment = files.text(*files.find(r"/\.singularity\.d/env/[^/\n]+\.sh"))
     python, site_folders = _python(files, environment)
     cuda, gpu_architectures = _gpu_support(files, site_folders)
@@ -62,7 +62,10 @@ class Files:
     listing: str
 
     def find(self, pattern: str) -> list[str]:
-        """The paths that end with a match. A pattern that starts with plain text is quickest."""
+        """Return the paths that end with a match.
+
+        A pattern that starts with plain text is quickest.
+        """
         return [
             self.listing[self.listing.rfind("\n", 0, match.start()) + 1 : match.end()]
             for match in re.finditer(f"{pattern}$", self.listing, re.MULTILINE)
@@ -78,7 +81,7 @@ class Files:
         return process.run(command, check=False).stdout
 
     def search(self, path: str, pattern: bytes) -> str:
-        """The first match in a file of any size, or ''."""
+        """Return the first match in a file of any size, or ''."""
         command = squashtools.read_command(self.image, [path], offset=self.offset)
         with process.start(command, stdout=process.PIPE, stderr=process.DEVNULL) as reader:
             assert reader.stdout
@@ -109,7 +112,7 @@ def _glibc(files: Files) -> str | None:
 
 
 def _python(files: Files, environment: str) -> tuple[str | None, list[str]]:
-    """The version of the first Python on the image's PATH, and its package folders."""
+    """Return the version of the first Python on the image's PATH, and its package folders."""
     for folder in _search_path("PATH", environment, start=USUAL_PATH):
         if files.has(f"{folder}/python") or files.has(f"{folder}/python3"):
             prefix = str(PurePosixPath(folder).parent)
@@ -144,7 +147,7 @@ def _packages(files: Files, site_folders: list[str]) -> dict[str, str]:
 
 
 def _gpu_support(files: Files, site_folders: list[str]) -> tuple[str | None, list[str]]:
-    """The CUDA version, and the GPUs that the framework's kernels were compiled for."""
+    """Return the CUDA version, and the GPUs that the framework's kernels were compiled for."""
     for site in site_folders:
         if files.has(path := f"{site}/torch/version.py"):
             if cuda := re.search(r"^cuda\b.*= *['\"](\d+\.\d+)", files.text(path), re.MULTILINE):
@@ -165,7 +168,10 @@ def _tensorflow_architectures(files: Files, folder: str) -> list[str]:
     # From 2.22 only a header has them, as bare numbers. TensorFlow builds PTX for the last.
     header = files.text(f"{folder}/include/third_party/gpus/cuda/cuda_config.h")
     numbers = re.findall(r"\d+", "".join(re.findall(r"COMPUTE_CAPABILITIES (.*)", header)))
-    return [*(f"sm_{it}" for it in numbers), *(f"compute_{it}" for it in numbers[-1:])]
+    return [
+        *(f"sm_{number}" for number in numbers),
+        *(f"compute_{number}" for number in numbers[-1:]),
+    ]
 
 
 def _cuda_runtime(files: Files) -> str | None:
@@ -176,7 +182,7 @@ def _cuda_runtime(files: Files) -> str | None:
 
 
 def _driver_shadows(files: Files, environment: str) -> list[str]:
-    """`--nv` adds the host's driver last, so a libcuda on the image's own path wins over it."""
+    """List the folders whose libcuda would win over the host's, which `--nv` adds last."""
     folders = _search_path("LD_LIBRARY_PATH", environment, start="")
     # Matched loosely, because /usr/local/cuda is usually a link to a versioned folder.
     holders = {PurePosixPath(path).parent.name for path in files.find(r"/libcuda\.so(?:\.1)?")}
@@ -185,7 +191,7 @@ def _driver_shadows(files: Files, environment: str) -> list[str]:
 
 
 def _search_path(variable: str, environment: str, *, start: str) -> list[str]:
-    """The folders in a variable after the image's scripts, read without running them."""
+    """Return the folders in a variable after the image's scripts, read without running them."""
     value = ""
     assignment = rf"^\s*(?:export\s+)?{variable}=(.*)$"
     for text in re.findall(assignment, environment, re.MULTILINE):

@@ -27,7 +27,7 @@ def pack(rootfs: Path, output: Path, *, compression: str, arch: str, definition:
 
 def unpack(image: Path, rootfs: Path) -> None:
     squashtools.unpack(image, rootfs, offset=header.read(image).offset)
-    build_folder.open_up(rootfs)
+    build_folder.make_writable(rootfs)
 
 
 def repack(image: Path, output: Path, *, compression: str) -> None:
@@ -41,7 +41,7 @@ def repack(image: Path, output: Path, *, compression: str) -> None:
 
 
 def add_mount_points(rootfs: Path) -> None:
-    """Without these, a job's binds would need an overlay, which some sites turn off."""
+    """Make the folders that jobs mount over. Else they need an overlay, which sites turn off."""
     for name in MOUNT_POINTS:
         if not (rootfs / name).is_symlink() and not (rootfs / name).exists():
             (rootfs / name).mkdir()

@@ -32,15 +32,18 @@ class Extent:
 
 
 def content(pieces: Sequence[bytes | Extent]) -> Iterator[bytes]:
-    """The bytes that `write` writes."""
+    """Yield the bytes that `write` writes."""
     for piece in pieces:
         yield from digests.pieces(piece.path, len(piece)) if isinstance(piece, Extent) else [piece]
 
 
 def chunk_index(pieces: Sequence[bytes | Extent]) -> bytes:
-    """What shipping needs to know about those bytes. Each extent is read for it only once."""
+    """Return what shipping needs to know about those bytes.
+
+    Each extent is read for it only once.
+    """
     return chunks.join(
-        _remembered_index(piece) if isinstance(piece, Extent) else chunks.index(piece)
+        _cached_index(piece) if isinstance(piece, Extent) else chunks.index(piece)
         for piece in pieces
     )
 
@@ -50,20 +53,24 @@ def write(path: Path, pieces: Sequence[bytes | Extent]) -> None:
     with path.open("wb") as output:
         for piece in pieces:
             is_large = isinstance(piece, Extent) and len(piece) > _WINDOW_BYTES
-            if not (isinstance(piece, Extent) and is_large and _hurry(piece, path, position)):
+            if not (
+                isinstance(piece, Extent)
+                and is_large
+                and _clone_or_direct_copy(piece, path, position)
+            ):
                 output.seek(position)
                 output.writelines(content([piece]))
             position += len(piece)
 
 
-def _remembered_index(extent: Extent) -> bytes:
+def _cached_index(extent: Extent) -> bytes:
     memo = extent.path.with_suffix(f".{extent.path.stat().st_ctime_ns}.chunks")
     if not memo.exists():
         stored.write_atomically(memo, chunks.index(extent.path, extent.length))
     return memo.read_bytes()
 
 
-def _hurry(extent: Extent, path: Path, position: int) -> bool:
+def _clone_or_direct_copy(extent: Extent, path: Path, position: int) -> bool:
     """Share the blocks (btrfs, XFS, ZFS), or else write them past the page cache.
 
     Filling the cache with gigabytes took up to eight times as long as writing them to the disk.

@@ -83,7 +83,7 @@ def is_whole(path: Path) -> bool:
 
 
 def join(inputs: Sequence[Path]) -> list[bytes | Extent]:
-    """The pieces of the joined filesystem, in order. Later inputs win over earlier ones."""
+    """Return the pieces of the joined filesystem, in order. Later inputs win over earlier ones."""
     # Only for its superblock and the compressor's options, which follow that.
     with inputs[0].open("rb") as file:
         head = file.read(ALIGNMENT)
@@ -216,7 +216,7 @@ def _lay_out(root: _Node) -> list[_Node]:
 
 
 def _listing(directory: _Node) -> bytes:
-    """Sorted entries, in runs of at most 256 whose inodes share a block and have near numbers."""
+    """Pack sorted entries, in runs of at most 256 with inodes of one block and near numbers."""
     runs: list[tuple[int, int, list[bytes]]] = []
     for name, node in sorted(directory.children.items()):
         block, offset = _address(node.position)
@@ -232,7 +232,7 @@ def _listing(directory: _Node) -> bytes:
 
 
 def _public(mode: int) -> int:
-    """Readable by every user and never setuid, whatever the builder's umask was."""
+    """Make a mode readable by every user and never setuid, whatever the builder's umask was."""
     if mode & 0o1000:
         return 0o1777
     return 0o755 if mode & 0o100 else 0o644

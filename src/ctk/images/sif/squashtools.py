@@ -49,12 +49,12 @@ def unpack(filesystem: Path, tree: Path, *, offset: int = 0) -> None:
 
 
 def list_paths(filesystem: Path, *, offset: int) -> str:
-    """Every path, absolute, one on each line."""
+    """List every path, absolute, one on each line."""
     return process.run([*_unsquashfs(offset), "-dest", "", "-ls", filesystem]).stdout
 
 
 def read_command(filesystem: Path, files: Sequence[str], *, offset: int) -> process.Command:
-    """A command that prints these files, following links."""
+    """Return a command that prints these files, following links."""
     return [*_unsquashfs(offset), "-no-wildcards", "-cat", filesystem, *files]
 
 

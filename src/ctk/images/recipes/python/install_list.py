@@ -13,7 +13,7 @@ from ctk.images.recipes.plan import BuildPlan
 from ctk.images.recipes.python import torch_builds, torch_search, uv_locks
 from ctk.images.recipes.python_choice import fitting_python
 from ctk.images.requirements import markers, own_code
-from ctk.images.requirements.model import Needs, without_credentials
+from ctk.images.requirements.model import Requirements, without_credentials
 
 
 @dataclass(frozen=True)
@@ -24,21 +24,30 @@ class InstallList:
 
 
 def of_pins(plan: BuildPlan, variant: lock.Variant, *, mirror: bool) -> InstallList:
-    """Where PyPI and PyTorch's index have a file of one name, uv goes by the pin's hash."""
+    """List the lock's packages.
+
+    Where PyPI and PyTorch's index have a file of one name, uv goes by the pin's hash.
+    """
     links = torch_builds.links_for(plan, map(torch_builds.with_index, variant.pip), mirror=mirror)
-    lines = [pin.requirement(plan.needs.root) for pin in variant.pip]
+    lines = [pin.requirement(plan.requirements.root) for pin in variant.pip]
     return InstallList(lines, ["--no-deps", *links])
 
 
 def of_plan(plan: BuildPlan) -> InstallList:
-    """With no lock, uv resolves where the image is built."""
-    python = plan.python or fitting_python(plan.needs)
+    """List the packages of a recipe with no lock. uv resolves them where the image is built."""
+    python = plan.python or fitting_python(plan.requirements)
     locked = uv_locks.read(plan, python)
-    lines = [*plan.needs.requirements, *locked.needs.requirements, *_own_dependencies(plan.needs)]
+    lines = [
+        *plan.requirements.pip,
+        *locked.requirements.pip,
+        *_own_dependencies(plan.requirements),
+    ]
     if plan.python:  # else it is the base's own, which only the build can see
         lines = markers.applying(lines, python, plan.request.target.arch)
     lines = [without_credentials(line) for line in dict.fromkeys(lines)]
-    if locked.wheels or plan.needs.mentioned.isdisjoint(("torch", "torchvision", "torchaudio")):
+    if locked.wheels or plan.requirements.mentioned.isdisjoint(
+        ("torch", "torchvision", "torchaudio")
+    ):
         return InstallList(lines, torch_builds.links_for(plan, locked.wheels), plan.constraints())
     return _with_torch_build(plan, lines, ".".join(python.split(".")[:2]))
 
@@ -48,7 +57,7 @@ def _with_torch_build(plan: BuildPlan, lines: list[str], python: str) -> Install
         tag, lines = torch_family.tag_for(plan.cuda), torch_family.without_cuda_libraries(lines)
     indexes = Indexes.of_user(plan.request.project.root)
     if wheels := [
-        it for it in torch_builds.look_for(plan, indexes, tag, python=python) if it.index
+        wheel for wheel in torch_builds.look_for(plan, indexes, tag, python=python) if wheel.index
     ]:
         bounds = torch_search.upper_bounds(torch_search.candidates(plan, wheels, lines))
         links = torch_builds.links_for(plan, wheels)
@@ -61,14 +70,14 @@ def _with_torch_build(plan: BuildPlan, lines: list[str], python: str) -> Install
     return InstallList(lines, [f"--torch-backend={tag}"] if page else [], plan.constraints())
 
 
-def _own_dependencies(needs: Needs) -> list[str]:
+def _own_dependencies(requirements: Requirements) -> list[str]:
     lines: list[str] = []
-    for folder in [] if needs.uv_locks else needs.own_code:
+    for folder in [] if requirements.uv_locks else requirements.own_code:
         pyproject = folder / "pyproject.toml"
         table = userfiles.read_toml(pyproject) if pyproject.exists() else {}
         if own_code.is_static(table):
             lines += table["project"].get("dependencies", [])
-            for extra in re.findall(r"[\w.-]+", needs.own_code[folder]):
+            for extra in re.findall(r"[\w.-]+", requirements.own_code[folder]):
                 lines += table["project"].get("optional-dependencies", {}).get(extra, [])
         else:
             lines.append(folder.as_uri())

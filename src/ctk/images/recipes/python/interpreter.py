@@ -15,9 +15,9 @@ from ctk.common.errors import CtkError
 from ctk.images import build_folder
 from ctk.images.apptainer import Mount
 from ctk.images.recipes import layers, lock, startup
-from ctk.images.recipes.context import Context
 from ctk.images.recipes.layers import Layer
 from ctk.images.recipes.startup import PREFIX
+from ctk.images.recipes.state import BuildState
 
 if TYPE_CHECKING:
     import rattler
@@ -66,21 +66,21 @@ class BaseFacts:
     python: tuple[str, str, str, list[str]] | None = None  # version, program, prefix, packages
 
 
-def describe_base(context: Context, base: Layer) -> BaseFacts:
-    tree = context.layers.unpacked(base)
+def describe_base(state: BuildState, base: Layer) -> BaseFacts:
+    tree = state.layers.unpacked(base)
     script = ["/bin/sh", "-c", _DESCRIBE_BASE]
-    lines = context.step_runner.as_user(tree, script, what="starting the base").splitlines()
+    lines = state.step_runner.as_user(tree, script, what="starting the base").splitlines()
     glibc = next((line.split()[1] for line in lines if line.startswith("glibc ")), None)
     if glibc is None:
         raise CtkError(
-            f"the base {context.plan.base} has no glibc, which wheels and NVIDIA's driver need.",
+            f"the base {state.plan.base} has no glibc, which wheels and NVIDIA's driver need.",
             "Use a base from Debian, Ubuntu or Rocky Linux.",
         )
     python = next((json.loads(line) for line in lines if line.startswith('["')), None)
     return BaseFacts(glibc, tree, python)
 
 
-def solve(context: Context, specs: list[str], glibc: str) -> list[lock.CondaPin]:
+def solve(state: BuildState, specs: list[str], glibc: str) -> list[lock.CondaPin]:
     return [
         lock.CondaPin(
             name=record.name.normalized,
@@ -88,42 +88,46 @@ def solve(context: Context, specs: list[str], glibc: str) -> list[lock.CondaPin]
             build=str(record.build),
             sha256=(record.sha256 or b"").hex(),
         )
-        for record in sorted(_records(context, specs, glibc), key=lambda it: it.name.normalized)
+        for record in sorted(
+            _records(state, specs, glibc), key=lambda record: record.name.normalized
+        )
     ]
 
 
-def from_conda(context: Context, pins: list[lock.CondaPin], glibc: str) -> Layer:
+def from_conda(state: BuildState, pins: list[lock.CondaPin], glibc: str) -> Layer:
     def fill(tree: Path) -> None:
         from ctk.images import conda
 
-        records = _records(context, [pin.spec for pin in pins], glibc)
-        if strangers := {(it.sha256 or b"").hex() for it in records} - {it.sha256 for it in pins}:
+        records = _records(state, [pin.spec for pin in pins], glibc)
+        if unknown_hashes := {(record.sha256 or b"").hex() for record in records} - {
+            pin.sha256 for pin in pins
+        }:
             raise CtkError(
-                f"the channel offers {len(strangers)} conda package(s) with other hashes than "
-                f"those in {context.plan.lock_path}.",
+                f"the channel offers {len(unknown_hashes)} conda package(s) with other hashes than "
+                f"those in {state.plan.lock_path}.",
                 "If you trust the channel, run `ctk build --update`.",
             )
         prefix = tree / PREFIX[1:]
         conda.install(records, prefix, final_prefix=Path(PREFIX))
-        for litter in ("conda-meta", "share/man", "share/doc", "man"):  # the first names this build
-            build_folder.remove(prefix / litter)
+        for name in ("conda-meta", "share/man", "share/doc", "man"):  # conda-meta has build paths
+            build_folder.remove(prefix / name)
         for folder in list(prefix.rglob("__pycache__")):
             build_folder.remove(folder)
         python = prefix / "bin/python"
-        compile_bytecode(context, tree, python if python.exists() else None)
+        compile_bytecode(state, tree, python if python.exists() else None)
 
-    return context.layers.get("conda", [pin.sha256 for pin in pins], fill)
+    return state.layers.get("conda", [pin.sha256 for pin in pins], fill)
 
 
-def of_conda(context: Context, layer: Layer, version: str, glibc: str) -> Interpreter:
-    tree = context.layers.unpacked(layer)
+def of_conda(state: BuildState, layer: Layer, version: str, glibc: str) -> Interpreter:
+    tree = state.layers.unpacked(layer)
     python = Interpreter(version, glibc, layer, on_host=tree / PREFIX[1:] / "bin/python")
     python.present.update(_distributions(tree, [python.site_packages]))
     return python
 
 
-def of_base(context: Context, base: Layer, facts: BaseFacts) -> Interpreter:
-    """New packages go in a virtual environment, through which the base's own stay importable."""
+def of_base(state: BuildState, base: Layer, facts: BaseFacts) -> Interpreter:
+    """Add a virtual environment for new packages, through which the base's stay importable."""
     assert facts.python and facts.tree
     version, program, prefix, sites = facts.python
 
@@ -139,13 +143,13 @@ def of_base(context: Context, base: Layer, facts: BaseFacts) -> Interpreter:
             startup.write(tree, f"{PREFIX}/lib/python{minor}/site-packages/ctk-base.pth", lines)
         layers.fix_times(tree)
 
-    layer = context.layers.get("venv", base.key, fill)
+    layer = state.layers.get("venv", base.key, fill)
     present = _distributions(facts.tree, sites)
     return Interpreter(version, facts.glibc, layer, program, None, facts.tree, present)
 
 
-def compile_bytecode(context: Context, tree: Path, python: Interpreter | Path | None) -> None:
-    """A read-only image cannot cache bytecode, so without this every import would compile.
+def compile_bytecode(state: BuildState, tree: Path, python: Interpreter | Path | None) -> None:
+    """Compile the tree's sources, since a read-only image cannot cache bytecode.
 
     The sources get their final times first. Bytecode that is checked against those stays valid,
     and unlike the unchecked kind it yields to a file that a user binds over its source.
@@ -164,7 +168,7 @@ def compile_bytecode(context: Context, tree: Path, python: Interpreter | Path | 
         inside = [word.replace(str(tree), "/mnt") for word in arguments]
         command, mounts = [python.inside, *inside], [Mount(tree, "/mnt", writable=True)]
         what = "compiling bytecode"
-        context.step_runner.as_user(python.base_tree, command, what=what, env=env, mounts=mounts)
+        state.step_runner.as_user(python.base_tree, command, what=what, env=env, mounts=mounts)
     layers.fix_times(tree)
 
 
@@ -179,10 +183,10 @@ def _distributions(tree: Path, sites: Sequence[str]) -> dict[str, Path]:
     }
 
 
-def _records(context: Context, specs: list[str], glibc: str) -> list[rattler.RepoDataRecord]:
+def _records(state: BuildState, specs: list[str], glibc: str) -> list[rattler.RepoDataRecord]:
     from ctk.images import conda
 
-    plan = context.plan
-    channels = list(dict.fromkeys([*plan.needs.channels, conda.CHANNEL]))
+    plan = state.plan
+    channels = list(dict.fromkeys([*plan.requirements.channels, conda.CHANNEL]))
     cuda = None if plan.cuda == "none" else plan.cuda
-    return conda.solve(specs, arch=context.layers.arch, glibc=glibc, cuda=cuda, channels=channels)
+    return conda.solve(specs, arch=state.layers.arch, glibc=glibc, cuda=cuda, channels=channels)

@@ -18,7 +18,7 @@ from ctk.images.recipes.python import uv
 from ctk.images.recipes.python.uv import Uv
 from ctk.images.recipes.python.wheelhouses import Wheelhouses
 from ctk.images.requirements import own_code, pip_lines
-from ctk.images.requirements.model import Needs, name_of, without_credentials
+from ctk.images.requirements.model import Requirements, name_of, without_credentials
 
 _LARGEST_SOURCE_BYTES = 1_000_000
 _NOT_SOURCE = (".git", ".venv", "venv", "__pycache__", "node_modules")
@@ -31,15 +31,15 @@ class NoSolution(CtkError):
 def resolve(
     runner: Uv, lines: list[str], previous: Sequence[lock.PipPin], bounds: Sequence[str] = ()
 ) -> list[lock.PipPin]:
-    """Packages keep their `previous` versions where they can. `bounds` are more constraints."""
-    context, folder = runner.context, runner.context.layers.new_folder()
-    needs, constraints = context.plan.needs, Needs(context.plan.needs.root)
-    for path in context.indexes.constraints:
+    """Resolve `lines`, keeping the `previous` versions if possible. `bounds` are constraints."""
+    state, folder = runner.state, runner.state.layers.new_folder()
+    requirements, constraints = state.plan.requirements, Requirements(state.plan.requirements.root)
+    for path in state.indexes.constraints:
         pip_lines.read_file(constraints, path, as_constraints=True)
     provided = _provided(runner, lines)
     texts = {
-        "in.txt": [*lines, *_own_code(needs, folder)],
-        "constraints.txt": [*context.plan.constraints(), *constraints.constraints, *bounds],
+        "in.txt": [*lines, *_own_code(requirements, folder)],
+        "constraints.txt": [*state.plan.constraints(), *constraints.constraints, *bounds],
         "provided.txt": provided,
         "pylock.toml": ['lock-version = "1.0"', 'created-by = "ctk"', *_preferences(previous)],
     }
@@ -57,7 +57,9 @@ def resolve(
     except CtkError as error:
         raise (NoSolution(error.cause) if "No solution" in error.cause else error) from None
     packages = userfiles.read_toml(folder / "pylock.toml").get("packages", [])
-    pins = [_pin(needs, package, folder) for package in packages if "directory" not in package]
+    pins = [
+        _pin(requirements, package, folder) for package in packages if "directory" not in package
+    ]
     local.put_real_hashes(pins)
     # A version that was locked keeps its hashes, so that a swapped file is noticed.
     old = {(pin.name, pin.version): pin for pin in previous if pin.hashes and not pin.url}
@@ -78,7 +80,7 @@ def _compile(runner: Uv, arguments: list[str | Path], local: Wheelhouses, folder
 
 
 def _provided(runner: Uv, lines: list[str]) -> list[str]:
-    """What conda or the base has installed stays, unless the recipe asks for another version."""
+    """List the packages of conda or the base that the recipe's versions allow to stay."""
     present = dict(runner.python.present)
     for line in lines:
         if path := present.get(name_of(line)):
@@ -88,8 +90,8 @@ def _provided(runner: Uv, lines: list[str]) -> list[str]:
     return sorted(present)
 
 
-def _own_code(needs: Needs, folder: Path) -> list[str]:
-    """uv reads copies, since reading a setup.py runs it, and that writes beside it."""
+def _own_code(requirements: Requirements, folder: Path) -> list[str]:
+    """Copy the project's packages for uv, which runs a setup.py and so writes beside it."""
 
     def ignored(parent: str, names: list[str]) -> list[str]:
         files = [Path(parent, name) for name in names]
@@ -103,21 +105,24 @@ def _own_code(needs: Needs, folder: Path) -> list[str]:
         ]
 
     lines = []
-    for code, extras in needs.own_code.items():
-        copy, pyproject = folder / "project" / code.relative_to(needs.root), code / "pyproject.toml"
+    for code, extras in requirements.own_code.items():
+        copy, pyproject = (
+            folder / "project" / code.relative_to(requirements.root),
+            code / "pyproject.toml",
+        )
         copy.mkdir(parents=True, exist_ok=True)
         table = userfiles.read_toml(pyproject) if pyproject.exists() else {}
         if own_code.is_static(table):
             (copy / pyproject.name).write_text(_with_fixed_version(table), encoding="utf-8")
         else:
             shutil.copytree(code, copy, ignore=ignored, dirs_exist_ok=True)
-        if not needs.uv_locks:
+        if not requirements.uv_locks:
             lines.append(f"{copy.as_uri()}{extras}")
     return lines
 
 
 def _with_fixed_version(pyproject: dict[str, Any]) -> str:
-    """A version that comes from git or from the code would make uv build the package."""
+    """Write a pyproject.toml with a fixed version. A dynamic one makes uv build the package."""
     import tomlkit
 
     project = {"version": "0", **pyproject["project"], "dynamic": []}
@@ -135,17 +140,17 @@ def _preferences(previous: Sequence[lock.PipPin]) -> list[str]:
     return entries or ["packages = []"]
 
 
-def _pin(needs: Needs, package: dict[str, Any], folder: Path) -> lock.PipPin:
+def _pin(requirements: Requirements, package: dict[str, Any], folder: Path) -> lock.PipPin:
     pin = lock.PipPin(name=canonicalize_name(package["name"]), version=package.get("version", ""))
     files = package.get("wheels") or [package.get("archive") or package.get("sdist") or {}]
-    pin.hashes = sorted(f"sha256:{it['hashes']['sha256']}" for it in files if _has_hash(it))
+    pin.hashes = sorted(f"sha256:{file['hashes']['sha256']}" for file in files if _has_hash(file))
     origin = package.get("vcs") or package.get("archive") or {}
     url = origin.get("url") or (folder / origin.get("path", "")).resolve().as_uri()
     if "vcs" in package:
         url = f"git+{url}@{origin['commit-id']}"
     if origin:
         part = f"#subdirectory={origin['subdirectory']}" if origin.get("subdirectory") else ""
-        pin.url = without_credentials(url).replace(needs.root.as_uri(), ".") + part
+        pin.url = without_credentials(url).replace(requirements.root.as_uri(), ".") + part
     pin.needs_build = "wheels" not in package and not url.endswith(".whl")
     return pin
 

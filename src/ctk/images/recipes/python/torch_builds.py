@@ -42,7 +42,7 @@ class Wheel:
 
 
 def suitable(link: str, index: str | None, *, python: str, arch: str) -> Wheel | None:
-    """The wheel behind a link, if it is for this minor version of Python and this CPU."""
+    """Return the wheel behind a link, if it is for this minor version of Python and this CPU."""
     address = urlsplit(link)
     try:
         name, version, _, tags = parse_wheel_filename(unquote(address.path).rpartition("/")[2])
@@ -59,10 +59,13 @@ def suitable(link: str, index: str | None, *, python: str, arch: str) -> Wheel |
 
 
 def page(plan: BuildPlan, index: str, name: str, *, mirror: bool = True) -> str | None:
-    """Where one package's files are listed. The index's old copies of others play no part."""
+    """Return where one package's files are listed.
+
+    The index's old copies of others play no part.
+    """
     if "://" in index:
         return f"{index}/{name}/"
-    default = "none" if "--no-index" in plan.needs.options else DEFAULT_INDEX
+    default = "none" if "--no-index" in plan.requirements.options else DEFAULT_INDEX
     root = (os.environ.get("CTK_TORCH_INDEX") if mirror else None) or default
     return None if root == "none" else f"{root.rstrip('/')}/{index}/{name}/"
 
@@ -70,13 +73,13 @@ def page(plan: BuildPlan, index: str, name: str, *, mirror: bool = True) -> str 
 def links_for(
     plan: BuildPlan, wheels: Iterable[Wheel | PipPin], *, mirror: bool = True
 ) -> list[str]:
-    """The options with which uv finds these."""
-    pages = {page(plan, it.index, it.name, mirror=mirror) for it in wheels if it.index}
+    """Return the options with which uv finds these."""
+    pages = {page(plan, wheel.index, wheel.name, mirror=mirror) for wheel in wheels if wheel.index}
     return sorted(f"--find-links={address}" for address in pages if address)
 
 
 def with_index(pin: PipPin) -> PipPin:
-    """A lock need not name the index of a wheel whose version has the tag."""
+    """Fill in a pin's index from the tag in its version, if the lock names none."""
     tag = torch_family.tag_of(pin) if pin.name in torch_family.MEMBERS and not pin.url else ""
     return pin if pin.index or not tag else pin.model_copy(update={"index": tag})
 
@@ -89,13 +92,19 @@ def look_for(
     python: str,
     names: Sequence[str] = torch_family.MEMBERS,
 ) -> list[Wheel]:
-    """The wheels of a build, named as in a pin's `index`, there or in the user's find-links."""
+    """Find the wheels of a build, such as cu126, on its index and in the user's find-links."""
 
     def wheels_at(location: str, index: str | None) -> list[Wheel]:
         arch = plan.request.target.arch
-        found = (suitable(it, index, python=python, arch=arch) for it in _links(location, indexes))
+        found = (
+            suitable(link, index, python=python, arch=arch) for link in _links(location, indexes)
+        )
         tags = (build.rpartition("/")[2], *([None] if index else []))
-        return [it for it in found if it and it.name in names and it.version.local in tags]
+        return [
+            wheel
+            for wheel in found
+            if wheel and wheel.name in names and wheel.version.local in tags
+        ]
 
     def wheels_if_reachable(location: str, index: str | None) -> list[Wheel]:
         try:
@@ -104,10 +113,12 @@ def look_for(
             messages.say_once(f"Going on without a list of PyTorch's builds: {error.cause}")
             return []
 
-    options = [*indexes.options, *plan.needs.options]
+    options = [*indexes.options, *plan.requirements.options]
     own = indexes.variables.get("UV_FIND_LINKS", "").split(",")
-    own += [it.partition("=")[2] for it in options if it.startswith("--find-links=")]
-    wheels = [it for location in own if location for it in wheels_if_reachable(location, None)]
+    own += [option.partition("=")[2] for option in options if option.startswith("--find-links=")]
+    wheels = [
+        wheel for location in own if location for wheel in wheels_if_reachable(location, None)
+    ]
     pages = [address for name in names if (address := page(plan, build, name))]
     if not pages or ("--no-index" in options and pages[0].startswith(DEFAULT_INDEX)):
         return wheels
@@ -115,16 +126,18 @@ def look_for(
     # pass for a package that has no such build.
     if listed := wheels_if_reachable(pages[0], build):
         with ThreadPoolExecutor() as pool:
-            listed += [it for each in pool.map(wheels_at, pages[1:], repeat(build)) for it in each]
+            listed += [
+                wheel for each in pool.map(wheels_at, pages[1:], repeat(build)) for wheel in each
+            ]
     return [*wheels, *listed]
 
 
 def _links(location: str, indexes: Indexes) -> list[str]:
-    """A page's links, or a folder's names."""
+    """Return a page's links, or a folder's names."""
     if location.startswith("http"):
         text = _download(location, indexes)
     elif (path := Path(unquote(urlsplit(location).path))).is_dir():
-        return [it.name for it in path.iterdir()]
+        return [file.name for file in path.iterdir()]
     else:
         text = path.read_text(errors="replace") if path.is_file() else ""
     return [unescape(link) for link in re.findall(r"""href=["']([^"']+)""", text)]

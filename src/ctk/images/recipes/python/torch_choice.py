@@ -18,11 +18,13 @@ from ctk.images.requirements import markers
 
 
 def resolve(runner: Uv, previous: list[PipPin]) -> list[PipPin]:
-    plan, python = runner.context.plan, runner.python.version
+    plan, python = runner.state.plan, runner.python.version
     locked = uv_locks.read(plan, python)
-    lines = [*plan.needs.requirements, *locked.needs.requirements]
+    lines = [*plan.requirements.pip, *locked.requirements.pip]
     lines = markers.applying(lines, python, plan.request.target.arch)
-    search = Search(replace(runner, hashes=runner.hashes | locked.needs.hashes), lines, previous)
+    search = Search(
+        replace(runner, hashes=runner.hashes | locked.requirements.hashes), lines, previous
+    )
     if locked.wheels:
         return search.with_locked_wheels(locked.wheels)
     if tag := torch_family.asked_tag(lines):
@@ -30,7 +32,7 @@ def resolve(runner: Uv, previous: list[PipPin]) -> list[PipPin]:
     # PyTorch's index is asked only once it is known that the default build will not do.
     tag = torch_family.tag_for(plan.cuda)
     is_known = tag in ("cpu", torch_family.build_of(previous))
-    tries_first = is_known and "torch" in plan.needs.mentioned
+    tries_first = is_known and "torch" in plan.requirements.mentioned
     if tries_first and (pins := search.with_other_build(tag)):
         return pins
     pins = search.with_default_build()
@@ -39,9 +41,11 @@ def resolve(runner: Uv, previous: list[PipPin]) -> list[PipPin]:
     if _suits(plan, torch.version, torch_family.cuda_of(pins)):
         # An index of the user's own may have torch, and lack the latest release of a companion.
         build = torch_family.build_of(pins)
-        return search.with_asked_build(build) if torch_family.strays(pins, build) else pins
+        return (
+            search.with_asked_build(build) if torch_family.from_other_builds(pins, build) else pins
+        )
     other = None if tries_first else search.with_other_build(tag)
-    return other or _settle_for(runner, pins, torch.version)
+    return other or _fall_back_to_default(runner, pins, torch.version)
 
 
 def _suits(plan: BuildPlan, release: str, cuda: str) -> bool:
@@ -51,11 +55,11 @@ def _suits(plan: BuildPlan, release: str, cuda: str) -> bool:
     return needs_no_newer_driver and gpus.torch_runs(release, cuda, plan.request.target)
 
 
-def _settle_for(runner: Uv, pins: list[PipPin], release: str) -> list[PipPin]:
-    plan, cuda = runner.context.plan, torch_family.cuda_of(pins)
+def _fall_back_to_default(runner: Uv, pins: list[PipPin], release: str) -> list[PipPin]:
+    plan, cuda = runner.state.plan, torch_family.cuda_of(pins)
     if runner.wheels_only and _older_python_has_builds(runner):
         raise uv.NeedsBuild
-    members = ", ".join(it.name for it in pins if torch_family.must_match(it.name, ""))
+    members = ", ".join(pin.name for pin in pins if torch_family.must_match(pin.name, ""))
     missing = (
         f"found no build of PyTorch for {_in_words(plan.cuda)} that has {members} and suits Python "
         f"{runner.python.minor} and the recipe's packages"
@@ -72,7 +76,7 @@ def _settle_for(runner: Uv, pins: list[PipPin], release: str) -> list[PipPin]:
 
 
 def _older_python_has_builds(runner: Uv) -> bool:
-    plan, indexes = runner.context.plan, runner.context.indexes
+    plan, indexes = runner.state.plan, runner.state.indexes
     tag = torch_family.tag_for(plan.cuda)
     return bool(torch_builds.look_for(plan, indexes, tag, python=PYTHONS[0], names=["torch"]))
 

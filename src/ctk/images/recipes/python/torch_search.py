@@ -22,25 +22,33 @@ from ctk.images.requirements.model import name_of
 
 
 def candidates(plan: BuildPlan, wheels: list[Wheel], lines: list[str]) -> dict[str, list[Version]]:
-    """For each member, its versions among `wheels` that the recipe allows, the latest first."""
+    """List each member's versions among `wheels` that the recipe allows, the latest first."""
     asked = [Requirement(line) for line in lines if name_of(line) in MEMBERS]
     is_ours_to_choose = (
         plan.cuda_is_auto and plan.cuda != "none" and not torch_family.asked_tag(lines)
     )
     found: dict[str, list[Version]] = {}
-    for wheel in sorted(wheels, key=lambda it: it.version, reverse=True):
-        ranges = [it.specifier for it in asked if name_of(it.name) == wheel.name]
+    for wheel in sorted(wheels, key=lambda wheel: wheel.version, reverse=True):
+        ranges = [
+            requirement.specifier
+            for requirement in asked
+            if name_of(requirement.name) == wheel.name
+        ]
         must_run = is_ours_to_choose and wheel.name == "torch"
         runs = not must_run or gpus.torch_runs(wheel.version.public, plan.cuda, plan.request.target)
-        if runs and all(wheel.version in it for it in ranges):
+        if runs and all(wheel.version in allowed for allowed in ranges):
             found.setdefault(wheel.name, []).append(wheel.version)
     return found
 
 
 def upper_bounds(versions: dict[str, list[Version]]) -> dict[str, str]:
-    """Left alone, uv takes a later release from PyPI, which is built for another CUDA."""
+    """Return constraints that keep uv from a later release on PyPI, built for another CUDA."""
     # torch names the release of triton that it needs, whichever index has it.
-    return {name: f"{name}<={it[0].public}" for name, it in versions.items() if name != "triton"}
+    return {
+        name: f"{name}<={releases[0].public}"
+        for name, releases in versions.items()
+        if name != "triton"
+    }
 
 
 @dataclass(frozen=True)
@@ -53,7 +61,7 @@ class Search:
         return resolver.resolve(self.runner, self.lines, self._preferring(""))
 
     def with_locked_wheels(self, wheels: list[Wheel]) -> list[PipPin]:
-        """A uv.lock has the last word on its packages, whatever ctk's own lock says."""
+        """Resolve with a uv.lock's wheels, whatever ctk's own lock says about those packages."""
         names = {wheel.name for wheel in wheels}
         others = [pin for pin in self.previous if pin.name not in names]
         return replace(self, previous=others)._with_wheels(wheels)
@@ -64,35 +72,40 @@ class Search:
             return pins
         # This explains a conflict, or finds the build on an index of the user's own.
         pins = search._with_wheels(wheels)
-        if wheels and (strays := torch_family.strays(pins, tag)):
+        if wheels and (mismatched := torch_family.from_other_builds(pins, tag)):
+            name, version = mismatched[0].name, mismatched[0].version
             raise CtkError(
-                f"found no {tag} build of {strays[0].name} that suits the recipe's packages, and "
-                f"PyPI's {strays[0].version} does not work with that build of the others.",
-                f"Loosen the version of {strays[0].name}, or take +{tag} off the versions.",
+                f"found no {tag} build of {name} that suits the recipe's packages, and "
+                f"PyPI's {version} does not work with that build of the others.",
+                f"Loosen the version of {name}, or take +{tag} off the versions.",
             )
         return pins
 
     def with_other_build(self, tag: str) -> list[PipPin] | None:
-        """Another build has other libraries and hashes than those that the project may list."""
-        hashes = {name: it for name, it in self.runner.hashes.items() if name not in MEMBERS}
+        """Resolve with this build, without the CUDA libraries and hashes that the project lists."""
+        hashes = {
+            name: digests for name, digests in self.runner.hashes.items() if name not in MEMBERS
+        }
         lines = torch_family.without_cuda_libraries(self.lines)
         search = Search(replace(self.runner, hashes=hashes), lines, self._preferring(tag))
         return search._all_from(self._look_for(tag), tag)
 
     def _all_from(self, wheels: list[Wheel], tag: str) -> list[PipPin] | None:
         """Resolve with the latest releases that have this build and that the others allow."""
-        versions = candidates(self.runner.context.plan, wheels, self.lines)
+        versions = candidates(self.runner.state.plan, wheels, self.lines)
         bounds = upper_bounds(versions)
         while "torch" in versions:
             try:
                 pins = self._with_wheels(wheels, list(bounds.values()))
             except resolver.NoSolution:
                 return None
-            if not (strays := torch_family.strays(pins, tag)):
+            if not (mismatched := torch_family.from_other_builds(pins, tag)):
                 return pins
             # uv chose a release that lacks this build, or another build of one that has it.
-            name, release = strays[0].name, Version(strays[0].version.partition("+")[0])
-            earlier = [it for it in versions.get(name, []) if Version(it.public) <= release]
+            name, release = mismatched[0].name, Version(mismatched[0].version.partition("+")[0])
+            earlier = [
+                version for version in versions.get(name, []) if Version(version.public) <= release
+            ]
             if not earlier or bounds[name] == f"{name}=={earlier[0]}":
                 messages.detail(f"There is no {tag} build of {name} {release} or earlier.")
                 return None
@@ -102,8 +115,8 @@ class Search:
     def _with_wheels(self, wheels: list[Wheel], bounds: Sequence[str] = ()) -> list[PipPin]:
         """Resolve, and take from these wheels every package that they have."""
         runner, names = self.runner, {wheel.name for wheel in wheels}
-        links = torch_builds.links_for(runner.context.plan, wheels)
-        others = {name: it for name, it in runner.hashes.items() if name not in names}
+        links = torch_builds.links_for(runner.state.plan, wheels)
+        others = {name: digests for name, digests in runner.hashes.items() if name not in names}
         runner = replace(runner, options=[*runner.options, *links], hashes=others)
         pins = resolver.resolve(runner, self.lines, self.previous, bounds)
         locked = [pin for pin in self.previous if pin.hashes]
@@ -111,9 +124,16 @@ class Search:
         return [self._among(wheels, pin) if pin in new else pin for pin in pins]
 
     def _among(self, wheels: list[Wheel], pin: PipPin) -> PipPin:
-        """PyPI has files of the same names as some of these wheels. Only hashes tell them apart."""
-        files = [it for it in wheels if (it.name, it.version) == (pin.name, Version(pin.version))]
-        hashes, required = {it.hash for it in files if it.hash}, self.runner.hashes.get(pin.name)
+        """Give a pin the index and hashes of its wheel. PyPI has other files of the same names."""
+        files = [
+            wheel
+            for wheel in wheels
+            if (wheel.name, wheel.version) == (pin.name, Version(pin.version))
+        ]
+        hashes, required = (
+            {wheel.hash for wheel in files if wheel.hash},
+            self.runner.hashes.get(pin.name),
+        )
         if not files or (required and hashes and hashes.isdisjoint(required)):
             return pin.model_copy(update={"hashes": sorted(required or pin.hashes)})
         return pin.model_copy(
@@ -121,10 +141,10 @@ class Search:
         )
 
     def _look_for(self, tag: str) -> list[Wheel]:
-        context, old = self.runner.context, torch_family.torch_in(self.previous)
+        state, old = self.runner.state, torch_family.torch_in(self.previous)
         python = self.runner.python.minor
-        wheels = torch_builds.look_for(context.plan, context.indexes, tag, python=python)
-        is_turned_off = torch_builds.page(context.plan, tag, "torch") is None
+        wheels = torch_builds.look_for(state.plan, state.indexes, tag, python=python)
+        is_turned_off = torch_builds.page(state.plan, tag, "torch") is None
         if old and old.index == tag and old.hashes and not (wheels or is_turned_off):
             raise Unreachable(
                 f"PyTorch's index lists no {tag} build, though the lock has torch {old.version}.",
@@ -133,12 +153,12 @@ class Search:
         return wheels
 
     def _preferring(self, tag: str) -> list[PipPin]:
-        """The same releases for every cluster, if the lock already has them in another build."""
+        """Move the lock's releases to this build, so that every cluster gets the same ones."""
         old_tag = torch_family.build_of(self.previous)
-        strays = torch_family.strays(self.previous, old_tag)
+        mismatched = torch_family.from_other_builds(self.previous, old_tag)
 
         def in_this_build(pin: PipPin) -> PipPin:
-            if pin.name not in MEMBERS or pin.url or (old_tag == tag and pin not in strays):
+            if pin.name not in MEMBERS or pin.url or (old_tag == tag and pin not in mismatched):
                 return pin
             ending = f"+{tag}" if tag and pin.name not in torch_family.UNTAGGED else ""
             return PipPin(name=pin.name, version=pin.version.partition("+")[0] + ending)

@@ -15,8 +15,8 @@ from ctk.common import paths, process
 from ctk.common.errors import CtkError
 from ctk.images import tools
 from ctk.images.apptainer import Mount
-from ctk.images.recipes.context import Context
 from ctk.images.recipes.python.interpreter import Interpreter
+from ctk.images.recipes.state import BuildState
 from ctk.images.requirements.model import without_credentials
 
 _REFUSAL = "ctk builds packages only inside a container"
@@ -33,7 +33,7 @@ class NeedsBuild(Exception):
 
 @dataclass(frozen=True)
 class Uv:
-    context: Context
+    state: BuildState
     python: Interpreter
     toolchain: Callable[[], Path]  # gives a root filesystem with this Python and a compiler
     options: list[str]  # where packages come from
@@ -41,29 +41,29 @@ class Uv:
     wheels_only: bool = False  # resolving raises NeedsBuild where it would compile or compromise
 
     def on_host(self, arguments: Sequence[str | Path], *, what: str, cache: Path) -> None:
-        """Works for the image's Python and C library, though it runs on ctk's."""
+        """Run uv on this machine, for the image's Python and C library."""
         glibc = min(int(self.python.glibc.split(".")[1]), _NEWEST_MANYLINUX)
         glibc = glibc if glibc >= 31 else 28 if glibc >= 28 else 17  # those that uv has names for
-        platform = f"{self.context.layers.arch}-manylinux_2_{glibc}"
-        scratch = self.context.layers.scratch
+        platform = f"{self.state.layers.arch}-manylinux_2_{glibc}"
+        scratch = self.state.layers.scratch
         command: process.Command = [
             *(tools.uv_executable(), "pip", *arguments, *self.options, "--no-build-isolation"),
             *("--python", _refusing_python(scratch), "--python-version", self.python.version),
             *("--python-platform", platform),
         ]
-        env = self.context.indexes.for_host() | _common(cache) | {"TMPDIR": str(scratch)}
+        env = self.state.indexes.for_host() | _common(cache) | {"TMPDIR": str(scratch)}
         try:
-            process.run(command, what=what, env=env, cwd=scratch, on_line=self.context.crew.show)
+            process.run(command, what=what, env=env, cwd=scratch, on_line=self.state.pool.show)
         except process.CommandFailed as error:
             if _REFUSAL in error.result.stdout:
                 raise NeedsBuild from None
             raise _without_secrets(error) from None
 
     def in_container(self, arguments: Sequence[str | Path], *, what: str, folder: Path) -> None:
-        """`folder` is writable there, under its own path. The project is visible, read-only."""
-        needs, cache = self.context.plan.needs, shared_cache()
+        """Run uv in a container with a compiler. `folder` is writable there, under its own path."""
+        requirements, cache = self.state.plan.requirements, shared_cache()
         cache.mkdir(parents=True, exist_ok=True)
-        env, mounts = self.context.indexes.for_container([*self.options, *needs.requirements])
+        env, mounts = self.state.indexes.for_container([*self.options, *requirements.pip])
         mounts += [
             Mount(tools.uv_executable(), "/.ctk/bin/uv"),
             Mount(cache, "/.ctk/cache", writable=True),
@@ -75,7 +75,7 @@ class Uv:
         }
         command = ["/.ctk/bin/uv", "pip", *arguments, *self.options, "--python", self.python.inside]
         try:
-            self.context.step_runner.as_root(
+            self.state.step_runner.as_root(
                 self.toolchain(), command, what=what, env=env, mounts=mounts
             )
         except process.CommandFailed as error:
@@ -83,7 +83,7 @@ class Uv:
 
 
 def shared_cache() -> Path:
-    """For index pages and built packages."""
+    """Return uv's cache of index pages and built packages."""
     return paths.cache_dir() / "downloads" / "uv"
 
 

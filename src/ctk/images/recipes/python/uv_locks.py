@@ -15,24 +15,24 @@ from ctk.images.recipes.plan import BuildPlan
 from ctk.images.recipes.python import torch_builds
 from ctk.images.recipes.python.torch_builds import Wheel
 from ctk.images.requirements import markers, pip_lines
-from ctk.images.requirements.model import Needs, without_credentials
+from ctk.images.requirements.model import Requirements, without_credentials
 
 _TORCH_INDEX_SIGN = "/whl/"  # in the address of PyTorch's index, and of most mirrors of it
 
 
 @dataclass
 class Locked:
-    needs: Needs
+    requirements: Requirements
     wheels: list[Wheel] = field(default_factory=list)  # those that come from PyTorch's index
 
 
 def read(plan: BuildPlan, python: str) -> Locked:
-    locked = Locked(Needs(plan.needs.root))
-    for path in plan.needs.uv_locks:
+    locked = Locked(Requirements(plan.requirements.root))
+    for path in plan.requirements.uv_locks:
         text = userfiles.read_text(path)
         uses_torch_index = _TORCH_INDEX_SIGN in text
         extra = _torch_extra(plan, path) if uses_torch_index and "\nconflicts = " in text else []
-        pip_lines.read_text(locked.needs, _export(path, *extra), path)
+        pip_lines.read_text(locked.requirements, _export(path, *extra), path)
         if uses_torch_index:
             pylock = _export(path, *extra, "--format=pylock.toml")
             locked.wheels += _torch_wheels(pylock, python, plan.request.target.arch)
@@ -65,12 +65,12 @@ def _torch_wheels(pylock: str, python: str, arch: str) -> list[Wheel]:
 
 
 def _torch_extra(plan: BuildPlan, path: Path) -> list[str]:
-    """uv's guide makes each build of PyTorch an extra. This is the option for the fitting one."""
+    """Return the option for the extra that suits the target, if each torch build is one."""
     extras: dict[str, str] = {}  # by the tag of their build
     for package in userfiles.read_toml(path).get("package", []):
         is_root = "." in package.get("source", {}).values()
         for extra, needed in package.get("optional-dependencies", {}).items() if is_root else ():
-            for torch in (it for it in needed if it["name"] == "torch"):
+            for torch in (dependency for dependency in needed if dependency["name"] == "torch"):
                 address = torch.get("source", {}).get("registry", "").rstrip("/")
                 if _TORCH_INDEX_SIGN in address:
                     extras.setdefault(address.rpartition("/")[2], extra)

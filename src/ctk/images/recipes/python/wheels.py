@@ -14,7 +14,7 @@ from ctk.images.recipes.layers import Layer
 from ctk.images.recipes.python import interpreter, uv
 from ctk.images.recipes.python.uv import Uv
 from ctk.images.recipes.startup import PREFIX
-from ctk.images.requirements.model import Needs, without_credentials
+from ctk.images.requirements.model import Requirements, without_credentials
 
 # uv starts a script with a line that names its interpreter or, for a long path, with three.
 _SHEBANG = re.compile(rb"\A#!(?:/bin/sh\n'''exec' .*\n' '''|/.*python.*)\n")
@@ -22,43 +22,43 @@ _TRACES = ("uv_cache.json", "uv_build.json", "direct_url.json")
 
 
 def cached(runner: Uv, pin: lock.PipPin) -> Layer | None:
-    return runner.context.layers.cached(pin.name, _inputs(runner, pin))
+    return runner.state.layers.cached(pin.name, _inputs(runner, pin))
 
 
 def layer(runner: Uv, pin: lock.PipPin) -> Layer:
     def fill(tree: Path) -> None:
-        folder = runner.context.layers.new_folder()
+        folder = runner.state.layers.new_folder()
         _install(runner, pin, folder)
         _move(folder / "target", tree, runner.python.site_packages)
         build_folder.remove(folder)
-        interpreter.compile_bytecode(runner.context, tree, runner.python)
+        interpreter.compile_bytecode(runner.state, tree, runner.python)
 
-    return runner.context.layers.get(pin.name, _inputs(runner, pin), fill)
+    return runner.state.layers.get(pin.name, _inputs(runner, pin), fill)
 
 
 def replaced(runner: Uv, pins: Sequence[lock.PipPin]) -> list[Layer]:
-    """A layer that deletes the packages of conda or the base which these pins replace in place."""
+    """Make a layer that deletes the packages of conda or the base which these pins replace."""
     site = runner.python.site_packages
     present = [runner.python.present.get(pin.name) for pin in pins]
-    doomed = [path for path in present if path and str(path.parent).endswith(site)]
+    to_delete = [path for path in present if path and str(path.parent).endswith(site)]
 
     def fill(tree: Path) -> None:
-        for info in doomed:
+        for info in to_delete:
             record = (info / "RECORD").read_text() if (info / "RECORD").exists() else ""
             files = [row[0] for row in csv.reader(record.splitlines()) if row]
-            for file in [info.name, *(it for it in files if not it.startswith(info.name))]:
+            for file in [info.name, *(name for name in files if not name.startswith(info.name))]:
                 if (inside := os.path.normpath(f"{site}/{file}")).startswith(PREFIX):
                     steps.mark_deleted(tree / inside[1:])
         layers.fix_times(tree)
 
-    inputs = [runner.python.layer.key, [path.name for path in doomed]]
-    return [runner.context.layers.get("replaced", inputs, fill)] if doomed else []
+    inputs = [runner.python.layer.key, [path.name for path in to_delete]]
+    return [runner.state.layers.get("replaced", inputs, fill)] if to_delete else []
 
 
-def _requirement(pin: lock.PipPin, needs: Needs) -> str:
-    """The lock has no credentials, so they come from the recipe's own lines."""
-    line = pin.requirement(needs.root)
-    for origin in re.findall(r"://[^/@\s]+@[^/\s]+/", " ".join(needs.requirements)):
+def _requirement(pin: lock.PipPin, requirements: Requirements) -> str:
+    """Return a pin's line, with the credentials that the recipe has and the lock does not."""
+    line = pin.requirement(requirements.root)
+    for origin in re.findall(r"://[^/@\s]+@[^/\s]+/", " ".join(requirements.pip)):
         line = line.replace(without_credentials(origin), origin)
     return line
 
@@ -66,12 +66,14 @@ def _requirement(pin: lock.PipPin, needs: Needs) -> str:
 def _inputs(runner: Uv, pin: lock.PipPin) -> object:
     python = runner.python
     # What is built from source also depends on the system's libraries and headers.
-    system = [runner.context.plan.base, runner.context.plan.apt_steps] if pin.needs_build else None
+    system = [runner.state.plan.base, runner.state.plan.apt_steps] if pin.needs_build else None
     return [pin.version, pin.hashes, pin.url, python.minor, python.glibc, system]
 
 
 def _install(runner: Uv, pin: lock.PipPin, folder: Path) -> None:
-    (folder / "pin.txt").write_text(_requirement(pin, runner.context.plan.needs), encoding="utf-8")
+    (folder / "pin.txt").write_text(
+        _requirement(pin, runner.state.plan.requirements), encoding="utf-8"
+    )
     arguments: list[str | Path] = [
         *("install", "--no-deps", "--quiet", "--requirements", folder / "pin.txt"),
         *("--prefix", folder / "target"),
@@ -91,8 +93,8 @@ def _move(installed: Path, tree: Path, site_packages: str) -> None:
     """Put an installation in its place, without the traces of where and when it was made."""
     prefix, site = tree / PREFIX[1:], tree / site_packages[1:]
     # The installing Python may be another version, or have another layout, than the image's.
-    sites = [it for it in installed.glob("**/python3*/*-packages") if "lib64" not in it.parts]
-    sites = [min(sites, key=lambda it: len(it.parts))] if sites else []
+    sites = [path for path in installed.glob("**/python3*/*-packages") if "lib64" not in path.parts]
+    sites = [min(sites, key=lambda path: len(path.parts))] if sites else []
     site.parent.mkdir(parents=True)
     for folder in sites:
         folder.rename(site)

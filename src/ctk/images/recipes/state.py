@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from ctk.images.recipes.indexes import Indexes
 from ctk.images.recipes.layers import Layers
 from ctk.images.recipes.plan import BuildPlan
-from ctk.images.recipes.pool import Crew
+from ctk.images.recipes.pool import BuildPool
 from ctk.images.recipes.step_runner import StepRunner
 
 
 @dataclass(frozen=True)
-class Context:
+class BuildState:
     plan: BuildPlan
-    crew: Crew
+    pool: BuildPool
     layers: Layers
     step_runner: StepRunner
     indexes: Indexes
