@@ -11,21 +11,21 @@ from typing import TYPE_CHECKING, Any
 from ctk.common.errors import CtkError, Unreachable, UsageError
 
 if TYPE_CHECKING:
+    from ctk.builds.api import build, pull, push, ship
     from ctk.clusters.manage import add_cluster, list_clusters, login, remove_cluster
     from ctk.clusters.shipping import Shipment
     from ctk.common.image import Image
     from ctk.images.catalog import inspect, list_images
-    from ctk.jobs.images import build, pull, push, ship
-    from ctk.runs.cleanup import gc
+    from ctk.maintenance.doctor import doctor
+    from ctk.maintenance.gc import gc
     from ctk.runs.control import cancel, wait
-    from ctk.runs.doctor import doctor
     from ctk.runs.fetch import fetch
     from ctk.runs.launch import dry_run, run
     from ctk.runs.logs import logs
     from ctk.runs.model import Run
     from ctk.runs.provenance import show
     from ctk.runs.repeat import rerun, resume
-    from ctk.runs.status import list_runs, status
+    from ctk.runs.state.status import list_runs, status
 
 __all__ = [
     "CtkError",
@@ -65,17 +65,17 @@ _MODULES = {
     "clusters.shipping": ("Shipment",),
     "common.image": ("Image",),
     "images.catalog": ("inspect", "list_images"),
-    "jobs.images": ("build", "pull", "push", "ship"),
-    "runs.cleanup": ("gc",),
+    "builds.api": ("build", "pull", "push", "ship"),
+    "maintenance.gc": ("gc",),
     "runs.control": ("cancel", "wait"),
-    "runs.doctor": ("doctor",),
+    "maintenance.doctor": ("doctor",),
     "runs.fetch": ("fetch",),
     "runs.launch": ("dry_run", "run"),
     "runs.logs": ("logs",),
     "runs.model": ("Run",),
     "runs.provenance": ("show",),
     "runs.repeat": ("rerun", "resume"),
-    "runs.status": ("list_runs", "status"),
+    "runs.state.status": ("list_runs", "status"),
 }
 
 

@@ -11,7 +11,7 @@ from support import CHECKOUT, tiny
 from support.layout import SOFTWARE
 
 from ctk.images import built_ins
-from ctk.images.github import PLACEHOLDER
+from ctk.maintenance.github import PLACEHOLDER
 
 ACTION_FOLDER = CHECKOUT / ".github/actions/build"
 ACTION = yaml.safe_load((ACTION_FOLDER / "action.yml").read_text())

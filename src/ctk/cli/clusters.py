@@ -14,7 +14,7 @@ from ctk.cli.output import Cluster, Json, print_fields, print_json, print_table
 from ctk.common import messages
 
 if TYPE_CHECKING:
-    from ctk.runs.cleanup import Garbage
+    from ctk.maintenance.gc import Garbage
 
 cluster = typer.Typer(help="Add, list and log in to clusters.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(metavar="NAME", help="Your name for the cluster.")]

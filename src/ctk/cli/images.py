@@ -22,13 +22,13 @@ def init(
 ) -> None:
     """Write a ctk.toml for this project."""
     from ctk.common.project import Project
-    from ctk.images.init import write_config
+    from ctk.maintenance.init import write_config
 
     project = Project.find()
     if not (github and project.config_path.exists()):
         print(write_config(project, recipe))
     if github:
-        from ctk.images.github import write_workflow
+        from ctk.maintenance.github import write_workflow
 
         print(write_workflow(Project.find()))
 
@@ -77,8 +77,8 @@ def build(
     json: Json = False,
 ) -> None:
     """Build an image, and print its path."""
+    from ctk.builds import api as images
     from ctk.common.pairs import parse_pairs
-    from ctk.jobs import images
 
     choices: images.BuildChoices = {
         "name": name,

@@ -38,7 +38,7 @@ def status(
     elif run:
         reports.print_run(ctk.status(run))
     else:
-        from ctk.runs.status import recent
+        from ctk.runs.state.status import recent
 
         latest, *earlier = recent()
         reports.print_run(latest)

@@ -12,9 +12,10 @@ from ctk.clusters.cluster import Cluster
 from ctk.clusters.host import script
 from ctk.common import messages, units
 from ctk.common.errors import CtkError, Unreachable
-from ctk.runs import logs, outcome, records, status
+from ctk.runs import logs, records
 from ctk.runs.model import Run
 from ctk.runs.records import RunRecord, RunRef
+from ctk.runs.state import outcome, status
 
 _CANCEL = script(__file__, "cancel", login=True)
 _SECONDS_OF_SILENCE_TOLERATED = 600

@@ -18,9 +18,10 @@ from ctk.common import messages, process, shell
 from ctk.common.errors import CtkError
 from ctk.common.project import Project
 from ctk.jobs import directives
-from ctk.runs import launch, local, logs, records, status, submit
+from ctk.runs import launch, local, logs, records, submit
 from ctk.runs.plan import Plan
 from ctk.runs.records import RunRecord
+from ctk.runs.state import status
 
 _ENTER = script(__file__, "enter")
 _READ_SECRETS = script(__file__, "read_secrets")

@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ctk.builds import api as images
+from ctk.builds import syntax, targets
 from ctk.clusters.cluster import Cluster
 from ctk.common import messages, units
 from ctk.common.errors import CtkError, UsageError
@@ -15,7 +17,7 @@ from ctk.common.project import Project
 from ctk.images import fit
 from ctk.images.request import Request
 from ctk.jobs import command as commands
-from ctk.jobs import environment, images, render, snapshot, sweeps, syntax, targets
+from ctk.jobs import environment, render, snapshot, sweeps
 from ctk.jobs import options as run_options
 from ctk.jobs.options import RunOptions
 from ctk.runs import submit

@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ctk.common import messages, process
-from ctk.runs import logs, status
+from ctk.runs import logs
 from ctk.runs.model import Run
 from ctk.runs.records import RunRecord
+from ctk.runs.state import status
 
 _POLL_SECONDS = 0.05
 _SECONDS_TO_STOP = 30

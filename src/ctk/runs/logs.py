@@ -42,7 +42,7 @@ def logs(
 
 
 def read_once(run: RunRef, wanted: Filter, write: Write) -> None:
-    from ctk.runs.status import refresh
+    from ctk.runs.state.status import refresh
 
     record = records.find(run)
     cluster = Cluster(record.run.cluster)

@@ -9,10 +9,11 @@ from ctk.common.image import Image
 from ctk.jobs.datasets import Dataset
 from ctk.jobs.options import Launcher
 from ctk.jobs.resources import Resources
-from ctk.runs import records, status
+from ctk.runs import records
 from ctk.runs.experiment import Git
 from ctk.runs.model import Run
 from ctk.runs.records import RunRef
+from ctk.runs.state import status
 
 _HEADROOM = 1.3
 _SHORTEST_ADVISED_MINUTES = 15

@@ -5,18 +5,21 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from ctk.builds import api as images
+from ctk.builds import targets
 from ctk.clusters.cluster import Cluster
 from ctk.common import units
 from ctk.common.errors import CtkError, UsageError
 from ctk.images.request import Request
-from ctk.jobs import images, snapshot, targets
 from ctk.jobs import options as run_options
+from ctk.jobs import snapshot
 from ctk.jobs.options import RunOptions
-from ctk.runs import control, launch, records, status, submit
+from ctk.runs import control, launch, records, submit
 from ctk.runs.experiment import Experiment, Job
 from ctk.runs.model import Run
 from ctk.runs.plan import Plan
 from ctk.runs.records import RunRef
+from ctk.runs.state import status
 
 # A repeat keeps what was run. These say where, and with how much.
 CHANGEABLE = (

@@ -11,11 +11,12 @@ from datetime import datetime, timezone
 from pathlib import PurePosixPath
 from typing import IO, Literal
 
+from ctk.builds import api as images
 from ctk.clusters.host import read_reply, script
 from ctk.common import messages, process
 from ctk.common.errors import CtkError, Unreachable, UsageError
 from ctk.common.project import project_key
-from ctk.jobs import datasets, environment, images, render, snapshot
+from ctk.jobs import datasets, environment, render, snapshot
 from ctk.jobs.spec import JobSpec
 from ctk.runs import records
 from ctk.runs.experiment import Job
@@ -227,7 +228,7 @@ def _interrupted(plan: Plan, fingerprint: str) -> list[RunRecord]:
 
 def _job_to_wait_for(after: str, cluster: str) -> str | None:
     """None if that run has completed already: Slurm may no longer know its job."""
-    from ctk.runs.status import status
+    from ctk.runs.state.status import status
 
     before = status(after)
     if before.state == "completed":

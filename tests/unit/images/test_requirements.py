@@ -1,9 +1,9 @@
 import pytest
 
 from ctk.common.errors import UsageError
-from ctk.images.init import write_config
 from ctk.images.recipes.indexes import Indexes
 from ctk.images.requirements import infer, pip_lines
+from ctk.maintenance.init import write_config
 
 FROZEN = """\
 # From the cluster

@@ -2,8 +2,8 @@
 
 import pytest
 
-from ctk.runs import diagnosis
 from ctk.runs.model import Progress
+from ctk.runs.state import diagnosis
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "train.py", line 1\n'
 

@@ -15,9 +15,10 @@ from ctk.clusters.probe import Facts
 from ctk.common import chunks, stored
 from ctk.jobs import render, snapshot
 from ctk.jobs.options import RunOptions
-from ctk.runs import evidence, fetch, records
+from ctk.runs import fetch, records
 from ctk.runs.experiment import Job
 from ctk.runs.plan import Plan
+from ctk.runs.state import evidence
 
 
 @pytest.fixture(params=["1"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ctk.runs.outcome import state_from_files
+from ctk.runs.state.outcome import state_from_files
 
 STEP = "slurmstepd: error: *** STEP 5.1 ON n1 CANCELLED AT 2026-01-01T00:00:00 {}***\n"
 JOB = "slurmstepd: error: *** JOB 5 ON n1 CANCELLED AT 2026-01-01T00:00:00 {}***\n"

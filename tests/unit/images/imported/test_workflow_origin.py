@@ -5,7 +5,7 @@ import json
 import pytest
 
 from ctk.common.project import Project
-from ctk.images import github
+from ctk.maintenance import github
 
 COMMIT = "1" * 40
 

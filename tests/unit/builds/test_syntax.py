@@ -3,8 +3,8 @@ import sys
 import pytest
 
 from ctk import UsageError
+from ctk.builds import syntax
 from ctk.common.image import Image
-from ctk.jobs import syntax
 
 
 @pytest.fixture

@@ -11,9 +11,10 @@ from ctk.clusters.host import script
 from ctk.common import messages
 from ctk.common.errors import CtkError
 from ctk.common.project import Project
-from ctk.runs import evidence, outcome, records
+from ctk.runs import records
 from ctk.runs.model import Run
 from ctk.runs.records import RunRecord, RunRef
+from ctk.runs.state import evidence, outcome
 
 _REMOVE_SECRETS = script(__file__, "remove_secrets")
 _RECENT = 6

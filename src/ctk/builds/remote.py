@@ -52,7 +52,7 @@ def find(request: Request, cluster: Cluster) -> Image | None:
 
 
 def build(request: Request, cluster: Cluster) -> Image:
-    from ctk.jobs.build_job import BuildJob
+    from ctk.builds.job import BuildJob
 
     source = sources.classify(request)
     if source.kind == "stored":

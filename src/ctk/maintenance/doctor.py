@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import redirect_stdout, suppress
 from pathlib import PurePosixPath
 
+from ctk.builds import targets
 from ctk.clusters.cluster import Cluster
 from ctk.clusters.host import read_reply, script
 from ctk.common import messages, paths, process, stored
@@ -17,7 +18,7 @@ from ctk.common.errors import CtkError, UsageError
 from ctk.common.project import Project
 from ctk.images import apptainer, build_folder, trial
 from ctk.images.recipes.step_runner import StepRunner
-from ctk.jobs import resources, targets
+from ctk.jobs import resources
 from ctk.jobs.options import RunOptions, combine
 from ctk.runs import control, launch, logs
 from ctk.runs.plan import Plan

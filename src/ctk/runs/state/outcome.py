@@ -8,11 +8,11 @@ from pathlib import Path
 
 from ctk.clusters.profile import LOCAL
 from ctk.clusters.slurm import State
-from ctk.runs import diagnosis
-from ctk.runs.evidence import Evidence, moment, open_parts
 from ctk.runs.logs import ATTEMPT_HEADER
 from ctk.runs.model import Progress, Run
 from ctk.runs.records import RunRecord
+from ctk.runs.state import diagnosis
+from ctk.runs.state.evidence import Evidence, moment, open_parts
 
 # What slurmstepd writes to the log as it ends a job, which outlives Slurm's memory of it.
 _SLURMS_LAST_WORDS = re.compile(r"\*\*\* JOB \S+ ON \S+ CANCELLED AT \S+(?: DUE TO ([A-Z ]+))?")

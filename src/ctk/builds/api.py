@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
+from ctk.builds import remote as remote_build
+from ctk.builds import targets
 from ctk.clusters import shipping
 from ctk.clusters.cluster import Cluster
 from ctk.common import messages, stored
@@ -17,7 +19,6 @@ from ctk.common.project import Project
 from ctk.images import apptainer, fit
 from ctk.images import build as builder
 from ctk.images.request import Request
-from ctk.jobs import remote_build, targets
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from ctk.builds import report
+from ctk.builds.bundle import Bundle
 from ctk.clusters import shipping
 from ctk.clusters.cluster import Cluster
 from ctk.clusters.host import script
@@ -12,8 +14,7 @@ from ctk.common import messages, units
 from ctk.common.errors import CtkError, Unreachable
 from ctk.common.image import Image
 from ctk.images import apptainer, build, build_folder, compressions, digests
-from ctk.images.imported import entrypoint, importer, report
-from ctk.images.imported.bundle import Bundle
+from ctk.images.imported import entrypoint, importer
 from ctk.images.imported.definition_file import DefinitionFile
 from ctk.images.imported.source import OciSource
 from ctk.images.recipes.plan import BuildPlan

@@ -11,8 +11,9 @@ from ctk.clusters.host import read_reply, script
 from ctk.clusters.profile import LOCAL
 from ctk.common import messages, stored
 from ctk.images import garbage, store
-from ctk.runs import fetch, records, status
+from ctk.runs import fetch, records
 from ctk.runs.records import RunRecord
+from ctk.runs.state import status
 
 _CLEANUP = script(__file__, "cleanup", login=True)
 _RESUMABLE = ("timeout", "preempted", "out_of_memory")

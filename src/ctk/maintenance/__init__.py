@@ -1,0 +1,1 @@
+"""Commands about a whole project or installation: init, doctor and gc."""

@@ -1,0 +1,1 @@
+"""How a run is doing: the evidence, the outcome that follows from it, and its explanation."""
