@@ -15,6 +15,7 @@ pytest_plugins = [
     "support.jobs",
     "support.mirror",
     "support.offline",
+    "support.stand_in_slurm",
     "support.torch_index",
 ]
 

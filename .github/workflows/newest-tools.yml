@@ -18,6 +18,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          fetch-depth: 0 # a test installs the released commit
       - name: Allow user namespaces and make room
         run: .github/actions/build/prepare-runner.sh
       - run: ci/lift-bounds

@@ -2,11 +2,12 @@
 
 import sys
 
+from ctk.jobs.folder import new_run_id
 from ctk.runs import records
 
 original = records.find(None)
 for _ in range(int(sys.argv[1])):
-    run = original.run.model_copy(update={"id": records.new_id()})
+    run = original.run.model_copy(update={"id": new_run_id()})
     copy = original.model_copy(update={"run": run})
     with copy.claim():
         copy.save()

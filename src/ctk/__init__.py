@@ -11,15 +11,17 @@ from typing import TYPE_CHECKING, Any
 from ctk.common.errors import CtkError, Unreachable, UsageError
 
 if TYPE_CHECKING:
-    from ctk.builds.api import build, pull, push, ship
+    from ctk.builds.api import build, definition, pull, push, ship
     from ctk.clusters.manage import add_cluster, list_clusters, login, remove_cluster
     from ctk.clusters.shipping import Shipment
     from ctk.common.image import Image
-    from ctk.images.catalog import inspect, list_images
+    from ctk.images.catalog import inspect, list_images, list_recipes
     from ctk.maintenance.doctor import doctor
     from ctk.maintenance.gc import gc
+    from ctk.maintenance.init import init
     from ctk.runs.control import cancel, wait
     from ctk.runs.fetch import fetch
+    from ctk.runs.interactive import notebook, shell
     from ctk.runs.launch import dry_run, run
     from ctk.runs.logs import logs
     from ctk.runs.model import Run
@@ -37,22 +39,27 @@ __all__ = [
     "add_cluster",
     "build",
     "cancel",
+    "definition",
     "doctor",
     "dry_run",
     "fetch",
     "gc",
+    "init",
     "inspect",
     "list_clusters",
     "list_images",
+    "list_recipes",
     "list_runs",
     "login",
     "logs",
+    "notebook",
     "pull",
     "push",
     "remove_cluster",
     "rerun",
     "resume",
     "run",
+    "shell",
     "ship",
     "show",
     "status",
@@ -61,15 +68,17 @@ __all__ = [
 
 # Imported on first use, so that each command loads only what it needs.
 _MODULES = {
+    "builds.api": ("build", "definition", "pull", "push", "ship"),
     "clusters.manage": ("add_cluster", "list_clusters", "login", "remove_cluster"),
     "clusters.shipping": ("Shipment",),
     "common.image": ("Image",),
-    "images.catalog": ("inspect", "list_images"),
-    "builds.api": ("build", "pull", "push", "ship"),
-    "maintenance.gc": ("gc",),
-    "runs.control": ("cancel", "wait"),
+    "images.catalog": ("inspect", "list_images", "list_recipes"),
     "maintenance.doctor": ("doctor",),
+    "maintenance.gc": ("gc",),
+    "maintenance.init": ("init",),
+    "runs.control": ("cancel", "wait"),
     "runs.fetch": ("fetch",),
+    "runs.interactive": ("notebook", "shell"),
     "runs.launch": ("dry_run", "run"),
     "runs.logs": ("logs",),
     "runs.model": ("Run",),

@@ -20,7 +20,7 @@ from ctk.common.target import Target
 from ctk.images import sources
 from ctk.images.recipes.recipe import Recipe
 from ctk.images.request import Request
-from ctk.jobs import options
+from ctk.jobs import combining, options
 
 LINES = [line for block in every_block("sh") for line in block.replace("\\\n", "").splitlines()]
 COMMANDS = sorted({line for line in LINES if line.startswith("ctk ")})
@@ -62,7 +62,7 @@ def test_a_config_example_is_accepted(project, text):
         table.get("run", {}), dict
     ):
         found = Project.find()
-        options.combine(options.RunOptions(), found, "narval")
+        combining.combine(options.RunOptions(), found, "narval")
         if source := table.get("image", {}).get("source"):
             (project / source).parent.mkdir(exist_ok=True)
             (project / source).touch()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -9,8 +10,8 @@ from ctk.builds import report
 from ctk.builds.bundle import Bundle
 from ctk.clusters import shipping
 from ctk.clusters.cluster import Cluster
-from ctk.clusters.host import script
-from ctk.common import messages, units
+from ctk.clusters.host import read_reply, script
+from ctk.common import messages, process, shell, units
 from ctk.common.errors import CtkError, Unreachable
 from ctk.common.image import Image
 from ctk.images import apptainer, build, build_folder, compressions, digests
@@ -21,11 +22,12 @@ from ctk.images.recipes.plan import BuildPlan
 from ctk.images.registry import artefacts
 from ctk.images.sif import header
 from ctk.images.sources import Source
-from ctk.jobs import directives, options, resources
-from ctk.jobs.spec import JobSpec, Runtime
+from ctk.jobs import combining, directives
+from ctk.jobs.options import RunOptions
+from ctk.jobs.resources import Resources, node_groups
 
 _BUILD = script(__file__, "build_image")
-_CONTROL = script(__file__, "control_build", login=True)
+_CONTROL = script(__file__, "control_build")
 _CPUS, _MEGABYTES, _SECONDS = 4, 16_384, 2 * 3600  # where the partition allows that much
 
 
@@ -40,13 +42,13 @@ class BuildJob:
         return self.cluster.root / "builds" / self.key[:16]
 
     def run(self) -> Image:
-        host, name = self.cluster.host, self.source.name
+        scheduler, name = self.cluster.scheduler, self.source.name
         # A job outlives a Ctrl-C or a lost link, and is picked up here.
-        state = host.call(_CONTROL, "survey", self.folder).strip() or self._start()
+        state = scheduler.call(_CONTROL, "survey", self.folder).strip() or self._start()
         if state == "queued":
-            self._watch(f"Building {name} in a job on {host.name}", "follow")
+            self._watch(f"Building {name} in a job on {self.cluster.name}", "follow")
         try:
-            with host.stream(_CONTROL, "collect", self.folder) as stream:
+            with scheduler.stream(_CONTROL, "collect", self.folder) as stream:
                 facts = report.read(stream)
         except Unreachable:
             raise
@@ -72,19 +74,33 @@ class BuildJob:
                     compression, existing = its_compression, there
             else:
                 bundle = self._bundle(scratch)
-            self._send(bundle)
+            self._send(bundle, self._job_script(bundle, compression, existing))
+        if profile.build_on_login:
+            title = f"Building {self.source.name} on the login node of {cluster.name}"
+            self._watch(title, "build_here")
+            return "built"
+        reply = read_reply(cluster.scheduler.call(_CONTROL, "submit", self.folder))
+        if "rejected" in reply:
+            said = process.last_lines("\n".join(reply["rejected"]))
+            raise CtkError(f"Slurm on {cluster.name} refuses the build's job:\n{said}")
+        return "queued"
+
+    def _job_script(self, bundle: Bundle, compression: str, existing: str) -> str:
+        cluster, profile = self.cluster, self.cluster.profile
+        options = {
+            **directives.allocation(f"ctk-build-{self.folder.name}", self._resources(), profile),
+            "--chdir": str(self.folder),
+            "--output": "log.txt",
+            "--export": "ALL",  # the build needs the proxy that the profile's setup may name
+        }
         module = cluster.facts.module if cluster.facts else None
-        command = [
-            *("build.sh", self.folder, cluster.image_path("").parent, module or ""),
+        arguments = [  # build_image.sh names them
+            *(self.folder, cluster.image_path("").parent, module or ""),
             *(profile.node_scratch or "", bundle.context, compression, existing),
             *(*apptainer.CONTAINED_FLAGS, "--", *entrypoint.TRIAL),
         ]
-        if profile.build_on_login:
-            title = f"Building {self.source.name} on the login node of {cluster.name}"
-            self._watch(title, "build_here", *command)
-            return "built"
-        cluster.host.call(_CONTROL, "submit", self.folder, *self._sbatch_options(), *command)
-        return "queued"
+        command = f"exec bash build.sh {shell.join(arguments)}"
+        return "\n".join(["#!/bin/bash", *directives.header(options), command, ""])
 
     def _bundle(self, scratch: Path) -> Bundle:
         request, profile, recipe = self.source.request, self.cluster.profile, self.source.recipe
@@ -108,7 +124,7 @@ class BuildJob:
         return Bundle.of_definition(origin)
 
     def _ship_sif(self, scratch: Path) -> tuple[str, str]:
-        """Returns its path there and its compression. Only the cluster can look inside it."""
+        """Return its path there and its compression. Only the cluster can look inside it."""
         named, uri = self.source.request.source or "", None
         if self.source.kind == "sif":
             path, digest = Path(named), digests.of_large_file(Path(named))
@@ -122,46 +138,39 @@ class BuildJob:
         compression = header.read(path).compression
         return shipping.ship(self.cluster, path, digest, uri=uri).remote_path, compression
 
-    def _send(self, bundle: Bundle) -> None:
-        host = self.cluster.host
-        with messages.transfer(f"Sending the build's files to {host.name}", bundle.size) as advance:
-            arguments = ("receive", self.folder, _BUILD.text())
-            host.call(_CONTROL, *arguments, feed=lambda pipe: bundle.write(pipe, advance))
+    def _send(self, bundle: Bundle, job_script: str) -> None:
+        title = f"Sending the build's files to {self.cluster.name}"
+        with messages.transfer(title, bundle.size) as advance:
+            self.cluster.scheduler.call(
+                _CONTROL,
+                *("receive", self.folder, _BUILD.text(), job_script),
+                feed=lambda pipe: bundle.write(pipe, advance),
+            )
 
-    def _sbatch_options(self) -> list[str]:
+    def _resources(self) -> Resources:
         cluster, profile = self.cluster, self.cluster.profile
-        chosen = options.combine(options.RunOptions(), self.source.request.project, cluster.name)
         partition = profile.build_partition or profile.partition
         groups = [
-            it for it in resources.node_groups(cluster, partition) if partition or it.is_default
+            group for group in node_groups(cluster, partition) if partition or group.is_default
         ]
-        times = [units.parse_seconds(profile.max_time)] if profile.max_time else []
-        wanted = options.RunOptions(
-            cpus=min(_CPUS, max((it.cpus for it in groups), default=_CPUS)),
-            mem=f"{min(_MEGABYTES, max((it.megabytes for it in groups), default=_MEGABYTES))}M",
-            time=f"{min([_SECONDS, *times, *(it.max_seconds or _SECONDS for it in groups)])}s",
+        limits = [group.max_seconds for group in groups if group.max_seconds]
+        if profile.max_time:
+            limits.append(units.parse_seconds(profile.max_time))
+        megabytes = min(_MEGABYTES, max((group.megabytes for group in groups), default=_MEGABYTES))
+        options = combining.combine(RunOptions(), self.source.request.project, cluster.name)
+        return Resources(
+            cpus_per_node=min(_CPUS, max((group.cpus for group in groups), default=_CPUS)),
+            megabytes_per_node=None if profile.mem_option == "none" else megabytes,
+            seconds=math.ceil(min([_SECONDS, *limits]) / 60) * 60,
+            account=options.account or profile.account,
             partition=partition,
-            account=chosen.account,
+            qos=profile.qos,
         )
-        spec = JobSpec(
-            run_id="",
-            name=f"ctk-build-{self.folder.name}",
-            root=cluster.root,
-            uses_slurm=True,
-            site=profile,
-            runtime=Runtime(),
-            resources=resources.resolve(wanted, cluster),
-            launcher="plain",
-            image=self.folder,
-            command=[],
-        )
-        own = {"--chdir": str(self.folder), "--output": "log.txt", "--export": "ALL"}
-        return [directives.as_word(it) for it in (dict(directives.allocation(spec)) | own).items()]
 
-    def _watch(self, title: str, action: str, *arguments: object) -> None:
+    def _watch(self, title: str, action: str) -> None:
         with (
             messages.step(title) as show,
-            self.cluster.host.stream(_CONTROL, action, self.folder, *arguments) as output,
+            self.cluster.scheduler.stream(_CONTROL, action, self.folder) as output,
         ):
             for line in output:
                 show(line.decode(errors="replace").rstrip())

@@ -16,6 +16,7 @@ from ctk.clusters import shipping
 from ctk.clusters.cluster import Cluster
 from ctk.common import locks, messages, stored
 from ctk.common.errors import CtkError
+from ctk.common.files import BLOCK_BYTES
 from ctk.common.image import Image
 from ctk.common.target import Target, this_architecture
 from ctk.images import apptainer, build_folder, compressions, digests, gpus, names, sources, store
@@ -24,8 +25,6 @@ from ctk.images.imported import pulling
 from ctk.images.recipes.plan import BuildPlan
 from ctk.images.registry import artefacts
 from ctk.images.request import Request
-
-_PIECE_BYTES = 1 << 20
 
 
 def is_needed(target: Target) -> bool:
@@ -64,7 +63,7 @@ def build(request: Request, cluster: Cluster) -> Image:
         image = BuildJob(source, cluster, key).run()
         if _key(source) == key:  # else a file was edited meanwhile
             stored.save(_records(cluster) / f"{key}.json", image)
-    cluster.remember(PurePosixPath(image.path), present=True)
+    cluster.note_upload(PurePosixPath(image.path), present=True)
     return image
 
 
@@ -78,7 +77,7 @@ def bring_here(image: Image, cluster: Cluster) -> Image:
 
 
 def _published(uri: str, request: Request, cluster: Cluster) -> Image | None:
-    """Known from its manifest alone, so it is downloaded only if the cluster cannot pull it."""
+    """Describe an image that ctk pushed, from its manifest alone. Nothing is downloaded."""
     image = artefacts.look_up(uri).image
     if image is None or request.compression not in ("auto", image.compression):
         return None
@@ -89,7 +88,7 @@ def _published(uri: str, request: Request, cluster: Cluster) -> Image | None:
 
 
 def _built_before(source: sources.Source, cluster: Cluster, key: str) -> Image | None:
-    with suppress(FileNotFoundError, stored.Unreadable):  # which only costs a build
+    with suppress(FileNotFoundError, stored.Unreadable):  # a lost record only costs a build
         image = stored.load(Image, _records(cluster) / f"{key}.json")
         if shipping.is_there(cluster, image.digest):  # if purged, it cannot be shipped again
             path = Path(cluster.image_path(image.digest))
@@ -116,7 +115,7 @@ def _download(image: Image, cluster: Cluster) -> Image:
             messages.transfer(title, image.size) as advance,
             shipping.reading(cluster, cluster.image_path(image.digest)) as stream,
         ):
-            pieces = iter(lambda: stream.read(_PIECE_BYTES), b"")
+            pieces = iter(lambda: stream.read(BLOCK_BYTES), b"")
             digest = digests.write(folder / "image.sif", pieces, advance)
         if digest != image.digest:
             raise CtkError(f"{image.name} was changed on {cluster.name}.", "Pass --update.")

@@ -21,19 +21,19 @@ except SyntaxError as error:
 
 
 def check(script: Path, image: Image) -> None:
-    if not image.python or not (mistake := _own_verdict(script)):
+    if not image.python or not (mistake := _mistake_by_own_python(script)):
         return
     # A newer Python than ctk's own may have syntax that this one does not know.
     if tuple(map(int, image.python.split(".")[:2])) > sys.version_info[:2]:
-        verdict = _images_verdict(script, image)
-        if verdict is None:
+        confirmed = _mistake_by_images_python(script, image)
+        if confirmed is None:
             messages.warn(f"{script}, {mistake}, unless that is new in Python {image.python}.")
-        mistake = verdict or ""
+        mistake = confirmed or ""
     if mistake:
         raise UsageError(f"{script}, {mistake}.", "Fix it, or pass --force.")
 
 
-def _own_verdict(script: Path) -> str:
+def _mistake_by_own_python(script: Path) -> str:
     try:
         command.parse_source(script)
     except SyntaxError as error:
@@ -41,8 +41,8 @@ def _own_verdict(script: Path) -> str:
     return ""
 
 
-def _images_verdict(script: Path, image: Image) -> str | None:
-    """None if the image cannot run on this machine."""
+def _mistake_by_images_python(script: Path, image: Image) -> str | None:
+    """Return '' if there is no mistake, and None if the image cannot run on this machine."""
     program = apptainer.find()
     if not program or not image.path.exists():
         return None

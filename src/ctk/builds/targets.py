@@ -14,7 +14,7 @@ from ctk.common.errors import UsageError
 from ctk.common.project import Project
 from ctk.common.target import Target
 from ctk.images import apptainer, build_folder, probes, trial
-from ctk.jobs import options as run_options
+from ctk.jobs import combining
 from ctk.jobs.options import RunOptions
 from ctk.jobs.resources import Resources, node_groups, resolve
 
@@ -22,7 +22,10 @@ _WSL_FOLDER = "/usr/lib/wsl/lib"  # on PATH in a terminal, but not over SSH or u
 
 
 def for_job(cluster: Cluster, resources: Resources) -> Target:
-    """A job without GPUs gets the image that a job with the default GPUs would, not a second."""
+    """Describe the nodes that a job with these resources may get.
+
+    A job without GPUs is described as one with the default GPUs, so that both use the same image.
+    """
     if cluster.is_local:
         return _this_machine()
     site, facts = cluster.profile, cluster.facts
@@ -46,7 +49,7 @@ def for_job(cluster: Cluster, resources: Resources) -> Target:
 
 def for_project(cluster: Cluster, project: Project) -> Target:
     """The target of a `ctk run` with no flags."""
-    options = run_options.combine(RunOptions(), project, cluster.name)
+    options = combining.combine(RunOptions(), project, cluster.name)
     with suppress(UsageError):  # such a run would say what is wrong; a build need not
         return for_job(cluster, resolve(options, cluster))
     return for_job(cluster, Resources())

@@ -9,56 +9,83 @@ from typing import Annotated
 
 import typer
 
-from ctk.common.errors import UsageError
+from ctk.cli.help import GroupedCommands, GroupedOptions, examples
+from ctk.cli.output import reject_lookalike_dash
 
-# Each command is the function of its name in one of these modules.
+# The commands under the headings of `ctk --help`. Each is a function in a module of this package.
 COMMANDS = {
-    "images": ("init", "recipes", "build", "images", "inspect"),
-    "registry": ("push", "pull"),
-    "clusters": ("cluster", "ship", "doctor", "gc"),
-    "launch": ("run", "rerun", "resume", "shell", "notebook"),
-    "runs": ("status", "logs", "wait", "cancel", "show", "fetch"),
+    "Start a run": "launch.run launch.rerun launch.resume launch.shell launch.notebook",
+    "Follow a run": "runs.status runs.logs runs.wait runs.cancel runs.show runs.fetch",
+    "Images": "images.build clusters.ship images.images images.inspect images.recipes "
+    "registry.push registry.pull",
+    "Set up and clean up": "images.init clusters.cluster clusters.doctor clusters.gc",
 }
-_LOOKALIKE_DASHES = ("–", "—", "−")
+_EXAMPLES = {
+    "ctk": examples(
+        "ctk cluster add narval --site narval --user me --account def-mylab --default",
+        "ctk run --gpus 4 --time 3h train.py --lr 3e-4",
+        "ctk logs -f",
+        "ctk fetch",
+    ),
+    "run": examples(
+        "ctk run --gpus 4 --time 3h train.py --lr 3e-4",
+        "ctk run --gpus 8 --stage imagenet='$SCRATCH/imagenet.tar' train.py",
+        "ctk run --gpus 1 --sweep lr=1e-4,3e-4 --sweep seed=1,2,3 train.py",
+        "ctk run --gpus 4 --time 3h --requeue 10 train.py",
+        "ctk run --cluster local -- python -m mylab.train",
+    ),
+}
 
 
 def run_command_line(words: list[str]) -> None:
-    for word in words if words[:1] != ["run"] else []:
-        reject_lookalike_dash(word)
-    make_app(only=words[0] if words else "")(words, prog_name="ctk")
+    if words[:1] != ["run"]:  # whose later words belong to the user's script
+        for word in words:
+            reject_lookalike_dash(word)
+    make_app(first_word=words[0] if words else "")(words, prog_name="ctk")
 
 
-def make_app(only: str = "") -> typer.Typer:
-    """The application. Where `only` names a command, the others are not even imported."""
+def make_app(first_word: str = "") -> typer.Typer:
+    """Make the application. To start quickly, it loads only what its first word needs."""
     app = typer.Typer(
+        cls=GroupedCommands,
+        epilog=_EXAMPLES["ctk"],
         no_args_is_help=True,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     app.callback()(_options)
-    known = any(only in names for names in COMMANDS.values())
-    for module, names in COMMANDS.items():
-        for name in names:
-            if name == only or not known:
-                _add(app, name, getattr(import_module(f"ctk.cli.{module}"), name))
+    commands = [
+        (heading, *path.split(".")) for heading, paths in COMMANDS.items() for path in paths.split()
+    ]
+    named = [command for command in commands if command[-1] == first_word]
+    for heading, module, name in named or commands:
+        command = getattr(import_module(f"ctk.cli.{module}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, rich_help_panel=heading)
+        elif first_word in ("--help", "-h"):
+            app.command(name, help=command.__doc__, rich_help_panel=heading)(lambda: None)
+        else:
+            _add(app, heading, command, starts_runs=module == "launch")
     return app
 
 
-def reject_lookalike_dash(word: str) -> None:
-    if word.startswith(_LOOKALIKE_DASHES):
-        option = "--" + word.lstrip("".join(_LOOKALIKE_DASHES) + "-")
-        raise UsageError(
-            f"'{word}' starts with a long dash, as pasted from a document.", f"Type {option}."
-        )
+def _add(
+    app: typer.Typer, heading: str, command: Callable[..., None], *, starts_runs: bool
+) -> None:
+    name = command.__name__
+    if starts_runs:
+        from ctk.cli.run_options import with_flags
 
-
-def _add(app: typer.Typer, name: str, command: typer.Typer | Callable[..., None]) -> None:
-    if isinstance(command, typer.Typer):
-        app.add_typer(command, name=name)
-    else:
+        command = with_flags(command)
+    app.command(
+        name,
+        cls=GroupedOptions,
+        epilog=_EXAMPLES.get(name),
+        rich_help_panel=heading,
         # Everything after `ctk run`'s script belongs to the script.
-        app.command(name, context_settings={"allow_interspersed_args": name != "run"})(command)
+        context_settings={"allow_interspersed_args": name != "run"},
+    )(command)
 
 
 def _print_version(wanted: bool) -> None:

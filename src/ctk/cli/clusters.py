@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import ctk
-from ctk.cli.output import Cluster, Json, print_fields, print_json, print_table
+from ctk.cli.output import Cluster, Json, print_fields, print_json, print_result, print_table
 from ctk.common import messages
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ def ship(
     shipment = ctk.ship(image, cluster=cluster, force=force)
     sent = shipment.bytes_sent
     messages.say(f"Sent {messages.size(sent)}." if sent else "Nothing had to be sent.")
-    print_json(shipment) if json else print(shipment.remote_path)
+    print_result(shipment, shipment.remote_path, as_json=json)
 
 
 def doctor(
@@ -113,11 +113,12 @@ def doctor(
     checks = ctk.doctor(cluster, gpu=gpu)
     if json:
         print_json(checks)
-    for check in [] if json else checks:
-        verdict = "ok" if check.ok else "FAILED" if check.required else "note"
-        print(f"{verdict:7}{check.where}: {check.name}: {check.detail}")
-        if check.remedy:
-            print(f"{'':7}{check.remedy}")
+    else:
+        for check in checks:
+            verdict = "ok" if check.ok else "FAILED" if check.required else "note"
+            print(f"{verdict:7}{check.where}: {check.name}: {check.detail}")
+            if check.remedy:
+                print(f"{'':7}{check.remedy}")
     raise typer.Exit(0 if all(check.ok or not check.required for check in checks) else 1)
 
 

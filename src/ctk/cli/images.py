@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import ctk
-from ctk.cli.output import Cluster, Json, print_fields, print_json, print_table
+from ctk.cli.output import Cluster, Json, print_fields, print_json, print_result, print_table
 from ctk.common import messages, shell
 
 
@@ -21,31 +21,20 @@ def init(
     ] = False,
 ) -> None:
     """Write a ctk.toml for this project."""
-    from ctk.common.project import Project
-    from ctk.maintenance.init import write_config
-
-    project = Project.find()
-    if not (github and project.config_path.exists()):
-        print(write_config(project, recipe))
-    if github:
-        from ctk.maintenance.github import write_workflow
-
-        print(write_workflow(Project.find()))
+    for path in ctk.init(recipe=recipe, github=github):
+        print(path)
 
 
 def recipes(name: Annotated[str | None, typer.Argument()] = None, json: Json = False) -> None:
     """List the built-in recipes, or show one."""
-    from ctk.images import built_ins
-    from ctk.images.recipes.recipe import built_in
+    from ctk.images import built_ins, catalog
 
-    if name and json:
-        print_json({"name": name, **built_in(name).table})
+    if json:
+        print_json(catalog.describe_recipe(name) if name else ctk.list_recipes())
     elif name:
         print(built_ins.path(name).read_text(encoding="utf-8"), end="")
-    elif json:
-        print_json([{"name": name, **built_in(name).table} for name in built_ins.names()])
     else:
-        rows = [(name, built_in(name).table["description"]) for name in built_ins.names()]
+        rows = [(recipe["name"], recipe["description"]) for recipe in ctk.list_recipes()]
         print_table(("name", "holds"), rows)
 
 
@@ -59,7 +48,12 @@ def build(
     ] = None,
     name: Annotated[str | None, typer.Option(help="Store the image under this name.")] = None,
     cluster: Cluster = None,
-    compression: Annotated[str, typer.Option(metavar="auto|zstd|lz4|gzip")] = "auto",
+    compression: Annotated[
+        str,
+        typer.Option(
+            metavar="auto|zstd|lz4|gzip", help="auto is the best that the cluster can read."
+        ),
+    ] = "auto",
     locked: Annotated[bool, typer.Option("--locked", help="Fail if the lock is stale.")] = False,
     update: Annotated[bool, typer.Option("--update", help="Refresh the lock.")] = False,
     remote: Annotated[bool, typer.Option("--remote", help="Build on the cluster.")] = False,
@@ -77,23 +71,21 @@ def build(
     json: Json = False,
 ) -> None:
     """Build an image, and print its path."""
-    from ctk.builds import api as images
-    from ctk.common.pairs import parse_pairs
-
-    choices: images.BuildChoices = {
-        "name": name,
-        "compression": compression,
+    shared: dict[str, Any] = {
+        "cluster": cluster,
         "locked": locked,
         "update": update,
-        "build_args": parse_pairs(build_arg or [], option="--build-arg"),
+        "build_args": build_arg or [],
         "stage": target,
         "context": context,
     }
     if dry_run:
-        print(images.definition(source, cluster=cluster, **choices), end="")
+        print(ctk.definition(source, **shared), end="")
         return
-    image = ctk.build(source, cluster=cluster, output=output, remote=remote, **choices)
-    print_json(image) if json else print(image.path)
+    image = ctk.build(
+        source, output=output, remote=remote, name=name, compression=compression, **shared
+    )
+    print_result(image, image.path, as_json=json)
 
 
 def images(json: Json = False) -> None:

@@ -1,4 +1,4 @@
-"""Commands that start runs."""
+"""Commands that start runs. run_options.py turns their `**options` into flags."""
 
 from __future__ import annotations
 
@@ -11,32 +11,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import ctk
-from ctk.cli.app import reject_lookalike_dash
-from ctk.cli.output import Json, RunId, print_json
-from ctk.cli.run_options import FLAGS, with_flags
+from ctk.cli.output import Json, RunId, print_json, print_result, reject_lookalike_dash
+from ctk.cli.runs import finish
 from ctk.common import messages
 
 if TYPE_CHECKING:
     from ctk.runs.model import Run
 
-_RESOURCES = ("gpus", "cpus", "mem", "time", "account", "partition", "qos", "sbatch")
-_INPUTS = ("data", "stage", "bind", "env")
-_SESSION = ("cluster", "image", *_RESOURCES, *_INPUTS, "env_file", "secret", "keep", "force")
-_REPEAT = (
-    *(*_RESOURCES, "nodes", "procs", "name", "mail", *_INPUTS),
-    *("requeue", "warn", "signal", "max_parallel", "force", "follow"),
-)
 
-
-@with_flags(FLAGS)
 def run(
     command: Annotated[
         list[str],
         typer.Argument(metavar="SCRIPT [ARGS]...", help="Or: -- COMMAND [ARGS]..."),
     ],
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Only print the batch script.")
-    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the job script.")] = False,
     json: Json = False,
     **options: Any,
 ) -> None:
@@ -53,7 +41,6 @@ def run(
         sys.stdout.buffer.write(os.fsencode(ctk.dry_run(*command, **options)))
 
 
-@with_flags(("cluster", *_REPEAT))
 def rerun(
     run: RunId = None,
     failed: Annotated[
@@ -66,34 +53,28 @@ def rerun(
     _start(lambda: ctk.rerun(run, failed=failed, **options), json)
 
 
-@with_flags(_REPEAT)
 def resume(run: RunId = None, json: Json = False, **options: Any) -> None:
     """Continue a run that has ended, from its outputs."""
     _start(lambda: ctk.resume(run, **options), json)
 
 
-@with_flags(_SESSION)
 def shell(**options: Any) -> None:
     """Open a terminal in the container, in an allocation."""
-    from ctk.runs.interactive import shell_session
-
-    raise typer.Exit(shell_session(options))
+    raise typer.Exit(ctk.shell(**options))
 
 
-@with_flags(_SESSION)
 def notebook(json: Json = False, **options: Any) -> None:
-    """Start JupyterLab in the container, or reconnect to it. Ctrl-C closes only the tunnel."""
-    from ctk.runs import interactive
+    """Start JupyterLab in the container, or reconnect to it.
 
-    with interactive.notebook(options) as (record, url):
-        print_json({"id": record.run.id, "url": url}) if json else print(url)
+    Ctrl-C closes only the tunnel.
+    """
+    with ctk.notebook(**options) as opened:
+        print_result(opened, opened.url, as_json=json)
         sys.stdout.flush()
-        record.run = ctk.wait(record.run)
+        ctk.wait(opened.id)
 
 
 def _start(start: Callable[[], Run], json: bool) -> None:
-    from ctk.cli.runs import finish
-
     with redirect_stdout(sys.stderr if json else sys.stdout):  # a followed log is not the document
         started = start()
     if not started.is_active:

@@ -9,6 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
+from ctk.common.errors import UsageError
+
+_LOOKALIKE_DASHES = ("–", "—", "−")
+
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Cluster = Annotated[
     str | None, typer.Option(metavar="NAME", help="A cluster's profile, or 'local'.")
@@ -21,6 +25,22 @@ RunId = Annotated[
         show_default=False,
     ),
 ]
+
+
+def reject_lookalike_dash(word: str) -> None:
+    if word.startswith(_LOOKALIKE_DASHES):
+        option = "--" + word.lstrip("".join(_LOOKALIKE_DASHES) + "-")
+        raise UsageError(
+            f"'{word}' starts with a long dash, as pasted from a document.", f"Type {option}."
+        )
+
+
+def print_result(result: object, text: object, *, as_json: bool) -> None:
+    """Print the whole result as JSON, or else one line of it."""
+    if as_json:
+        print_json(result)
+    else:
+        print(text)
 
 
 def print_json(document: object) -> None:

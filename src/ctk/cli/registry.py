@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import ctk
-from ctk.cli.output import Json, print_json
+from ctk.cli.output import Json, print_result
 
 _Uri = Annotated[str, typer.Argument(metavar="URI", help="oras://HOST/NAME:TAG")]
 
@@ -22,10 +22,10 @@ def push(
 ) -> None:
     """Publish an image, and print its address pinned by digest."""
     pushed = ctk.push(image, uri, compression=compression)
-    print_json(pushed) if json else print(pushed.uri)
+    print_result(pushed, pushed.uri, as_json=json)
 
 
 def pull(uri: _Uri, json: Json = False) -> None:
     """Fetch an image into the store, and print its path."""
     pulled = ctk.pull(uri)
-    print_json(pulled) if json else print(pulled.path)
+    print_result(pulled, pulled.path, as_json=json)

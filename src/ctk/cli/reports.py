@@ -8,10 +8,12 @@ import re
 import sys
 from collections.abc import Sequence
 from datetime import datetime
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 from ctk.cli.output import print_fields, print_table
 from ctk.common import shell, units
+from ctk.jobs.folder import RunFolder
 
 if TYPE_CHECKING:
     from ctk.runs.model import Attempt, Run
@@ -68,7 +70,7 @@ def print_provenance(run: Provenance) -> None:
         ),
         "env": "\n".join(f"{name}={shell.quote(value)}" for name, value in run.env.items()),
         "secrets": ", ".join(run.secrets),
-        "script": f"{run.folder}/job.sh",
+        "script": RunFolder(PurePosixPath(run.folder)).script,
     }
     if usage:
         gpu = "" if usage.gpu_percent is None else f", GPUs {usage.gpu_percent}% busy"
@@ -76,18 +78,22 @@ def print_provenance(run: Provenance) -> None:
         fields["used"] = (
             f"{usage.cpus} CPU, {peak} at peak{gpu}, for {units.duration(usage.seconds)}"
         )
-        fields["enough"] = usage.advice
+        fields["next time"] = usage.advice and f"{usage.advice} would be enough"
     for label, part in [("", run), *((f"task {task.index}, ", task) for task in run.tasks)]:
         fields |= {
             f"{label}attempt {attempt.number}": _describe(attempt) for attempt in part.history
         }
     print_fields(fields)
+    task = f" of task {run.tasks[0].index}" if run.tasks else ""
+    for attempt, commands in run.commands.items():
+        print(f"\nAttempt {attempt}{task} ran:")
+        print("\n".join(f"  {command}" for command in commands))
     if git and git.diff:
         print(f"\n{git.diff}", end="")
 
 
 def spreadsheet_safe(value: object) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
+    """Quote a cell that starts like a formula, which a spreadsheet would run."""
     text = "" if value is None else _text(value)
     looks_like_formula = text.lstrip().startswith(("=", "+", "-", "@")) or text[:1] in ("\t", "\r")
     return f"'{text}" if looks_like_formula and not _NUMBER.fullmatch(text) else text

@@ -11,8 +11,8 @@ import typer
 
 import ctk
 from ctk.cli import reports
-from ctk.cli.output import Json, RunId, print_json
-from ctk.common import messages, units
+from ctk.cli.output import Json, RunId, print_json, print_result
+from ctk.common import messages
 from ctk.common.errors import UsageError
 
 if TYPE_CHECKING:
@@ -27,10 +27,11 @@ def status(
 ) -> None:
     """Say how a run is doing, and why it waits or failed."""
     if (every and run) or (csv and json):
-        raise UsageError("RUN goes without --all, and --csv without --json.")
-    if every:
-        runs = ctk.list_runs()
-        print_json(runs) if json else reports.print_runs(runs, as_csv=csv)
+        raise UsageError("RUN cannot be combined with --all, nor --csv with --json.")
+    if every and json:
+        print_json(ctk.list_runs())
+    elif every:
+        reports.print_runs(ctk.list_runs(), as_csv=csv)
     elif json:
         print_json(ctk.status(run))
     elif csv:
@@ -50,7 +51,7 @@ def status(
 def logs(
     run: RunId = None,
     follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Go on until the run ends, and exit as it did.")
+        bool, typer.Option("--follow", "-f", help="Follow the run to its end, and exit as it did.")
     ] = False,
     rank: Annotated[int | None, typer.Option(metavar="N", help="Only this rank.")] = None,
     task: Annotated[int | None, typer.Option(metavar="N", help="Only this array task.")] = None,
@@ -60,17 +61,16 @@ def logs(
     json: Json = False,
 ) -> None:
     """Print a run's output."""
-    from ctk.runs import control, records
-    from ctk.runs import logs as reading
+    from ctk.runs.records import find
 
-    record, wanted = records.find(run), reading.Filter(rank, task, attempt)
+    chosen = find(run).run  # once, since the latest run may change while this one is followed
+    file = None if json else sys.stdout.buffer
+    text = ctk.logs(chosen, rank=rank, task=task, attempt=attempt, follow=follow, file=file)
     if json:
-        found = ctk.wait(record.run) if follow else record.run
-        print_json({"id": found.id, "log": ctk.logs(found, rank=rank, task=task, attempt=attempt)})
-        raise typer.Exit(found.exit_status if follow else 0)
+        print_json({"id": chosen.id, "log": text})
+        raise typer.Exit(ctk.status(chosen).exit_status if follow else 0)
     if follow:
-        finish(control.watch(record, wanted, reading.show), json=False)
-    reading.read_once(record.run, wanted, reading.show)
+        finish(ctk.status(chosen), json=False)
 
 
 def wait(
@@ -81,19 +81,22 @@ def wait(
     json: Json = False,
 ) -> None:
     """Wait for a run to end, and exit with its exit code."""
-    finish(ctk.wait(run, timeout=units.parse_seconds(timeout) if timeout else None), json)
+    finish(ctk.wait(run, timeout=timeout or None), json)
 
 
 def cancel(run: RunId = None, json: Json = False) -> None:
     """Cancel a run. Its outputs stay."""
     ended = ctk.cancel(run)
-    print_json(ended) if json else print(f"Run {ended.id}: {ended.state}.")
+    print_result(ended, f"Run {ended.id}: {ended.state}.", as_json=json)
 
 
 def show(run: RunId = None, json: Json = False) -> None:
     """Show what a run was made of, and what it used of its request."""
     found = ctk.show(run)
-    print_json(found) if json else reports.print_provenance(found)
+    if json:
+        print_json(found)
+    else:
+        reports.print_provenance(found)
 
 
 def fetch(
@@ -108,7 +111,7 @@ def fetch(
     fetched = ctk.fetch(run, output=output)
     if not fetched.files:
         messages.say("Nothing new to fetch.")
-    print_json(fetched) if json else print(fetched.path)
+    print_result(fetched, fetched.path, as_json=json)
 
 
 def finish(run: Run, json: bool) -> NoReturn:

@@ -1,17 +1,19 @@
-"""A place to run: its profile, its host and what is known about it."""
+"""A place to run: its profile, its host, its scheduler and what is known about it."""
 
 from __future__ import annotations
 
 import os
 import shutil
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from ctk.clusters import probe
 from ctk.clusters import profile as profiles
 from ctk.clusters.host import Host
 from ctk.clusters.profile import LOCAL, Profile
+from ctk.clusters.schedulers.base import Scheduler
+from ctk.clusters.schedulers.local import LocalScheduler
+from ctk.clusters.schedulers.slurm import SlurmScheduler
 from ctk.clusters.ssh import SshHost
 from ctk.common import messages, paths, stored
 from ctk.common.project import Project
@@ -20,8 +22,14 @@ from ctk.common.project import Project
 class Cluster:
     def __init__(self, name: str) -> None:
         self.name = name
-        self.is_local = name == LOCAL
-        self.profile = Profile() if self.is_local else profiles.load(name)
+        self.scheduler: Scheduler
+        if name == LOCAL:
+            self.profile = Profile()
+            self.scheduler = LocalScheduler(Host(name, uses_login_shell=False))
+        else:
+            self.profile = profile = profiles.load(name)
+            host = SshHost(name, profile) if profile.host else Host(name, setup=profile.setup)
+            self.scheduler = SlurmScheduler(host)
         self.state_dir = paths.state_dir() / "clusters" / name
         self.facts = self._stored_facts()
 
@@ -30,15 +38,18 @@ class Cluster:
         name = name or os.environ.get("CTK_CLUSTER") or project.config.run.get("cluster")
         return cls(str(name or profiles.default_name() or LOCAL))
 
-    @cached_property
+    @property
     def host(self) -> Host:
-        if self.profile.host:
-            return SshHost(self.name, self.profile)
-        return Host(self.name, setup=self.profile.setup, uses_login_shell=not self.is_local)
+        return self.scheduler.host
+
+    @property
+    def is_local(self) -> bool:
+        """Whether jobs run on this machine without Slurm, straight from the image store."""
+        return self.scheduler.is_local
 
     @property
     def root(self) -> PurePosixPath:
-        """ctk's folder there. Until the cluster has been probed, this is only a sketch of it."""
+        """ctk's folder there. Until the cluster has been probed, this is a guess."""
         if self.is_local:
             return PurePosixPath(self.state_dir)
         return PurePosixPath(self.facts.root if self.facts else self.profile.root or "~/.ctk")
@@ -46,7 +57,7 @@ class Cluster:
     def image_path(self, digest: str) -> PurePosixPath:
         return self.root / "images" / f"{digest.removeprefix('sha256:')}.sif"
 
-    def learn(self, *, again: bool = False) -> None:
+    def ensure_probed(self, *, again: bool = False) -> None:
         """Probe the cluster, unless what is known is recent and fits the profile."""
         if self.is_local:
             return
@@ -67,11 +78,11 @@ class Cluster:
         if self.facts:
             stored.save(self._facts_path, self.facts)
 
-    def believed_to_have(self, path: PurePosixPath) -> bool:
-        """Whether ctk once put this file there. It saves a question; submitting checks it."""
+    def was_uploaded(self, path: PurePosixPath) -> bool:
+        """Whether ctk once put this file there. A submission checks that it is still there."""
         return self._receipt(path).exists()
 
-    def remember(self, path: PurePosixPath, *, present: bool) -> None:
+    def note_upload(self, path: PurePosixPath, *, present: bool) -> None:
         if present:
             self._receipt(path).parent.mkdir(parents=True, exist_ok=True)
             self._receipt(path).touch()
@@ -86,6 +97,6 @@ class Cluster:
         return self.state_dir / "facts.json"
 
     def _stored_facts(self) -> probe.Facts | None:
-        with suppress(FileNotFoundError, stored.Unreadable):  # they can be found again
+        with suppress(FileNotFoundError, stored.Unreadable):  # the next probe finds them again
             return stored.load(probe.Facts, self._facts_path)
         return None

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import tarfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from ctk.clusters import transfer
 from ctk.clusters.host import Host, script
 from ctk.common import messages
 from ctk.common.errors import UsageError
@@ -50,10 +50,7 @@ def mirror(host: Host, source: Path, folder: PurePosixPath) -> None:
 
         def feed(pipe: IO[bytes]) -> None:
             pipe.write(removed)
-            with tarfile.open(fileobj=pipe, mode="w|", dereference=True) as archive:
-                for name, path in changed.items():
-                    archive.add(path, name)
-                    advance(path.stat().st_size)
+            transfer.tar_of(changed, lambda path: advance(path.stat().st_size))(pipe)
 
         host.call(_UPDATE, folder, len(removed), feed=feed)
 

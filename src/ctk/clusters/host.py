@@ -16,6 +16,8 @@ from ctk.common.errors import CtkError, Unreachable
 
 Feed = Callable[[IO[bytes]], object]
 
+PATHS_SCRIPT = Path(__file__).with_name("scripts") / "_paths.sh"
+_SHARED_SCRIPT = PATHS_SCRIPT.with_name("_shared.sh")
 _LINK_FAILED = 255  # ssh's own exit status
 _TRY_LATER = 75  # how a script says that Slurm did not answer
 _SECONDS_TO_START = 120
@@ -50,10 +52,11 @@ class Script:
 
     path: Path
     login: bool = False
+    includes: tuple[Path, ...] = ()  # files with functions that it calls
 
     def text(self) -> str:
-        shared = Path(__file__).with_name("scripts") / "_shared.sh"
-        return shared.read_text() + self.path.read_text()
+        files = (_SHARED_SCRIPT, PATHS_SCRIPT, *self.includes, self.path)
+        return "".join(file.read_text("utf-8") for file in files)
 
 
 def script(module_file: str, name: str, *, login: bool = False) -> Script:
@@ -179,7 +182,7 @@ class _Sender(threading.Thread):
 
 
 def read_reply(output: str) -> dict[str, list[str]]:
-    """Scripts answer in `key value` lines, and a key may come many times."""
+    """Read a script's answer: `key value` lines, in which a key may come many times."""
     reply: dict[str, list[str]] = {}
     for line in output.split("\n"):
         key, _, value = line.partition(" ")

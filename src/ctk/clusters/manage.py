@@ -9,6 +9,7 @@ from ctk.clusters import profile as profiles
 from ctk.clusters import site as sites
 from ctk.clusters.cluster import Cluster
 from ctk.common import messages, stored
+from ctk.common.api import public
 from ctk.common.errors import CtkError, Unreachable, UsageError
 
 
@@ -24,6 +25,7 @@ class ClusterSummary(stored.Record):
     gpu_types: list[str] = []
 
 
+@public()
 def add_cluster(
     name: str,
     *,
@@ -67,7 +69,7 @@ def add_cluster(
         messages.say(f"`ctk doctor --cluster {name}` logs in and checks it.")
         return _summary(cluster)
     try:
-        cluster.learn(again=True)
+        cluster.ensure_probed(again=True)
     except Unreachable as error:
         if not cluster.profile.site:
             raise
@@ -75,6 +77,7 @@ def add_cluster(
     return _summary(cluster)
 
 
+@public()
 def list_clusters() -> list[ClusterSummary]:
     """The saved clusters, as last probed."""
     summaries = []
@@ -86,6 +89,7 @@ def list_clusters() -> list[ClusterSummary]:
     return summaries
 
 
+@public()
 def remove_cluster(name: str) -> None:
     """Forget a cluster's profile and close its connection. Nothing on the cluster is removed."""
     try:
@@ -100,6 +104,7 @@ def remove_cluster(name: str) -> None:
     profiles.path_of(name).unlink()
 
 
+@public()
 def login(name: str) -> None:
     """Open the connection that later commands share, asking for a second factor if need be."""
     Cluster(name).host.connect()

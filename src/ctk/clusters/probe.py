@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-import tarfile
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import IO
 
+from ctk.clusters import transfer
 from ctk.clusters.host import Host, read_reply, script
 from ctk.clusters.profile import Profile
 from ctk.clusters.slurm import NodeGroup, parse_node_groups
@@ -76,12 +75,7 @@ def try_images(
     host: Host, facts: Facts, files: Mapping[str, Path], arguments: Sequence[object]
 ) -> None:
     """Run tiny images there, and note in `facts` how it went. try_images.sh has the details."""
-
-    def send(pipe: IO[bytes]) -> None:
-        with tarfile.open(fileobj=pipe, mode="w|", dereference=True) as archive:
-            for name, path in files.items():
-                archive.add(path, name)
-
+    send = transfer.tar_of(files)
     output = host.call(_TRY_IMAGES, facts.root, facts.module or "", *arguments, feed=send)
     reply = read_reply(output)
     if "rootfs" not in files:

@@ -14,13 +14,13 @@ from ctk.clusters.cluster import Cluster
 from ctk.clusters.host import read_reply, script
 from ctk.common import chunks, locks, messages, paths, stored
 from ctk.common.errors import CtkError, Unreachable
+from ctk.common.files import BLOCK_BYTES
 
 _SURVEY = script(__file__, "survey_images")
 _READ = script(__file__, "read_file")
 _RECEIVE = script(__file__, "receive_image")
 _PULL = script(__file__, "pull_image", login=True)
 _BASES_CONSIDERED = 8
-_BLOCK_BYTES = 1 << 20
 
 
 class Shipment(stored.Record):
@@ -44,7 +44,7 @@ class _Delta:
     def size(self) -> int:
         return sum(piece.length for piece in self.missing)
 
-    def recipe(self) -> str:
+    def instructions(self) -> str:
         """One `SOURCE OFFSET LENGTH` line for each piece."""
         lines, sent = [], 0
         for piece in self.pieces:
@@ -69,7 +69,7 @@ def ship(
         survey = read_reply(cluster.host.call(_SURVEY, remote))
         there = "present" in survey or (uri is not None and _pull(cluster, digest, uri))
         sent = 0 if there else _upload(cluster, path() if callable(path) else path, digest, survey)
-    cluster.remember(remote, present=True)
+    cluster.note_upload(remote, present=True)
     return Shipment(digest=digest, remote_path=str(remote), bytes_sent=sent)
 
 
@@ -139,8 +139,8 @@ def _send(
                 skipped = min(skip, piece.length)
                 skip -= skipped
                 image.seek(piece.offset + skipped)
-                for left in range(piece.length - skipped, 0, -_BLOCK_BYTES):
-                    advance(pipe.write(image.read(min(left, _BLOCK_BYTES))))
+                for left in range(piece.length - skipped, 0, -BLOCK_BYTES):
+                    advance(pipe.write(image.read(min(left, BLOCK_BYTES))))
 
         reply = cluster.host.call(
             _RECEIVE,
@@ -151,7 +151,7 @@ def _send(
             offset,
             delta.size,
             cluster.image_path(delta.base) if delta.base else "",
-            delta.recipe(),
+            delta.instructions(),
             feed=feed,
         )
     return "verified" in read_reply(reply)
@@ -159,7 +159,7 @@ def _send(
 
 def _upload_name(digest: str, delta: _Delta) -> str:
     """The same for the same bytes from the same machine, so that an upload can be resumed."""
-    key = hashlib.sha256(f"{paths.machine_id()} {delta.recipe()}".encode()).hexdigest()
+    key = hashlib.sha256(f"{paths.machine_id()} {delta.instructions()}".encode()).hexdigest()
     return f"{digest.removeprefix('sha256:')}.{key[:12]}.part"
 
 

@@ -23,7 +23,9 @@ class Gpu(userfiles.Settings):
     per_node: PositiveInt = Field(description="GPUs in a node.")
     cpus: PositiveInt | None = Field(None, description="Advised cores for each GPU.")
     mem: Memory | None = Field(None, description="Advised memory for each GPU.")
-    counts: list[int] = Field([], description="The only GPU counts that a node is given out in.")
+    counts: list[int] = Field(
+        [], description="If given, the only numbers of GPUs allowed on a node."
+    )
     max_total: PositiveInt | None = Field(None, description="The most GPUs in one job.")
     partition: str | None = Field(None, description="The partition to use for these GPUs.")
 
@@ -61,11 +63,13 @@ class Site(userfiles.Settings):
     build_partition: str | None = Field(None, description="The partition for `--remote` builds.")
 
     gpus: list[Gpu] = Field([], description="The kinds of GPU node; the first is the default.")
-    gpu_option: Literal["gres", "gpus-per-node"] = Field("gres", description="How GPUs are asked.")
+    gpu_option: Literal["gres", "gpus-per-node"] = Field(
+        "gres", description="The sbatch option for GPUs: `gres` or `gpus-per-node`."
+    )
     name_gpu_type: bool = Field(True, description="Whether requests name the GPU's type.")
     whole_nodes_if_many: bool = Field(False, description="Multi-node jobs take all of the GPUs.")
     mem_option: Literal["mem", "mem-per-cpu", "none"] = Field(
-        "mem", description="How memory is asked."
+        "mem", description="The sbatch option for memory: `mem`, `mem-per-cpu` or `none`."
     )
     mem_per_cpu: Memory | None = Field(None, description="Default memory of a job without GPUs.")
 

@@ -102,6 +102,11 @@ def parse_jobs(lines: Iterable[str]) -> list[JobReport]:
     return reports
 
 
+def task_id(job_id: str, task: int | None) -> str:
+    """Slurm's name for one task of an array, or for a job that is no array."""
+    return job_id if task is None else f"{job_id}_{task}"
+
+
 def parse_array(spec: str) -> list[int]:
     """The task numbers of an array such as '0-9:2,15'."""
     tasks: set[int] = set()

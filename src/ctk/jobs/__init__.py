@@ -1,1 +1,1 @@
-"""From a command and its options to the scripts that run it."""
+"""From a command and its options to the job script that runs it. This builds and sends nothing."""

@@ -8,12 +8,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from ctk.clusters import folders
 from ctk.clusters.cluster import Cluster
 from ctk.common import paths, stored
 from ctk.common.errors import UsageError, suggest
 from ctk.common.project import Project
-from ctk.jobs.options import UPLOAD_PREFIX, RunOptions, anchor
+from ctk.jobs.locations import UPLOAD_PREFIX, Bind, Location, OnCluster, ToUpload, parse_location
+from ctk.jobs.options import RunOptions
 
 _ARCHIVE_TOOLS = {
     (".tar",): "tar",
@@ -44,63 +44,65 @@ class Dataset(stored.Record):
 
 
 @dataclass(frozen=True)
-class Bind:
+class Mount:
+    """A --bind on one cluster."""
+
     source: str
     destination: str
     mode: str
 
 
+def locations(options: RunOptions, project: Project, cluster: str) -> dict[str, Location]:
+    """Say where each dataset is, by its name. ctk.toml has those that the options only name."""
+    found = {}
+    for name, location in (options.data | options.stage).items():
+        _check_name(name)
+        found[name] = location or _configured_location(name, project, cluster)
+    return found
+
+
 def resolve(options: RunOptions, project: Project, cluster: Cluster) -> list[Dataset]:
     datasets = [
-        _dataset(name, path or _configured_path(name, project, cluster), staged, cluster)
-        for staged, table in ((False, options.data), (True, options.stage))
-        for name, path in table.items()
+        _dataset(name, location, name in options.stage, cluster)
+        for name, location in locations(options, project, cluster.name).items()
     ]
-    seen: dict[str, str] = {}
+    names_by_variable: dict[str, str] = {}
     for dataset in datasets:
-        if dataset.variable in seen:
+        other = names_by_variable.setdefault(dataset.variable, dataset.name)
+        if other != dataset.name:
             raise UsageError(
-                f"datasets '{seen[dataset.variable]}' and '{dataset.name}' would both be "
-                f"${dataset.variable}.",
+                f"datasets '{other}' and '{dataset.name}' would both be ${dataset.variable}.",
                 "Give each dataset a name of its own.",
             )
-        seen[dataset.variable] = dataset.name
     return datasets
 
 
-def upload(datasets: list[Dataset], cluster: Cluster) -> None:
-    for dataset in datasets:
-        if source := dataset.uploaded_from:
-            folder = _upload_folder(source, cluster)
-            cluster.remember(folder, present=True)  # first, so that gc can free half an upload
-            folders.mirror(cluster.host, source, folder)
-
-
-def parse_bind(text: str, cluster: Cluster) -> Bind:
-    """SRC[:DST[:MODE]], or SRC:MODE. A colon in SRC is fine, since DST starts with a slash."""
-    match = re.fullmatch(r"(.+?)(?::(/[^:]*))?(?::(ro|rw))?", text, re.DOTALL)
-    if not match:
-        raise UsageError(f"--bind takes SRC[:DST[:ro|rw]], not '{text}'.")
-    source = _on_cluster(match[1], cluster, advice="Give its absolute path there.")
-    destination = match[2] or source
+def resolve_bind(bind: Bind, cluster: Cluster) -> Mount:
+    source = _path_on(cluster, bind.source, advice="Give its absolute path there.")
+    destination = bind.destination or source
     if os.path.normpath(destination) in _RESERVED:
-        raise UsageError(f"--bind {text}: {destination} is ctk's own.", "Choose another place.")
-    return Bind(source, destination, match[3] or "rw")
+        raise UsageError(f"--bind {source}: {destination} is ctk's own.", "Choose another place.")
+    return Mount(source, destination, bind.mode or "rw")
 
 
-def _dataset(name: str, path: str, staged: bool, cluster: Cluster) -> Dataset:
-    _check_name(name)
-    if not path.startswith(UPLOAD_PREFIX):
+def upload_folder(source: Path, cluster: Cluster) -> PurePosixPath:
+    """The folder on the cluster that holds the copy of this machine's file or folder."""
+    origin = hashlib.sha256(os.fsencode(f"{paths.machine_id()}:{source}")).hexdigest()
+    return cluster.root / "datasets" / origin[:16]
+
+
+def _dataset(name: str, location: Location, staged: bool, cluster: Cluster) -> Dataset:
+    if not isinstance(location, ToUpload):
         advice = f"Give its absolute path there, or upload it with {name}={UPLOAD_PREFIX}PATH."
-        return Dataset(name=name, path=_on_cluster(path, cluster, advice=advice), staged=staged)
-    source = Path(os.path.normpath(path.removeprefix(UPLOAD_PREFIX)))
+        return Dataset(name=name, path=_path_on(cluster, location, advice=advice), staged=staged)
+    source = location.path
     if not source.exists():
         raise UsageError(f"dataset '{name}': {source} does not exist on this machine.")
     if not cluster.host.is_remote:
         return Dataset(name=name, path=str(source), staged=staged)
-    folder = _upload_folder(source, cluster)
-    there = folder if source.is_dir() else folder / source.name
-    return Dataset(name=name, path=str(there), staged=staged, uploaded_from=source)
+    folder = upload_folder(source, cluster)
+    copy = folder if source.is_dir() else folder / source.name
+    return Dataset(name=name, path=str(copy), staged=staged, uploaded_from=source)
 
 
 def _check_name(name: str) -> None:
@@ -111,31 +113,23 @@ def _check_name(name: str) -> None:
         )
 
 
-def _configured_path(name: str, project: Project, cluster: Cluster) -> str:
-    _check_name(name)
+def _configured_location(name: str, project: Project, cluster: str) -> Location:
     configured = project.config.datasets
     if name not in configured:
         advice = f"Write {name}=PATH, or add it there. {suggest(name, configured)}"
         raise UsageError(f"dataset '{name}' is not in ctk.toml's [datasets].", advice.strip())
     entry = configured[name]
-    path = entry if isinstance(entry, str) else entry.get(cluster.name, entry.get("default"))
-    if not path:
+    text = entry if isinstance(entry, str) else entry.get(cluster, entry.get("default"))
+    if not text:
         raise UsageError(
-            f"dataset '{name}' has no path for {cluster.name}.",
-            f'Add {cluster.name} = "PATH" to [datasets.{name}] in {project.config_path}.',
+            f"dataset '{name}' has no path for {cluster}.",
+            f'Add {cluster} = "PATH" to [datasets.{name}] in {project.config_path}.',
         )
-    return anchor(path, project.root)
+    return parse_location(text).anchored(project.root)
 
 
-def _on_cluster(path: str, cluster: Cluster, *, advice: str) -> str:
-    if not path.startswith("./"):
-        return path
-    here = os.path.normpath(path[1:])
-    if cluster.host.is_remote:
-        raise UsageError(f"{here} is a path on this machine, not on {cluster.name}.", advice)
-    return here
-
-
-def _upload_folder(source: Path, cluster: Cluster) -> PurePosixPath:
-    origin = hashlib.sha256(os.fsencode(f"{paths.machine_id()}:{source}")).hexdigest()
-    return cluster.root / "datasets" / origin[:16]
+def _path_on(cluster: Cluster, location: Location, *, advice: str) -> str:
+    if cluster.host.is_remote and not isinstance(location, OnCluster):
+        cause = f"{location.path} is a path on this machine, not on {cluster.name}."
+        raise UsageError(cause, advice)
+    return str(location.path)

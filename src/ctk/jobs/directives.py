@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 
-from ctk.clusters import slurm
+from ctk.clusters.site import Site
 from ctk.common import units
 from ctk.common.errors import UsageError
-from ctk.jobs.launchers import ONE_TASK_PER_PROCESS
-from ctk.jobs.spec import JobSpec
+from ctk.jobs.resources import Resources
 
-Option = tuple[str, str | None]  # with its dashes, and its value if it takes one
+Options = dict[str, str | None]  # each option with its dashes, and its value if it takes one
 
-# The scripts are written for the values that ctk gives these, so --sbatch may not change them.
+# The job script relies on the values that ctk gives these, so --sbatch may not change them.
+# Each key is what to use instead.
 _OWN_OPTIONS = {
     "--nodes": "--nodes -N",
     "--procs": "--ntasks -n --ntasks-per-node --tasks-per-node --ntasks-per-gpu",
@@ -30,67 +31,67 @@ _OWN_OPTIONS = {
 }
 
 
-def tasks_per_node(spec: JobSpec) -> int:
-    return spec.resources.procs_per_node if spec.launcher in ONE_TASK_PER_PROCESS else 1
-
-
-def cpus_per_task(spec: JobSpec) -> int:
-    return max(1, (spec.resources.cpus_per_node or 1) // tasks_per_node(spec))
-
-
-def allocation(spec: JobSpec) -> list[Option]:
-    """What both sbatch and srun take."""
-    resources, site = spec.resources, spec.site
-    extra = dict(_parse_extra(text) for text in (*site.sbatch, *spec.sbatch))
+def allocation(
+    name: str,
+    resources: Resources,
+    site: Site,
+    *,
+    tasks_per_node: int = 1,
+    mail: str | None = None,
+    extra: Sequence[str] = (),
+) -> Options:
+    """The options that both sbatch and srun take. `extra` has the user's --sbatch options."""
+    added = dict(_parse_extra(text) for text in (*site.sbatch, *extra))
     options: dict[str, object] = {
-        "--job-name": spec.name,
+        "--job-name": name,
         "--account": resources.account,
         "--partition": resources.partition,
         "--qos": resources.qos,
         "--time": units.slurm_time(resources.seconds) if resources.seconds else None,
         "--nodes": resources.nodes,
-        "--ntasks-per-node": tasks_per_node(spec),
-        "--cpus-per-task": cpus_per_task(spec),
+        "--ntasks-per-node": tasks_per_node,
+        "--cpus-per-task": resources.cpus_per_task(tasks_per_node),
     }
     if resources.gpus_per_node:
         kind = f"{resources.gpu_type}:" if resources.gpu_type and site.name_gpu_type else ""
         gpus = f"{kind}{resources.gpus_per_node}"
         if site.gpu_option == "gres":
-            options["--gres"] = ",".join(filter(None, [f"gpu:{gpus}", extra.pop("--gres", None)]))
+            options["--gres"] = ",".join(filter(None, [f"gpu:{gpus}", added.pop("--gres", None)]))
         else:
             options["--gpus-per-node"] = gpus
     # Slurm takes only one of its memory options.
     megabytes = resources.megabytes_per_node
-    if megabytes is not None and not extra.keys() & {"--mem", "--mem-per-cpu", "--mem-per-gpu"}:
+    if megabytes is not None and not added.keys() & {"--mem", "--mem-per-cpu", "--mem-per-gpu"}:
         share = resources.cpus_per_node if site.mem_option == "mem-per-cpu" else None
         options[f"--{site.mem_option}"] = units.slurm_memory(math.ceil(megabytes / (share or 1)))
-    if spec.mail:
-        options |= {"--mail-user": spec.mail, "--mail-type": "END,FAIL"}
-    options["--chdir"] = spec.folder
-    own = {name: str(value) for name, value in options.items() if value is not None}
-    return list((own | extra).items())
+    if mail:
+        options |= {"--mail-user": mail, "--mail-type": "END,FAIL"}
+
+    result: Options = {key: str(value) for key, value in options.items() if value is not None}
+    result |= added
+    for key, value in result.items():
+        _check_printable(key, value or "")
+    return result
 
 
-def header(spec: JobSpec) -> list[str]:
-    """The words of each #SBATCH line."""
-    log = "tasks/%a/log.txt" if spec.task_commands else "log.txt"
-    options = [*allocation(spec), ("--output", str(spec.folder / log)), ("--open-mode", "append")]
-    options.append(("--requeue" if spec.stop and spec.stop.requeues else "--no-requeue", None))
-    if spec.stop:
-        # With no lead time, Slurm sends this only for a preemption, where the site enables that.
-        options.append(("--signal", "B:USR1@0"))
-    if spec.task_commands:
-        throttle = f"%{spec.max_parallel}" if spec.max_parallel else ""
-        options.append(("--array", slurm.format_array(spec.task_commands) + throttle))
-    return [as_word((name, value and _quoted(name, value))) for name, value in options]
+def as_words(options: Options) -> list[str]:
+    """The options as arguments of sbatch or srun."""
+    return [_as_word(name, value) for name, value in options.items()]
 
 
-def as_word(option: Option) -> str:
-    name, value = option
-    return name if value is None else f"{name}={value}" if name.startswith("--") else name + value
+def header(options: Options) -> list[str]:
+    """The options as a script's #SBATCH lines."""
+    quoted = {name: value and _quoted(name, value) for name, value in options.items()}
+    return [f"#SBATCH {word}" for word in as_words(quoted)]
 
 
-def _parse_extra(text: str) -> Option:
+def _as_word(name: str, value: str | None) -> str:
+    if value is None:
+        return name
+    return f"{name}={value}" if name.startswith("--") else name + value
+
+
+def _parse_extra(text: str) -> tuple[str, str | None]:
     match = re.fullmatch(r"(--[a-z][a-z-]*)(?:[= ] *(.*))?|(-[A-Za-z]) *(.+)?", text.strip(), re.S)
     if not match:
         raise UsageError(f"--sbatch takes one option, such as --constraint=a100, not {text!r}.")
@@ -103,10 +104,14 @@ def _parse_extra(text: str) -> Option:
     return name, value
 
 
-def _quoted(name: str, value: str) -> str:
-    """sbatch reads these lines itself, by rules that are not the shell's."""
+def _check_printable(name: str, value: str) -> None:
     if not value.isprintable():
         raise UsageError(f"Slurm's {name} cannot hold a control character, as {value!r} does.")
+
+
+def _quoted(name: str, value: str) -> str:
+    """Quote a value for sbatch, which reads these lines by rules that are not the shell's."""
+    _check_printable(name, value)
     if re.fullmatch(r"[\w@%+=:,./$~-]+", value):
         return value
     return '"' + re.sub(r'(["\\])', r"\\\1", value) + '"'

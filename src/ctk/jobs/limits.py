@@ -15,13 +15,14 @@ Problem = tuple[str, str]  # its cause, and the next step
 
 
 def check(resources: Resources, cluster: Cluster, *, highest_task: int | None) -> None:
-    problems = (
+    problems = [
         *_account_problems(resources, cluster),
         *_documented_problems(resources, cluster),
         *_probed_problems(resources, cluster),
         *_array_problems(highest_task, cluster),
-    )
-    for cause, next_step in problems[:1]:
+    ]
+    if problems:
+        cause, next_step = problems[0]
         raise UsageError(f"{cause}.", f"{next_step.rstrip('.')} (--force submits it anyway).")
 
 
@@ -47,7 +48,7 @@ def _documented_problems(resources: Resources, cluster: Cluster) -> Iterator[Pro
     if seconds and site.min_time and seconds < units.parse_seconds(site.min_time):
         yield f"jobs on {cluster.name} last at least {site.min_time}", f"Use --time {site.min_time}"
     if site.max_nodes and resources.nodes > site.max_nodes:
-        yield f"a job on {cluster.name} has at most {site.max_nodes} nodes", "Ask for fewer"
+        yield f"a job on {cluster.name} has at most {site.max_nodes} nodes", "Ask for fewer nodes"
     for gpu in site.gpus:
         if gpu.type == resources.gpu_type and gpu.max_total and total_gpus > gpu.max_total:
             cause = f"a job on {cluster.name} has at most {gpu.max_total} × {gpu.type}"
@@ -65,12 +66,12 @@ def _documented_problems(resources: Resources, cluster: Cluster) -> Iterator[Pro
         if asked and allowed and asked > allowed:
             yield (
                 f"{partition} allows at most {option} {limit_text}",
-                "Ask for less, or for another",
+                "Ask for less, or choose another --partition",
             )
 
 
 def _probed_problems(resources: Resources, cluster: Cluster) -> Iterator[Problem]:
-    """Narrow the cluster's nodes down, one demand at a time, to see which leaves none."""
+    """Narrow the cluster's nodes down, one requirement at a time, to see which leaves none."""
     everything = node_groups(cluster, None)
     groups = node_groups(cluster, resources.partition)
     if not everything:
@@ -112,4 +113,7 @@ def _array_problems(highest_task: int | None, cluster: Cluster) -> Iterator[Prob
 
 def _too_long(where: str, limit_seconds: int) -> Problem:
     limit = units.duration(limit_seconds)
-    return f"jobs on {where} last at most {limit}", f"Use --time {limit}, and --requeue to go on"
+    return (
+        f"jobs on {where} last at most {limit}",
+        f"Use --time {limit}, and --requeue to continue after that",
+    )

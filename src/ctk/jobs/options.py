@@ -1,161 +1,155 @@
-"""The options of `ctk run`, and how flags, the environment and ctk.toml combine."""
+"""The one table of the options that start a run. Flags, ctk.toml and Python all follow it."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Annotated, Any, Literal
+import enum
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 
 from ctk.common import userfiles
 from ctk.common.fields import Duration, Memory, Text
-from ctk.common.pairs import parse_pairs
-from ctk.common.project import Project
+from ctk.jobs.option_types import Binds, Datasets, PathText, Sweep, Variables, Words
 
-Launcher = Literal["torchrun", "tensorflow", "jax", "srun", "plain"]
-UPLOAD_PREFIX = "local:"
-BATCH_ONLY = (
-    *("nodes", "procs", "launcher", "name", "mail", "requeue", "warn", "signal", "sweep"),
-    *("sweep_file", "array", "max_parallel", "after", "smoke", "require_clean", "follow"),
-)
-_FROM_ENVIRONMENT = ("account", "partition", "qos")
+LauncherName = Literal["torchrun", "tensorflow", "jax", "srun", "plain"]
 
 
-def _as_list(value: object) -> object:
-    items = [value] if isinstance(value, str | Path) else value
-    if isinstance(items, list | tuple):
-        return [str(item) if isinstance(item, Path) else item for item in items]
-    return items
+class Use(enum.Flag):
+    """The commands that take an option. `ctk run` takes every one."""
+
+    RUN = 0
+    RERUN = enum.auto()
+    RESUME = enum.auto()
+    SESSION = enum.auto()  # shell and notebook
+    REPEAT = RERUN | RESUME
+    ALL = REPEAT | SESSION
 
 
-def _as_text(value: object) -> object:
-    return str(value) if isinstance(value, Path) else value
+class Group(enum.Enum):
+    """The headings of `ctk run --help`."""
+
+    TARGET = "Cluster and image"
+    RESOURCES = "Resources"
+    DATA = "Data and variables"
+    LONG_JOBS = "Long jobs"
+    SWEEPS = "Sweeps and chains"
+    CHECKS = "Name, checks and output"
 
 
-def _as_datasets(value: object) -> object:
-    """A name with no path is one of ctk.toml's [datasets]."""
-    if isinstance(words := _as_list(value), list):
-        return {name: path for name, _, path in (str(word).partition("=") for word in words)}
-    return value
+@dataclass(frozen=True)
+class Option:
+    group: Group
+    use: Use
+    metavar: str  # what stands for its value in the help
+    help: str
+    is_portable: bool = True  # whether it still holds when a run is repeated on another cluster
+    variable: str | None = None  # the environment variable that gives it
 
 
-def _as_pairs(value: object) -> object:
-    if isinstance(words := _as_list(value), list):
-        return parse_pairs(map(str, words), option="it")
-    return value
-
-
-def _as_sweep_values(value: object) -> object:
-    if isinstance(value, str):
-        return [item.strip() for item in value.split(",")]
-    if isinstance(value, list) and any(isinstance(item, float | bool) for item in value):
-        raise ValueError('write the values as strings, such as "1e-4", so that they stay as typed')
-    return value
-
-
-Words = Annotated[list[str], BeforeValidator(_as_list)]
-PathText = Annotated[str, BeforeValidator(_as_text)]
-Datasets = Annotated[dict[str, PathText], BeforeValidator(_as_datasets)]
-SweepValues = Annotated[list[Text], BeforeValidator(_as_sweep_values), Field(min_length=1)]
-
-
+# fmt: off
 class RunOptions(userfiles.Settings):
-    cluster: str | None = None
-    image: PathText | None = None
-    gpus: Text | None = None
-    nodes: PositiveInt | None = None
-    procs: PositiveInt | None = None
-    cpus: PositiveInt | None = None
-    mem: Memory | None = None
-    time: Duration | None = None
-    account: Text | None = None
-    partition: Text | None = None
-    qos: Text | None = None
-    name: str | None = None
-    mail: str | None = None
-    sbatch: Words = []
-    launcher: Literal["auto", Launcher] = "auto"
-    data: Datasets = {}
-    stage: Datasets = {}
-    bind: Words = []
-    keep: Words = []
-    env: Annotated[dict[str, Text], BeforeValidator(_as_pairs)] = {}
-    env_file: Words = []
-    secret: Words = []
-    requeue: NonNegativeInt | None = None
-    warn: Duration | None = None
-    signal: Text | None = None
-    sweep: Annotated[dict[str, SweepValues], BeforeValidator(_as_pairs)] = {}
-    sweep_file: PathText | None = None
-    array: Text | None = None
-    max_parallel: PositiveInt | None = None
-    after: Text | None = None
-    smoke: str | None = None
-    require_clean: bool = False
-    force: bool = False
-    follow: bool = False
+    cluster: Annotated[str | None, Option(
+        Group.TARGET, Use.RERUN | Use.SESSION, "NAME",
+        "A cluster's profile, or 'local' for this machine.")] = None
+    image: Annotated[PathText | None, Option(
+        Group.TARGET, Use.SESSION, "SOURCE", "Anything that `ctk build` takes.")] = None
+
+    gpus: Annotated[Text | None, Option(
+        Group.RESOURCES, Use.ALL, "[TYPE:]N",
+        "GPUs in total, on the fewest nodes that split them evenly.")] = None
+    nodes: Annotated[PositiveInt | None, Option(
+        Group.RESOURCES, Use.REPEAT, "N", "The number of nodes.")] = None
+    procs: Annotated[PositiveInt | None, Option(
+        Group.RESOURCES, Use.REPEAT, "N",
+        "Processes on each node. Default: one for each GPU.")] = None
+    cpus: Annotated[PositiveInt | None, Option(
+        Group.RESOURCES, Use.ALL, "N", "Cores on each node. Default: the GPUs' share.")] = None
+    mem: Annotated[Memory | None, Option(
+        Group.RESOURCES, Use.ALL, "SIZE",
+        "Memory on each node, such as 32G. Default: the GPUs' share.")] = None
+    time: Annotated[Duration | None, Option(
+        Group.RESOURCES, Use.ALL, "TIME", "Time limit, such as 90m, 3h, 2d or 1-12:00:00.")] = None
+    account: Annotated[Text | None, Option(
+        Group.RESOURCES, Use.ALL, "NAME", "Slurm account.",
+        is_portable=False, variable="CTK_ACCOUNT")] = None
+    partition: Annotated[Text | None, Option(
+        Group.RESOURCES, Use.ALL, "NAME", "Slurm partition.",
+        is_portable=False, variable="CTK_PARTITION")] = None
+    qos: Annotated[Text | None, Option(
+        Group.RESOURCES, Use.ALL, "NAME", "Slurm quality of service.",
+        is_portable=False, variable="CTK_QOS")] = None
+    name: Annotated[str | None, Option(
+        Group.CHECKS, Use.REPEAT, "NAME", "The job's name. Default: the script's.")] = None
+    mail: Annotated[str | None, Option(
+        Group.CHECKS, Use.REPEAT, "ADDRESS", "Mail this address when the job ends.")] = None
+    sbatch: Annotated[Words, Option(
+        Group.RESOURCES, Use.ALL, "OPTION",
+        "Any other sbatch option, such as --sbatch=--constraint=nvlink.", is_portable=False)] = []
+    launcher: Annotated[Literal["auto", LauncherName], Option(
+        Group.RESOURCES, Use.RUN, "KIND",
+        "What starts the processes: auto, torchrun, tensorflow, jax, srun or plain.")] = "auto"
+
+    data: Annotated[Datasets, Option(
+        Group.DATA, Use.ALL, "NAME=PATH",
+        "Bind a dataset read-only at /data/NAME. local:PATH uploads it.")] = {}
+    stage: Annotated[Datasets, Option(
+        Group.DATA, Use.ALL, "NAME=PATH",
+        "Like --data, but copied or unpacked to each node's disk first.")] = {}
+    bind: Annotated[Binds, Option(
+        Group.DATA, Use.ALL, "SRC[:DST[:ro|rw]]", "Bind another path of the cluster.")] = []
+    keep: Annotated[Words, Option(
+        Group.DATA, Use.SESSION, "GLOB",
+        "Copy these files from $SLURM_TMPDIR to /outputs, however the job ends.")] = []
+    env: Annotated[Variables, Option(
+        Group.DATA, Use.ALL, "NAME=VALUE", "Set a variable in the container.")] = {}
+    env_file: Annotated[Words, Option(
+        Group.DATA, Use.SESSION, "FILE", "Set the variables of a .env file.")] = []
+    secret: Annotated[Words, Option(
+        Group.DATA, Use.SESSION, "NAME",
+        "Pass a variable from your environment without recording it.")] = []
+
+    requeue: Annotated[NonNegativeInt | None, Option(
+        Group.LONG_JOBS, Use.REPEAT, "N",
+        "Continue past time limits and preemption, at most N times.")] = None
+    warn: Annotated[Duration | None, Option(
+        Group.LONG_JOBS, Use.REPEAT, "TIME",
+        "How long before the limit $CTK_STOP_FILE appears. Default: 5m.")] = None
+    signal: Annotated[Text | None, Option(
+        Group.LONG_JOBS, Use.REPEAT, "SIGNAL",
+        "Send the ranks this signal, such as USR1, when that file appears.")] = None
+
+    sweep: Annotated[Sweep, Option(
+        Group.SWEEPS, Use.RUN, "KEY=V1,V2",
+        "Run each combination as a task of one job array.")] = {}
+    sweep_file: Annotated[PathText | None, Option(
+        Group.SWEEPS, Use.RUN, "FILE",
+        "Run each row of a CSV or JSON Lines file as a task.")] = None
+    array: Annotated[Text | None, Option(
+        Group.SWEEPS, Use.RUN, "SPEC", "A plain job array, such as 0-9.")] = None
+    max_parallel: Annotated[PositiveInt | None, Option(
+        Group.SWEEPS, Use.REPEAT, "N", "The most tasks that run at once.")] = None
+    after: Annotated[Text | None, Option(
+        Group.SWEEPS, Use.RUN, "RUN", "Start only when this run has completed.")] = None
+    smoke: Annotated[str | None, Option(
+        Group.SWEEPS, Use.RUN, "ARGS",
+        "First run a short trial with these arguments added.")] = None
+
+    require_clean: Annotated[bool, Option(
+        Group.CHECKS, Use.RUN, "", "Refuse uncommitted code.")] = False
+    force: Annotated[bool, Option(
+        Group.CHECKS, Use.ALL, "", "Skip the checks that ctk makes before it submits.")] = False
+    follow: Annotated[bool, Option(
+        Group.CHECKS, Use.REPEAT, "", "Show the log, and exit with the job's exit code.")] = False
+# fmt: on
 
 
-def from_flags(flags: Mapping[str, Any], *, cwd: Path) -> RunOptions:
-    given = {name: value for name, value in flags.items() if value is not None}
-    return _layer(given, where="options", base=cwd)
+OPTIONS: dict[str, Option] = {
+    name: next(item for item in field.metadata if isinstance(item, Option))
+    for name, field in RunOptions.model_fields.items()
+}
 
 
-def combine(flags: RunOptions, project: Project, cluster: str) -> RunOptions:
-    """Flags over the environment, over ctk.toml's table for this cluster, over its [run]."""
-    config, path = project.config, project.config_path
-    environment = {
-        name: value for name in _FROM_ENVIRONMENT if (value := os.getenv(f"CTK_{name.upper()}"))
-    }
-    per_cluster = {
-        name: _layer(table, where=f"{path} [clusters.{name}]", base=project.root)
-        for name, table in config.clusters.items()
-    }
-    return overlay(
-        _layer(config.run, where=f"{path} [run]", base=project.root),
-        per_cluster.get(cluster, RunOptions()),
-        RunOptions(**environment),
-        flags,
-    )
-
-
-def overlay(*layers: RunOptions) -> RunOptions:
-    """Later layers win. Lists and tables add to those of earlier ones."""
-    merged: dict[str, Any] = {}
-    for layer in layers:
-        for key in ("data", "stage"):  # a dataset is either bound or staged
-            for name in (*layer.data, *layer.stage):
-                merged.get(key, {}).pop(name, None)
-        for key, value in layer.model_dump(exclude_unset=True).items():
-            if isinstance(value, dict):
-                value = merged.get(key, {}) | value
-            elif isinstance(value, list):
-                value = list(dict.fromkeys([*merged.get(key, []), *value]))
-            merged[key] = value
-    return RunOptions(**merged)
-
-
-def _layer(table: Mapping[str, Any], *, where: str, base: Path) -> RunOptions:
-    """Check a table, and anchor its paths of local files at the folder where they were written."""
-    options = userfiles.validate(RunOptions, table, where=where)
-    if options.env_file:
-        options.env_file = [str(base / Path(path).expanduser()) for path in options.env_file]
-    if options.sweep_file:
-        options.sweep_file = str(base / Path(options.sweep_file).expanduser())
-    if options.image and os.path.isfile(base / options.image):  # noqa: PTH113  # a URI is no path
-        options.image = str(base / options.image)
-    for datasets in (options.data, options.stage):
-        for name, path in datasets.items():
-            datasets[name] = anchor(path, base)
-    if options.bind:
-        options.bind = [anchor(bind, base) for bind in options.bind]
-    return options
-
-
-def anchor(path: str, base: Path) -> str:
-    """Make a relative path absolute, behind a `./` that says it is one of this machine's."""
-    if path.startswith(UPLOAD_PREFIX):
-        return UPLOAD_PREFIX + str(base / Path(path.removeprefix(UPLOAD_PREFIX)).expanduser())
-    return path if not path or path.startswith(("/", "~", "$")) else f".{base}/{path}"
+def taken_by(use: Use) -> list[str]:
+    """The names of the options that a command takes."""
+    return [name for name, option in OPTIONS.items() if use in option.use]

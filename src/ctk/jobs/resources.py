@@ -28,6 +28,29 @@ class Resources(stored.Record):
     partition: str | None = None
     qos: str | None = None
 
+    @property
+    def ranks(self) -> int:
+        return self.nodes * self.procs_per_node
+
+    def cpus_per_task(self, tasks_per_node: int) -> int:
+        return max(1, (self.cpus_per_node or 1) // tasks_per_node)
+
+    def as_options(self) -> RunOptions:
+        """The options that ask for just these resources, whatever a profile would choose."""
+        kind = f"{self.gpu_type}:" if self.gpu_type else ""
+        values = {
+            "gpus": f"{kind}{self.nodes * self.gpus_per_node}",
+            "nodes": self.nodes,
+            "procs": self.procs_per_node,
+            "cpus": self.cpus_per_node,
+            "mem": self.megabytes_per_node and units.slurm_memory(self.megabytes_per_node),
+            "time": self.seconds and units.slurm_time(self.seconds),
+            "account": self.account,
+            "partition": self.partition,
+            "qos": self.qos,
+        }
+        return RunOptions.model_validate({name: value for name, value in values.items() if value})
+
     def __str__(self) -> str:
         parts = [f"{self.gpus_per_node} × {self.gpu_type or 'GPU'}"] if self.gpus_per_node else []
         parts += [f"{self.cpus_per_node} CPU"] if self.cpus_per_node else []
@@ -116,7 +139,7 @@ def _place_gpus(
         }
         where = f"on {options.nodes} node(s) of" if options.nodes else "on"
         raise UsageError(
-            f"{wanted.total} GPUs cannot be had {where} {cluster.name}, whose nodes have "
+            f"a job cannot get {wanted.total} GPUs {where} {cluster.name}, whose nodes have "
             f"{gpu.per_node} each.",
             f"These totals would work: {', '.join(map(str, sorted(totals)))}.",
         )
@@ -130,7 +153,7 @@ def _documented_gpu(wanted: GpuRequest, cluster: Cluster) -> Gpu | None:
 
 
 def _probed_gpu(wanted: GpuRequest, resources: Resources, cluster: Cluster, force: bool) -> Gpu:
-    """The roomiest matching nodes, in the default partition if it has any, and a GPU's share."""
+    """Choose the nodes with the most such GPUs, in the default partition if it has any."""
     offers = [
         (group, kind, count)
         for group in node_groups(cluster, resources.partition)

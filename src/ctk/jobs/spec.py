@@ -1,47 +1,25 @@
-"""Everything that a job's scripts are rendered from."""
+"""Everything that a job's script and folder are made from."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
+from typing import Literal
 
-from ctk.clusters.site import Site
-from ctk.common import units
-from ctk.common.errors import UsageError, suggest
-from ctk.jobs.datasets import Bind, Dataset
-from ctk.jobs.options import Launcher, RunOptions
-from ctk.jobs.resources import Resources
+from ctk.clusters.cluster import Cluster
+from ctk.common.image import Image
+from ctk.jobs.experiment import Experiment
+from ctk.jobs.placement import Placement
 
-_DEFAULT_WARN_SECONDS = 300
-_SIGNALS = ("HUP", "INT", "QUIT", "USR1", "USR2", "ALRM", "TERM", "XCPU")
-
-
-@dataclass(frozen=True)
-class StopPolicy:
-    """What happens as the time limit, or a preemption, comes near."""
-
-    requeues: int
-    warn_seconds: int
-    signal: str | None
-
-    @classmethod
-    def of(cls, options: RunOptions, limit_seconds: int | None) -> StopPolicy | None:
-        if options.requeue is None and not options.warn and not options.signal:
-            return None
-        if not options.warn:
-            warn = min(_DEFAULT_WARN_SECONDS, (limit_seconds or 10**9) // 4)
-        elif (warn := units.parse_seconds(options.warn)) >= (limit_seconds or 10**9):
-            raise UsageError(
-                f"--warn {options.warn} is {units.duration(warn)} ahead of a limit of "
-                f"{units.duration(limit_seconds or 0)}, so the job would stop as it starts.",
-                "A bare number is minutes; for seconds, write it like 90s.",
-            )
-        return cls(options.requeue or 0, warn, options.signal and _signal_name(options.signal))
+# A `server` job outlives the ctk that starts it, also on this machine, where a `batch` job does
+# not. A `terminal` job is not queued: the caller starts it on the user's terminal.
+Kind = Literal["batch", "server", "terminal"]
 
 
 @dataclass(frozen=True)
 class Runtime:
-    """How a job finds Apptainer."""
+    """How a job finds Apptainer, and what that Apptainer needs."""
 
     module: str | None = None
     folder: str | None = None
@@ -51,42 +29,29 @@ class Runtime:
 
 @dataclass(frozen=True)
 class JobSpec:
-    run_id: str
-    name: str
-    root: PurePosixPath
-    uses_slurm: bool
-    site: Site
+    placement: Placement
+    image: Image
     runtime: Runtime
-    resources: Resources
-    launcher: Launcher
-    image: PurePosixPath
-    command: list[str]
-    task_commands: dict[int, list[str]] = field(default_factory=dict)  # of an array
-    wrapper: list[str] = field(default_factory=list)
-    code_layers: list[str] = field(default_factory=list)
-    workdir: str = "."
-    env: dict[str, str] = field(default_factory=dict)
-    secrets: list[str] = field(default_factory=list)
-    datasets: list[Dataset] = field(default_factory=list)
-    binds: list[Bind] = field(default_factory=list)
-    keep: list[str] = field(default_factory=list)
-    stop: StopPolicy | None = None
-    max_parallel: int | None = None
-    mail: str | None = None
-    sbatch: list[str] = field(default_factory=list)
-    interactive: bool = False
+    kind: Kind = "batch"
+    only_tasks: Sequence[int] | None = None  # a resumed array leaves out its completed tasks
+    own_secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # beside the user's
 
     @property
-    def folder(self) -> PurePosixPath:
-        return self.root / "runs" / self.run_id
+    def experiment(self) -> Experiment:
+        return self.placement.experiment
 
     @property
-    def layer_paths(self) -> list[PurePosixPath]:
-        return [self.root / "code" / f"{layer}.tar.gz" for layer in self.code_layers]
+    def cluster(self) -> Cluster:
+        return self.placement.cluster
 
+    @property
+    def tasks(self) -> Sequence[int]:
+        """The numbers of the tasks to run. A run that is no array has none."""
+        return list(self.experiment.tasks) if self.only_tasks is None else self.only_tasks
 
-def _signal_name(text: str) -> str:
-    name = text.strip().upper().removeprefix("SIG")
-    if name not in _SIGNALS:
-        raise UsageError(f"--signal cannot send '{text}'.", suggest(name, _SIGNALS))
-    return name
+    @property
+    def image_path(self) -> PurePosixPath:
+        """Where the job finds the image. On this machine that is the store."""
+        if self.cluster.is_local:
+            return PurePosixPath(self.image.path)
+        return self.cluster.image_path(self.image.digest)

@@ -11,17 +11,23 @@ from contextlib import redirect_stdout, suppress
 from pathlib import PurePosixPath
 
 from ctk.builds import targets
+from ctk.builds.for_jobs import obtain_image, runtime_on
 from ctk.clusters.cluster import Cluster
 from ctk.clusters.host import read_reply, script
 from ctk.common import messages, paths, process, stored
+from ctk.common.api import public
 from ctk.common.errors import CtkError, UsageError
 from ctk.common.project import Project
 from ctk.images import apptainer, build_folder, trial
 from ctk.images.recipes.step_runner import StepRunner
 from ctk.jobs import resources
-from ctk.jobs.options import RunOptions, combine
-from ctk.runs import control, launch, logs
-from ctk.runs.plan import Plan
+from ctk.jobs.combining import combine
+from ctk.jobs.options import RunOptions
+from ctk.jobs.placement import place
+from ctk.jobs.spec import JobSpec
+from ctk.runs import control, logs
+from ctk.runs.launch import place_session
+from ctk.runs.submit import submit
 
 _CHECK_CLUSTER = script(__file__, "check_cluster", login=True)
 _CHECK_GPU = _CHECK_CLUSTER.path.with_name("check_gpu.py")
@@ -38,18 +44,19 @@ class Check(stored.Record):
     required: bool = True  # else a failure only takes a feature away
 
 
+@public()
 def doctor(cluster: str | None = None, *, gpu: bool = False) -> list[Check]:
     """Check this machine and the cluster. `gpu` also runs a short job on a GPU there."""
-    place = Cluster.choose(cluster, Project.find())
-    checks = list(_this_machine(builds_must_work=place.is_local))
+    checked = Cluster.choose(cluster, Project.find())
+    checks = list(_this_machine(builds_must_work=checked.is_local))
     try:
-        if not place.is_local:
-            checks.extend(_cluster(place))
+        if not checked.is_local:
+            checks.extend(_cluster(checked))
         if gpu:
-            checks.extend(_gpu_job(place))
+            checks.extend(_gpu_job(checked))
     except CtkError as error:
         remedy = error.next_step or "Fix that, and run `ctk doctor` again."
-        checks.append(_check(place.name, "access", False, error.cause, remedy))
+        checks.append(_check(checked.name, "access", False, error.cause, remedy))
     return checks
 
 
@@ -110,7 +117,7 @@ def _cluster(cluster: Cluster) -> Iterator[Check]:
     ) -> Check:
         return _check(cluster.name, name, ok, detail, remedy, required=required)
 
-    cluster.learn(again=True)
+    cluster.ensure_probed(again=True)
     facts = cluster.facts
     assert facts
     partitions = ", ".join(sorted({group.partition for group in facts.node_groups}))
@@ -146,7 +153,7 @@ def _cluster(cluster: Cluster) -> Iterator[Check]:
 
 def _gpu_job(cluster: Cluster) -> Iterator[Check]:
     with redirect_stdout(sys.stderr):  # a local run shows its output
-        run = control.wait(launch.start(_gpu_plan(cluster)))
+        run = control.wait(submit(_gpu_job_spec(cluster)))
     attempt = run.history[-1] if run.history else None
     driver = attempt.driver if attempt else None
     detail = f"{driver} with {', '.join(attempt.gpus)}" if attempt and driver else "none was found"
@@ -158,7 +165,7 @@ def _gpu_job(cluster: Cluster) -> Iterator[Check]:
     yield _check(cluster.name, "GPU job", run.state == "completed", detail, run.next_step or "")
 
 
-def _gpu_plan(cluster: Cluster) -> Plan:
+def _gpu_job_spec(cluster: Cluster) -> JobSpec:
     """The project's image, or else PyTorch's, on the kind of GPU that its runs would get."""
     project = Project.find()
     options = combine(RunOptions(), project, cluster.name)
@@ -166,21 +173,21 @@ def _gpu_plan(cluster: Cluster) -> Plan:
     flags = {
         "cluster": cluster.name,
         "image": options.image or (None if project.config.image else "pytorch"),
-        "name": "doctor",
         "time": cluster.profile.min_time or "10m",
         "gpus": (f"{kind}:" if kind else "") + str(_gpu_count(cluster, kind)),
         "force": True,  # an image that does not fit is just what this should show
     }
-    plan = launch.prepare(["python", "-c", _CHECK_GPU.read_text()], flags, one_off=True)
-    image, gpus = plan.experiment.image, plan.spec.resources.gpus_per_node
-    if image and "torch" in image.packages:
-        by_gpu = RunOptions(launcher="torchrun", procs=gpus)
-        plan = Plan.make(plan.experiment.with_flags(by_gpu), plan.cluster)
-    return plan
+    command = ["python", "-c", _CHECK_GPU.read_text("utf-8")]
+    placement = place_session("doctor", command, flags)
+    image = obtain_image(placement)
+    if "torch" in image.packages:
+        by_gpu = RunOptions(launcher="torchrun", procs=placement.resources.gpus_per_node)
+        placement = place(placement.experiment.with_flags(by_gpu), placement.cluster)
+    return JobSpec(placement, image, runtime_on(placement.cluster))
 
 
 def _gpu_count(cluster: Cluster, kind: str | None) -> int:
-    """Two, for a real all-reduce, or the nearest that one node gives."""
+    """Two GPUs, for a real all-reduce, or the nearest number that one node allows."""
     if cluster.is_local:
         return min(2, len(targets.for_job(cluster, resources.Resources()).gpu_types)) or 1
     for count in (2, 1, 4, 8):

@@ -10,12 +10,13 @@ from ctk.clusters.cluster import Cluster
 from ctk.clusters.host import read_reply, script
 from ctk.clusters.profile import LOCAL
 from ctk.common import messages, stored
+from ctk.common.api import public
 from ctk.images import garbage, store
 from ctk.runs import fetch, records
 from ctk.runs.records import RunRecord
 from ctk.runs.state import status
 
-_CLEANUP = script(__file__, "cleanup", login=True)
+_CLEANUP = script(__file__, "cleanup")
 _RESUMABLE = ("timeout", "preempted", "out_of_memory")
 
 
@@ -26,6 +27,7 @@ class Garbage(stored.Record):
     removed: bool = False
 
 
+@public(all="everything")
 def gc(
     cluster: str | None = None,
     *,
@@ -37,13 +39,13 @@ def gc(
 
     Current images and uploaded datasets go too with `everything`, unless a job needs them.
     """
-    place = Cluster(cluster or LOCAL)
-    place.learn()
+    cleaned = Cluster(cluster or LOCAL)
+    cleaned.ensure_probed()
     runs = list(records.newest_first())
-    status.refresh([record for record in runs if record.run.cluster == place.name], place)
+    status.refresh([record for record in runs if record.run.cluster == cleaned.name], cleaned)
     keep = _digests_to_keep(runs, everything)
-    in_store = _store_garbage(keep, everything) if place.is_local else []
-    in_root = list(_root_garbage(place, runs, keep, everything))
+    in_store = _store_garbage(keep, everything) if cleaned.is_local else []
+    in_root = list(_root_garbage(cleaned, runs, keep, everything))
     found = [*in_store, *in_root]
     if dry_run or not found or (confirm and not confirm(found)):
         return found
@@ -51,24 +53,21 @@ def gc(
     for item in in_store:
         garbage.discard(Path(item.path))
         item.removed = not Path(item.path).exists()
-    removed = _call(place, "remove", *(item.path for item in in_root)).get("removed", [])
+    removed = _call(cleaned, "remove", *(item.path for item in in_root)).get("removed", [])
     for item in in_root:
         item.removed = item.path in removed
-        place.remember(PurePosixPath(item.path), present=False)
+        cleaned.note_upload(PurePosixPath(item.path), present=False)
     return found
 
 
 def _digests_to_keep(runs: list[RunRecord], everything: bool) -> set[str]:
-    """Those of unfinished runs and, to be able to repeat it, of each project's latest."""
+    """The images of unfinished runs and, so that it can be repeated, of each project's latest."""
     latest = {(record.project, record.run.cluster): record for record in reversed(runs)}
     kept = [r for r in runs if r.run.is_active] + ([] if everything else list(latest.values()))
     digests = set() if everything else {image.digest for image in store.images()}
     for record in kept:
-        try:
-            image = record.job().experiment.image
-        except (stored.Unreadable, FileNotFoundError):
-            continue
-        digests.update([image.digest] if image else [])
+        with suppress(stored.Unreadable, FileNotFoundError):
+            digests.add(record.job().experiment.image.digest)
     return digests
 
 
@@ -93,11 +92,11 @@ def _root_garbage(
                 why = "left by an interrupted transfer"
             elif folder == "images" and f"sha256:{name}" not in keep:
                 why = "image that no job needs"
-            elif folder == "code" and not cluster.is_local:  # here are the only copies
+            elif folder == "code" and not cluster.is_local:  # this machine has the only copies
                 why = "code that no run refers to"
             elif folder == "datasets" and everything and _was_uploaded(path, uploads, cluster):
                 why = "uploaded dataset"
-            elif path in by_folder and _is_safe_at_home(by_folder[path], cluster):
+            elif path in by_folder and _all_results_fetched(by_folder[path], cluster):
                 why = "run whose results were all fetched"
             else:
                 continue
@@ -109,17 +108,18 @@ def _uploads(runs: list[RunRecord]) -> set[PurePosixPath]:
     found: set[PurePosixPath] = set()
     for record in runs:
         with suppress(stored.Unreadable, FileNotFoundError):
-            found.update(PurePosixPath(it.path) for it in record.job().datasets if it.uploaded_from)
+            uploaded = (dataset for dataset in record.job().datasets if dataset.uploaded_from)
+            found.update(PurePosixPath(dataset.path) for dataset in uploaded)
     return found
 
 
 def _was_uploaded(path: str, uploads: set[PurePosixPath], cluster: Cluster) -> bool:
-    """Other tools name datasets by a hash too, so the name alone proves nothing."""
+    """Whether ctk made this folder. Other tools name datasets by a hash too."""
     folder = PurePosixPath(path)
-    return cluster.believed_to_have(folder) or any(it.is_relative_to(folder) for it in uploads)
+    return cluster.was_uploaded(folder) or any(copy.is_relative_to(folder) for copy in uploads)
 
 
-def _is_safe_at_home(record: RunRecord, cluster: Cluster) -> bool:
+def _all_results_fetched(record: RunRecord, cluster: Cluster) -> bool:
     ledger = fetch.Ledger(record)
     if not record.settled or record.run.state in _RESUMABLE or ledger.is_empty:
         return False
@@ -131,5 +131,4 @@ def _is_safe_at_home(record: RunRecord, cluster: Cluster) -> bool:
 
 
 def _call(cluster: Cluster, action: str, *paths: str) -> dict[str, list[str]]:
-    scheduler = "local" if cluster.is_local else "slurm"
-    return read_reply(cluster.host.call(_CLEANUP, action, cluster.root, scheduler, *paths))
+    return read_reply(cluster.scheduler.call(_CLEANUP, action, cluster.root, *paths))

@@ -1,4 +1,4 @@
-"""Writes a project's first [image] table."""
+"""`ctk init`: writes a project's first [image] table."""
 
 from __future__ import annotations
 
@@ -7,10 +7,12 @@ from pathlib import Path
 import tomlkit
 
 from ctk.common import stored, userfiles
+from ctk.common.api import public
 from ctk.common.errors import UsageError
 from ctk.common.project import Project
 from ctk.images import built_ins
 from ctk.images.requirements import infer
+from ctk.maintenance.github import write_workflow
 
 _IMAGE_HINTS = """\
 # python = "3.12"
@@ -24,7 +26,18 @@ _RUN_HINTS = """
 """
 
 
-def write_config(project: Project, recipe: str | None = None) -> Path:
+@public()
+def init(*, recipe: str | None = None, github: bool = False) -> list[Path]:
+    """Write the project's ctk.toml and, with `github`, its workflow. Return the files written."""
+    project, written = Project.find(), []
+    if not (github and project.config_path.exists()):
+        written.append(_write_config(project, recipe))
+    if github:
+        written.append(write_workflow(Project.find()))
+    return written
+
+
+def _write_config(project: Project, recipe: str | None = None) -> Path:
     """Write down what ctk would infer, or start from a built-in recipe."""
     path = project.config_path
     if project.config.image is not None:

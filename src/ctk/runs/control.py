@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import os
-import signal
 import time
-from contextlib import suppress
-from pathlib import Path
 
 from ctk.clusters.cluster import Cluster
-from ctk.clusters.host import script
+from ctk.clusters.schedulers.base import Write
 from ctk.common import messages, units
+from ctk.common.api import public
 from ctk.common.errors import CtkError, Unreachable
-from ctk.runs import logs, records
+from ctk.runs import log_reader, records
+from ctk.runs.log_reader import Filter, Reader
 from ctk.runs.model import Run
 from ctk.runs.records import RunRecord, RunRef
-from ctk.runs.state import outcome, status
+from ctk.runs.state import status
 
-_CANCEL = script(__file__, "cancel", login=True)
 _SECONDS_OF_SILENCE_TOLERATED = 600
 _SECONDS_TO_CANCEL = 120
 
@@ -35,19 +32,24 @@ class _Backoff:
         self._seconds = min(self._seconds * 1.5, self._longest)
 
 
-def wait(run: RunRef = None, *, follow: bool = False, timeout: float | None = None) -> Run:
-    """Wait for a run to end, for at most `timeout` seconds. `follow` prints its output."""
-    return watch(records.find(run), logs.Filter(), logs.show if follow else None, timeout)
+@public()
+def wait(run: RunRef = None, *, follow: bool = False, timeout: float | str | None = None) -> Run:
+    """Wait for a run to end. `timeout` is seconds, or text like "2h". `follow` prints its log."""
+    seconds = units.parse_seconds(timeout) if isinstance(timeout, str) else timeout
+    return watch(records.find(run), Filter(), log_reader.show if follow else None, seconds)
 
 
 def watch(
-    record: RunRecord, wanted: logs.Filter, write: logs.Write | None, timeout: float | None = None
+    record: RunRecord, wanted: Filter, write: Write | None, timeout: float | None = None
 ) -> Run:
-    """The run's files are read often. Slurm is asked when they change, and otherwise ever less."""
+    """Wait for the run to end, and give its output to `write`.
+
+    The run's files are read often. Slurm is asked when they change, and otherwise less and less.
+    """
     run, cluster = record.run, Cluster(record.run.cluster)
     if record.settled and not write:
         return run
-    reader = logs.Reader(record, cluster, wanted, write)
+    reader = Reader(record, cluster, wanted, write)
     files, slurm = _Backoff(0.2, 5), _Backoff(1, 60)
     began = last_answer = time.monotonic()
     notes, told = b"", None
@@ -60,14 +62,14 @@ def watch(
                     told = _tell_why_pending(run, told)
                     last_answer = time.monotonic()
                 ended = not run.is_active
-                if (run.job_id or cluster.is_local) and reader.read():
+                if record.has_folder and reader.read():
                     files.reset()
                 if ended:
                     reader.flush()
                     return run
             except Unreachable as error:
                 if time.monotonic() - last_answer > _SECONDS_OF_SILENCE_TOLERATED:
-                    raise Unreachable(error.cause, _reassurance(run)) from None
+                    raise Unreachable(error.cause, _how_to_go_on(run)) from None
                 if told != "unreachable":
                     messages.warn(f"{error.cause}\nThe job is not affected. Trying again ...")
                     told = "unreachable"
@@ -82,10 +84,11 @@ def watch(
             files.later()
             time.sleep(max(0, min(files.due, slurm.due) - time.monotonic()))
     except KeyboardInterrupt:
-        messages.say(f"\n{_reassurance(run)}")
+        messages.say(f"\n{_how_to_go_on(run)}")
         raise
 
 
+@public()
 def cancel(run: RunRef = None) -> Run:
     """Cancel a run, and wait until it has ended. Its outputs stay."""
     record = records.find(run)
@@ -94,24 +97,9 @@ def cancel(run: RunRef = None) -> Run:
     if not record.run.is_active:
         messages.say(f"Run {record.run.id} had already ended.")
         return record.run
-    if cluster.is_local:
-        _stop_local(record.run)
-    elif record.run.job_id:
-        cluster.host.call(_CANCEL, record.run.folder, record.run.job_id)
-    else:
-        raise CtkError(f"run {record.run.id} is just being submitted.", "Try again in a moment.")
+    cluster.scheduler.cancel(record.run_folder, record.run.job_id)
     with messages.step(f"Cancelling run {record.run.id}"):
-        return watch(record, logs.Filter(), None, _SECONDS_TO_CANCEL)
-
-
-def _stop_local(run: Run) -> None:
-    folder = Path(run.folder)
-    (folder / "cancelled").write_text("yes\n")
-    for notes in (*folder.glob("attempts/*/job"), *folder.glob("tasks/*/attempts/*/job")):
-        pid = notes.read_text().partition("\n")[0].removeprefix("pid ")
-        if outcome.is_our_job(pid, run.id):
-            with suppress(ProcessLookupError):
-                os.kill(int(pid), signal.SIGTERM)
+        return watch(record, Filter(), None, _SECONDS_TO_CANCEL)
 
 
 def _tell_why_pending(run: Run, told: str | None) -> str | None:
@@ -121,7 +109,7 @@ def _tell_why_pending(run: Run, told: str | None) -> str | None:
     return reason
 
 
-def _reassurance(run: Run) -> str:
+def _how_to_go_on(run: Run) -> str:
     return (
         f"Run {run.id} goes on: `ctk logs -f {run.id}` follows it, `ctk cancel {run.id}` ends it."
     )

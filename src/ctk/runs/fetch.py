@@ -14,15 +14,16 @@ from ctk.clusters.cluster import Cluster
 from ctk.clusters.folders import Entry, parse_listing
 from ctk.clusters.host import script
 from ctk.common import locks, messages, shell, stored
+from ctk.common.api import public
 from ctk.common.errors import Unreachable
-from ctk.common.files import FIXED_TIME
+from ctk.common.files import BLOCK_BYTES, FIXED_TIME
+from ctk.jobs.folder import RunFolder
 from ctk.runs import records
 from ctk.runs.records import RunRecord, RunRef
 
 RESULTS_FOLDER = "ctk-results"
 _LIST = script(__file__, "list_results")
 _SEND = script(__file__, "send_results")
-_BLOCK_BYTES = 1 << 20
 
 Stamp = tuple[int, int]  # a file's size, and its time in nanoseconds
 
@@ -45,7 +46,7 @@ class Ledger:
         with suppress(FileNotFoundError):
             for line in self._path.read_text().splitlines():
                 with suppress(ValueError, KeyError):  # a line may have been cut short
-                    self._take_in(json.loads(line))
+                    self._read_line(json.loads(line))
 
     @property
     def is_empty(self) -> bool:
@@ -73,7 +74,7 @@ class Ledger:
         with self._path.open("a") as file:
             file.write(f"\n{json.dumps(line)}")
 
-    def _take_in(self, line: dict[str, object]) -> None:
+    def _read_line(self, line: dict[str, object]) -> None:
         match line:
             case {
                 "name": str(name),
@@ -85,6 +86,7 @@ class Ledger:
                 self._copies.setdefault(name, set()).add(Path(path))
 
 
+@public()
 def fetch(run: RunRef = None, *, output: str | Path | None = None) -> Fetched:
     """Copy a run's outputs, what it wrote in /workspace, and its log. The job may be running."""
     record = records.find(run)
@@ -144,7 +146,7 @@ def _download(
 
 def _members(pipe: IO[bytes], cluster: str) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
     try:
-        with tarfile.open(fileobj=pipe, mode="r|", bufsize=_BLOCK_BYTES) as archive:
+        with tarfile.open(fileobj=pipe, mode="r|", bufsize=BLOCK_BYTES) as archive:
             for member in archive:
                 if member.isfile() or member.issym():
                     yield member, archive.extractfile(member) if member.isfile() else None
@@ -154,7 +156,8 @@ def _members(pipe: IO[bytes], cluster: str) -> Iterator[tuple[tarfile.TarInfo, I
 
 def _stays_inside(path: Path, member: tarfile.TarInfo, folder: Path) -> bool:
     if member.issym() and member.linkname.startswith(("/outputs/", "/workspace/")):
-        task = PurePosixPath(member.name).parts[: 2 if member.name.startswith("tasks/") else 0]
+        parts = PurePosixPath(member.name).parts
+        task = parts[:2] if parts[0] == RunFolder.TASKS else ()
         target = folder.joinpath(*task, member.linkname[1:])
         member.linkname = os.path.relpath(target, path.parent)
     places = [path.parent, path.parent / member.linkname] if member.issym() else [path.parent]
@@ -168,7 +171,7 @@ def _write(
         path.symlink_to(member.linkname)
         return
     with path.open("xb") as file:
-        while block := content.read(_BLOCK_BYTES):
+        while block := content.read(BLOCK_BYTES):
             advance(file.write(block))
     path.chmod(member.mode & 0o755 | 0o600)
     os.utime(path, (member.mtime, member.mtime))

@@ -2,33 +2,33 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 import secrets
 import signal
 import time
-import urllib.request
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from ctk.builds.for_jobs import obtain_image, runtime_on
+from ctk.clusters import shipping
 from ctk.clusters.cluster import Cluster
-from ctk.clusters.host import script
-from ctk.common import messages, process, shell
+from ctk.common import messages, process, stored
 from ctk.common.errors import CtkError
 from ctk.common.project import Project
-from ctk.jobs import directives
-from ctk.runs import launch, local, logs, records, submit
-from ctk.runs.plan import Plan
+from ctk.jobs import combining
+from ctk.jobs.options import Use
+from ctk.jobs.spec import JobSpec
+from ctk.runs import logs, records
+from ctk.runs.launch import place_session
 from ctk.runs.records import RunRecord
 from ctk.runs.state import status
+from ctk.runs.submit import submit
 
-_ENTER = script(__file__, "enter")
-_READ_SECRETS = script(__file__, "read_secrets")
 _NOTEBOOK = "notebook"
 _TOKEN = "JUPYTER_TOKEN"
 _SHELL = ["/bin/sh", "-c", 'exec "$(command -v bash || echo sh)"']
-_JUPYTER = [
+_JUPYTER = [  # and then the address to listen on
     "/bin/sh",
     "-c",
     'echo "ctk: notebook port $MASTER_PORT" && export JUPYTER_RUNTIME_DIR=/tmp/.ctk/jupyter && '
@@ -37,62 +37,56 @@ _JUPYTER = [
 ]
 
 
-def shell_session(options: Mapping[str, Any]) -> int:
+class Notebook(stored.Record):
+    id: str  # of its run
+    url: str
+
+
+def shell(**options: Any) -> int:
     """Open a terminal in the container, and return the exit status of its shell."""
-    plan = _plan(_SHELL, options, name="shell")
-    plan.spec = spec = dataclasses.replace(plan.spec, interactive=True)
-    record = submit.new_record(plan)
-    words = shell.join(directives.as_word(option) for option in directives.allocation(spec))
-    setup = f"eval {shell.quote(spec.site.setup)}\nset -- {words}\n"
-    with record.claim():
-        submit.hand_over(plan, record, extra_files={"enter.sh": setup + _ENTER.text()})
-    if plan.cluster.is_local:
-        command = ["bash", str(spec.folder / "job.sh")]
-    else:
-        messages.say(f"Asking {plan.cluster.name} for {spec.resources} ...")
-        command = plan.cluster.host.command(
-            ["bash", "-l", f"{spec.folder}/enter.sh"], terminal=True
-        )
-    # Ctrl-C belongs to the programs in that terminal.
-    handler = signal.signal(signal.SIGINT, lambda *_: None)
-    try:
-        with process.start(command, stdin=None) as session:
-            exit_status = session.wait()
-    finally:
-        signal.signal(signal.SIGINT, handler)
-    messages.say(f"`ctk fetch {spec.run_id}` brings home what was written there.")
+    placement = place_session("shell", _SHELL, options)
+    scheduler = placement.cluster.scheduler
+    image = obtain_image(placement)
+    spec = JobSpec(placement, image, runtime_on(placement.cluster), kind="terminal")
+    run = submit(spec)
+
+    messages.say(f"Asking {scheduler.where} for {placement.resources} ...")
+    exit_status = _run_on_terminal(scheduler.terminal_command(records.find(run).run_folder))
+    messages.say(f"`ctk fetch {run.id}` brings home what was written there.")
     return exit_status
 
 
 @contextmanager
-def notebook(options: Mapping[str, Any]) -> Iterator[tuple[RunRecord, str]]:
-    """Start the project's JupyterLab unless it is running, and yield its run and its URL."""
+def notebook(**options: Any) -> Iterator[Notebook]:
+    """Start the project's JupyterLab unless it is running, and open a tunnel to it.
+
+    Use it in a `with` block, which gives its `id` and `url`. The job goes on after the block.
+    """
     project = Project.find()
-    cluster = Cluster.choose(options.get("cluster"), project)
+    cluster = Cluster.choose(combining.parse_flags(options, Use.SESSION).cluster, project)
     record = _running_notebook(project, cluster) or _start_notebook(options, cluster)
+    run_id = record.run.id
     try:
-        with messages.step(f"Waiting for JupyterLab in run {record.run.id}") as show:
-            while not (port := _port(record, cluster)):
-                show(record.run.reason or record.run.state)
-                time.sleep(1 if record.run.state == "running" else 3)
-        node = "127.0.0.1" if cluster.is_local else record.run.history[-1].nodes[0]
-        stored_secrets = cluster.host.call(_READ_SECRETS, record.run.folder).split("\0")
-        token = dict(pair.partition("=")[::2] for pair in stored_secrets)[_TOKEN]
+        port = _wait_for_port(record, cluster)
+        node = cluster.scheduler.address_of(record.run.history[-1].nodes[0])
+        token = _read_token(record, cluster)
         with cluster.host.tunnel(node, port) as address:
             _wait_for_answer(address, record, cluster)
-            yield record, f"http://{address}/lab?token={token}"
+            yield Notebook(id=run_id, url=f"http://{address}/lab?token={token}")
     finally:
-        if record.run.is_active:
-            messages.say(f"`ctk notebook` reconnects, and `ctk cancel {record.run.id}` ends it.")
-        messages.say(f"`ctk fetch {record.run.id}` brings its notebooks home.")
+        if record.reload().run.is_active:
+            messages.say(f"`ctk notebook` reconnects, and `ctk cancel {run_id}` ends it.")
+        messages.say(f"`ctk fetch {run_id}` brings its notebooks home.")
 
 
-def _plan(
-    command: list[str], options: Mapping[str, Any], *, name: str, extra_pip: tuple[str, ...] = ()
-) -> Plan:
-    plan = launch.prepare(command, {**options, "name": name}, one_off=True, extra_pip=extra_pip)
-    launch.check_image(plan)
-    return plan
+def _run_on_terminal(command: list[str]) -> int:
+    # Ctrl-C belongs to the programs in that terminal.
+    handler = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        with process.start(command, stdin=None) as session:
+            return session.wait()
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def _running_notebook(project: Project, cluster: Cluster) -> RunRecord | None:
@@ -106,36 +100,48 @@ def _running_notebook(project: Project, cluster: Cluster) -> RunRecord | None:
 
 
 def _start_notebook(options: Mapping[str, Any], cluster: Cluster) -> RunRecord:
-    address = "127.0.0.1" if cluster.is_local else "0.0.0.0"
-    plan = _plan([*_JUPYTER, address], options, name=_NOTEBOOK, extra_pip=("jupyterlab",))
-    image = plan.experiment.image
-    if image and "jupyterlab" not in image.packages and not plan.options.force:
+    placement = place_session(_NOTEBOOK, [*_JUPYTER, cluster.scheduler.listen_address], options)
+    image = obtain_image(placement, extra_pip=("jupyterlab",))
+    if "jupyterlab" not in image.packages and not placement.options.force:
         raise CtkError(f"image '{image.name}' has no jupyterlab.", "Add it to the image.")
-    plan.spec = dataclasses.replace(plan.spec, secrets=[*plan.spec.secrets, _TOKEN])
-    record = submit.new_record(plan)
-    with record.claim():
-        submit.hand_over(plan, record, extra_secrets={_TOKEN: secrets.token_hex(24)})
-    if cluster.is_local:
-        local.start_in_background(record)
-    return record
+    token = {_TOKEN: secrets.token_hex(24)}
+    runtime = runtime_on(placement.cluster)
+    return records.find(
+        submit(JobSpec(placement, image, runtime, kind="server", own_secrets=token))
+    )
 
 
-def _port(record: RunRecord, cluster: Cluster) -> int | None:
-    _require_active(record, cluster)
-    if record.run.state != "running" or not record.run.history:
-        return None
-    ports = re.findall(r"ctk: notebook port (\d+)", logs.logs(record.run))
-    return int(ports[-1]) if ports else None
+def _wait_for_port(record: RunRecord, cluster: Cluster) -> int:
+    run = record.run
+    with messages.step(f"Waiting for JupyterLab in run {run.id}") as show:
+        while True:
+            _require_active(record, cluster)
+            has_started = run.state == "running" and run.history
+            if has_started and (ports := re.findall(r"ctk: notebook port (\d+)", logs.logs(run))):
+                return int(ports[-1])
+            show(run.reason or run.state)
+            time.sleep(1 if run.state == "running" else 3)
+
+
+def _read_token(record: RunRecord, cluster: Cluster) -> str:
+    """The token is a secret of the run, so only the cluster has it."""
+    with shipping.reading(cluster, record.run_folder.secrets) as file:
+        assignments = file.read().decode(errors="replace").split("\0")
+    return dict(assignment.partition("=")[::2] for assignment in assignments)[_TOKEN]
 
 
 def _wait_for_answer(address: str, record: RunRecord, cluster: Cluster) -> None:
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    for attempt in range(1, 600):
-        with suppress(OSError), direct.open(f"http://{address}/api", timeout=5):
-            return
-        if attempt % 10 == 0:
-            _require_active(record, cluster)
-        time.sleep(0.5)
+    import requests
+
+    with requests.Session() as session:
+        session.trust_env = False  # a proxy cannot reach the tunnel
+        for tries in range(1, 600):
+            with suppress(requests.RequestException):
+                if session.get(f"http://{address}/api", timeout=5).ok:
+                    return
+            if tries % 10 == 0:
+                _require_active(record, cluster)
+            time.sleep(0.5)
     raise CtkError("JupyterLab does not answer.", f"See `ctk logs {record.run.id}`.")
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 
 from ctk.common import stored, units
+from ctk.common.api import public
 from ctk.common.image import Image
+from ctk.jobs.commit import Git
 from ctk.jobs.datasets import Dataset
-from ctk.jobs.options import Launcher
+from ctk.jobs.options import LauncherName
 from ctk.jobs.resources import Resources
 from ctk.runs import records
-from ctk.runs.experiment import Git
 from ctk.runs.model import Run
 from ctk.runs.records import RunRef
 from ctk.runs.state import status
@@ -20,7 +21,7 @@ _SHORTEST_ADVISED_MINUTES = 15
 
 
 class Usage(stored.Record):
-    """Of the hungriest attempt, on each node."""
+    """What each node used, in the attempt that used the most."""
 
     seconds: int
     cpus: float
@@ -31,7 +32,7 @@ class Usage(stored.Record):
 
 class Provenance(Run):
     command: list[str]
-    launcher: Launcher
+    launcher: LauncherName
     image: Image | None
     git: Git | None
     resources: Resources
@@ -39,16 +40,18 @@ class Provenance(Run):
     env: dict[str, str]
     secrets: list[str]  # their names
     script: str
+    commands: dict[int, list[str]]  # srun and apptainer, by attempt; of an array, the first task's
     usage: Usage | None
 
 
+@public()
 def show(run: RunRef = None) -> Provenance:
     """A run's state with its image, code, command, resources, script and use."""
     current = status.status(run)
-    job = records.find(current).job()
+    record = records.find(current)
+    job = record.job()
     experiment = job.experiment
     options = experiment.options(current.cluster)
-    env = experiment.file_env | options.env
     return Provenance(
         **dict(current),
         command=experiment.command,
@@ -57,9 +60,10 @@ def show(run: RunRef = None) -> Provenance:
         git=experiment.git,
         resources=job.resources,
         datasets=job.datasets,
-        env={name: value for name, value in env.items() if name not in options.secret},
+        env=experiment.variables(options),
         secrets=options.secret,
         script=job.script,
+        commands=record.commands(),
         usage=usage_of(current, job.resources),
     )
 

@@ -2,140 +2,100 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
-from ctk.builds import api as images
-from ctk.builds import targets
+from ctk.builds.for_jobs import check_image, obtain_again, runtime_on
 from ctk.clusters.cluster import Cluster
-from ctk.common import units
 from ctk.common.errors import CtkError, UsageError
-from ctk.images.request import Request
-from ctk.jobs import options as run_options
-from ctk.jobs import snapshot
-from ctk.jobs.options import RunOptions
-from ctk.runs import control, launch, records, submit
-from ctk.runs.experiment import Experiment, Job
+from ctk.common.image import Image
+from ctk.jobs import combining, snapshot
+from ctk.jobs.experiment import Experiment
+from ctk.jobs.launchers import LAUNCHERS
+from ctk.jobs.options import OPTIONS, RunOptions, Use
+from ctk.jobs.placement import Placement, place
+from ctk.jobs.spec import JobSpec
+from ctk.runs import records
+from ctk.runs.launch import follow_if_asked
 from ctk.runs.model import Run
-from ctk.runs.plan import Plan
-from ctk.runs.records import RunRef
+from ctk.runs.records import RunRef, SubmittedJob
 from ctk.runs.state import status
+from ctk.runs.submit import submit
 
-# A repeat keeps what was run. These say where, and with how much.
-CHANGEABLE = (
-    *("cluster", "gpus", "nodes", "procs", "cpus", "mem", "time", "account", "partition", "qos"),
-    *("name", "mail", "sbatch", "data", "stage", "bind", "env", "requeue", "warn", "signal"),
-    *("max_parallel", "force", "follow"),
-)
-# These name things of one cluster.
-_NOT_PORTABLE = ("account", "partition", "qos", "sbatch")
+# With any of these, the cores and the memory are chosen anew. Otherwise they stay as they were.
+_RESHAPING_OPTIONS = {"gpus", "nodes", "procs", "partition"}
 
 
 def rerun(run: RunRef = None, *, failed: bool = False, **options: Any) -> Run:
     """Start a new run with the same image, code and command. `failed` picks an array's tasks."""
+    flags = combining.parse_flags(options, Use.RERUN)
     before = status.status(run) if failed else records.find(run).run
-    experiment, cluster = _again(records.find(before).job(), before.cluster, options)
+    job, cluster = records.find(before).job(), Cluster(flags.cluster or before.cluster)
+
+    experiment = _experiment_to_repeat(job, before.cluster, flags, cluster)
     if failed:
-        unfinished = {t.index for t in before.tasks if not t.is_active and t.state != "completed"}
-        if not unfinished and (before.tasks or before.is_active or before.state == "completed"):
-            raise CtkError(f"nothing of run {before.id} has failed.")
-        experiment.tasks = {i: row for i, row in experiment.tasks.items() if i in unfinished}
-    plan = Plan.make(experiment, cluster)
-    if cluster.name != before.cluster or cluster.is_local:
-        _bring_image(plan)
-    return launch.start(plan)
+        experiment = experiment.changed(tasks=_failed_tasks(before))
+    placement = place(experiment, cluster)
+    image = _same_image(job, before.cluster, placement)
+    check_image(image, placement)
+    spec = JobSpec(placement, image, runtime_on(cluster))
+    return follow_if_asked(submit(spec), spec)
 
 
 def resume(run: RunRef = None, **options: Any) -> Run:
     """Queue a run that has ended once more, with the outputs and the log that it has."""
-    current = status.status(run)
-    if current.is_active:
-        raise CtkError(f"run {current.id} is still {current.state}.", "Wait for it, or cancel it.")
-    if options.get("cluster") not in (None, current.cluster):
-        raise UsageError(f"its outputs are on {current.cluster}.", "Use `ctk rerun` elsewhere.")
-    record = records.find(current)
+    other_cluster = options.pop("cluster", None)
+    flags = combining.parse_flags(options, Use.RESUME)
+    before = status.status(run)
+    if before.is_active:
+        raise CtkError(f"run {before.id} is still {before.state}.", "Wait for it, or cancel it.")
+    if other_cluster not in (None, before.cluster):
+        cause = f"the outputs of run {before.id} are on {before.cluster}."
+        raise UsageError(cause, "To run it on another cluster, use `ctk rerun`.")
+    record, cluster = records.find(before), Cluster(before.cluster)
     job = record.job()
-    experiment, cluster = _again(job, current.cluster, options)
-    tasks = [task for task in record.run.tasks if task.state != "completed"] or record.run.tasks
-    chosen = {task.index: task.parameters for task in tasks}
-    plan = Plan.make(experiment.model_copy(update={"tasks": chosen}), cluster).for_run(current.id)
-    plan.experiment = experiment
-    if cluster.is_local:
-        _bring_image(plan)
+    unfinished = [task.index for task in before.tasks if task.state != "completed"]
 
-    with record.claim() as claimed:
-        if not claimed or record.reload() != record:
-            raise CtkError(f"another ctk is at work on run {current.id}.", "Try again.")
-        untouched = record.model_copy(deep=True)
-        if record.run.job_id or cluster.is_local:  # else the last submission is still to finish
-            record.submission += 1
-            record.earlier_jobs += filter(None, [record.run.job_id])
-            record.earlier_attempts = {task.index: task.attempts for task in tasks}
-            record.earlier_attempts = record.earlier_attempts or {0: record.run.attempts}
-        record.confirmed = record.settled = False
-        for part in (record.run, *tasks):
-            part.state = "pending"
-            part.job_id = part.exit_code = part.reason = part.next_step = part.error = None
-        try:
-            resumed = submit.hand_over(plan, record)
-        except submit.Refused:
-            untouched.save()
-            record.save_job(job)
-            raise
-    if plan.options.follow and not cluster.is_local:
-        return control.wait(resumed, follow=True)
-    return submit.run_if_local(plan, record) or resumed
+    experiment = _experiment_to_repeat(job, before.cluster, flags, cluster)
+    placement = place(experiment, cluster)
+    image = _same_image(job, before.cluster, placement)
+    spec = JobSpec(placement, image, runtime_on(cluster), only_tasks=unfinished or None)
+    return follow_if_asked(submit(spec, resuming=record), spec)
 
 
-def _again(job: Job, ran_on: str, changes: dict[str, Any]) -> tuple[Experiment, Cluster]:
-    flags = run_options.from_flags(changes, cwd=Path.cwd())
-    if fixed := flags.model_fields_set - set(CHANGEABLE):
-        raise UsageError(f"a repeated run keeps its {fixed.pop()}.", "Start a new one: ctk run")
-    if not all(snapshot.layer_path(layer).exists() for layer in job.experiment.code_layers):
-        raise CtkError("this run's code is no longer on this machine.", "Start a new one: ctk run")
-    cluster = Cluster(flags.cluster or ran_on)
-    cluster.learn()
+def _experiment_to_repeat(
+    job: SubmittedJob, ran_on: str, flags: RunOptions, cluster: Cluster
+) -> Experiment:
+    """The job's experiment, held to what the job really got, with the user's new flags on top."""
+    experiment: Experiment = job.experiment
+    if not all(snapshot.layer_path(layer).exists() for layer in experiment.code_layers):
+        raise CtkError("this run's code is no longer on this machine.", "Start a new run: ctk run")
+    cluster.ensure_probed()
 
-    experiment = job.experiment.with_flags(
-        RunOptions(after=None, smoke=None, follow=False, launcher=job.launcher)
-    )
     if cluster.name != ran_on:
-        experiment.flags = {k: v for k, v in experiment.flags.items() if k not in _NOT_PORTABLE}
-    elif not cluster.is_local and not flags.model_fields_set & {
-        "gpus",
-        "nodes",
-        "procs",
-        "partition",
-    }:
-        experiment = experiment.with_flags(_as_options(job))
-    if job.launcher in ("plain", "tensorflow"):
-        experiment.flags["procs"] = 1
-    return experiment.with_flags(flags), cluster
+        portable = {
+            key: value for key, value in experiment.flags.items() if OPTIONS[key].is_portable
+        }
+        experiment = experiment.changed(flags=portable)
+    elif not cluster.is_local and not flags.model_fields_set & _RESHAPING_OPTIONS:
+        experiment = experiment.with_flags(job.resources.as_options())
+    if not LAUNCHERS[job.launcher].starts_several:
+        experiment = experiment.with_flags(RunOptions(procs=1))
+    held = RunOptions(launcher=job.launcher, after=None, smoke=None, follow=False)
+    return experiment.with_flags(held).with_flags(flags)
 
 
-def _as_options(job: Job) -> RunOptions:
-    """The resources that a job had, whatever the profile would choose today."""
-    had = job.resources
-    kind = f"{had.gpu_type}:" if had.gpu_type else ""
-    values = {
-        "gpus": f"{kind}{had.nodes * had.gpus_per_node}",
-        "nodes": had.nodes,
-        "procs": had.procs_per_node,
-        "cpus": had.cpus_per_node,
-        "mem": had.megabytes_per_node and units.slurm_memory(had.megabytes_per_node),
-        "time": had.seconds and units.slurm_time(had.seconds),
-        "account": had.account,
-        "partition": had.partition,
-        "qos": had.qos,
+def _failed_tasks(run: Run) -> dict[int, dict[str, str]]:
+    """Their parameters, by number. A run that is no array has none, and must itself have failed."""
+    failed = {
+        index for index, part in run.parts if not part.is_active and part.state != "completed"
     }
-    return RunOptions.model_validate({name: value for name, value in values.items() if value})
+    if not failed:
+        raise CtkError(f"nothing of run {run.id} has failed.")
+    return {task.index: task.parameters for task in run.tasks if task.index in failed}
 
 
-def _bring_image(plan: Plan) -> None:
-    """The same image from the store, repacked if this cluster cannot read it."""
-    experiment = plan.experiment
-    assert experiment.image
-    target = targets.for_job(plan.cluster, plan.spec.resources)
-    request = Request(experiment.image.digest, experiment.project, target)
-    found = images.obtain(request, plan.cluster)
-    experiment.image = found.model_copy(update={"name": experiment.image.name})
+def _same_image(job: SubmittedJob, ran_on: str, placement: Placement) -> Image:
+    """The cluster that ran the job may still have its image when this machine does not."""
+    cluster, image = placement.cluster, job.experiment.image
+    may_be_there = cluster.name == ran_on and not cluster.is_local
+    return image if may_be_there else obtain_again(image, placement)

@@ -63,6 +63,7 @@ def test_run_builds_in_a_job_once_and_again_after_a_purge(user, cluster):
     user.ctk("build", "image.def", "--output=fetched.sif")
     with_apptainer = {"PATH": f"{user.env['PATH']}:{tiny.APPTAINER.parent}"}
     inspected = user.json("inspect", "fetched.sif", env=with_apptainer)
+    inspected = {key: inspected[key] for key in image}  # without its labels, help and runscript
     assert {**inspected, "name": "", "path": ""} == {**image, "name": "", "path": ""}
     assert image["gpu_architectures"] == ["sm_70", "sm_80", "compute_90"]
     assert (image["packages"], image["cuda"]) == ({"torch": "2.9.0"}, "12.6")

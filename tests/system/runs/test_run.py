@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 from pathlib import Path
 
 import pytest
@@ -29,7 +31,7 @@ AWKWARD = [
     'it\'s "quoted"',
     "a,b=c,d",
     "$(touch /outputs/ran) `touch /outputs/ran` $HOME",
-    "line\nEND_OF_NODE_SCRIPT\n#SBATCH --nodes=9\n",
+    "line\n#SBATCH --nodes=9\n",
     "naïve 数据 😀",
     "back\\slash\ttab\r",
     '{"json": [1, "x"]}',
@@ -170,6 +172,32 @@ def test_the_script_runs_again_without_ctk(user, cluster):
     cluster.login.sh(f"cd / && sbatch {run['folder']}/job.sh")
 
     wait_for_output(cluster, run, "attempt 2 says hello")
+
+
+@pytest.mark.parametrize("place", ["tc", "local"])
+def test_a_dry_run_is_the_submitted_script_but_for_the_names_of_what_it_skips(user, place):
+    write_script(user, "pass")
+    user.write("set/a.txt", "A")
+    options = ("--cluster", place, "--stage", "set=local:set", "--requeue", "1", "job.py", "a b")
+    run = finish(user, *options)
+    shown = user.json("show")
+
+    dry = user.ctk("run", "--dry-run", *options).stdout
+
+    submitted = shown["script"].replace(shown["image"]["digest"].removeprefix("sha256:"), "DIGEST")
+    submitted = re.sub(r"code_layers=\(\w+\)", "code_layers=(LAYER)", submitted)
+    assert submitted.replace(run["id"], re.search(r"run_id=(\w+)", dry)[1]) == dry
+
+
+def test_show_prints_the_srun_and_apptainer_commands(user):
+    finish(user, "--nodes", "2", "--mem", "1G", "echo", "a b")
+
+    printed = user.ctk("show").stdout.partition("Attempt 1 ran:\n")[2]
+
+    commands = [shlex.split(line) for line in printed.splitlines()]
+    assert [Path(words[0]).name for words in commands] == ["srun"] * 3 + ["apptainer"] * 2
+    assert [words[-2] for words in commands] == ["prepare", "run", "finish", "echo", "echo"]
+    assert "--nodes=2" in commands[1] and commands[-1][-1] == "a b"
 
 
 def test_a_secret_reaches_the_job_and_nothing_else(user, cluster):

@@ -1,17 +1,84 @@
 import json
+import re
+from contextlib import ExitStack
 
 import pytest
+import typer.main
 from hypothesis import given
 from hypothesis import strategies as st
 from support.offline import ctk_command
 
 import ctk
-from ctk.cli import reports, run_options
-from ctk.jobs.options import RunOptions
+from ctk.cli import reports
+from ctk.cli.app import make_app
+from ctk.jobs.options import OPTIONS, Group
+
+# The Python function of each command that does not have its name.
+FUNCTIONS = {
+    "images": "list_images",
+    "recipes": "list_recipes",
+    "cluster add": "add_cluster",
+    "cluster list": "list_clusters",
+    "cluster remove": "remove_cluster",
+    "cluster login": "login",
+}
+# These only choose what is printed or asked, or have a function of their own.
+NO_KEYWORD = {"--json", "--csv", "--yes", "run --dry-run", "build --dry-run", "status --all"}
 
 
-def test_every_option_has_a_flag():
-    assert list(run_options.FLAGS) == list(RunOptions.model_fields)
+def commands(group=None, prefix=""):
+    for name, command in (group or typer.main.get_command(make_app())).commands.items():
+        if hasattr(command, "commands"):
+            yield from commands(command, f"{name} ")
+        else:
+            yield prefix + name, command
+
+
+def flags_of(command):
+    return [each.opts[0] for each in command.params if each.param_type_name == "option"]
+
+
+def test_run_has_a_flag_for_every_option_and_the_others_have_theirs():
+    flags = {name: set(flags_of(command)) for name, command in commands()}
+
+    assert flags["run"] == {"--json", "--dry-run", *(f"--{n.replace('_', '-')}" for n in OPTIONS)}
+    assert flags["rerun"] - flags["resume"] == {"--cluster", "--failed"}
+    assert flags["shell"] - flags["rerun"] == {"--image", "--env-file", "--secret", "--keep"}
+    assert not flags["shell"] & {"--nodes", "--requeue", "--sweep"}
+
+
+@pytest.mark.parametrize(("name", "command"), list(commands()))
+def test_python_offers_each_command_with_its_options_and_refuses_others(project, name, command):
+    function = getattr(ctk, FUNCTIONS.get(name, name))
+    flags = [flag for flag in flags_of(command) if not {flag, f"{name} {flag}"} & NO_KEYWORD]
+    keywords = dict.fromkeys(flag[2:].replace("-", "_") for flag in flags)
+
+    # The first wrong keyword is the one that is named, so the others were accepted.
+    with pytest.raises(ctk.UsageError, match="'no_such_option'"), ExitStack() as blocks:
+        blocks.enter_context(function(**keywords, no_such_option=1))
+
+
+def test_both_spellings_of_a_keyword_mean_the_same(project):
+    (project / "image.def").write_text("Bootstrap: scratch\n%post\necho {{ WORD }}\n")
+
+    assert "echo one" in ctk.definition("image.def", build_arg=["WORD=one"])
+    assert "echo two" in ctk.definition("image.def", build_args={"WORD": "two"})
+    with pytest.raises(ctk.UsageError, match="'all' and 'everything' are the same"):
+        ctk.gc(all=True, everything=False)
+
+
+def test_init_returns_what_it_wrote(project):
+    assert ctk.init(recipe="java") == [project / "ctk.toml"]
+    assert "java" in [recipe["name"] for recipe in ctk.list_recipes()]
+
+
+def test_help_is_grouped_and_has_examples(project):
+    top, run = ctk_command("--help").stdout, ctk_command("run", "--help").stdout
+
+    assert re.search(r"^Follow a run:\n  status +Say how a run is doing", top, re.MULTILINE)
+    assert re.search(r"^Resources:\n  --gpus \[TYPE:\]N", run, re.MULTILINE)
+    assert all(f"\n{group.value}:\n" in run for group in Group)
+    assert all("Examples:\n    ctk " in page for page in (top, run))
 
 
 def test_every_exported_name_exists():
@@ -30,7 +97,7 @@ def test_text_survives_an_ascii_locale(project, monkeypatch):
 
     script = ctk_command("run", "--dry-run", "train.py", "naïve").stdout
 
-    assert "pass 'A=café'" in script and "train.py 'naïve'" in script
+    assert "environment=('A=café')" in script and "train.py 'naïve'" in script
 
 
 @pytest.mark.parametrize(
@@ -41,6 +108,8 @@ def test_text_survives_an_ascii_locale(project, monkeypatch):
         (["run", "--dry-run", "train.py", "–lr"], 0, "warning: '–lr' starts with a long dash"),
         (["run", "--gpu", "4", "train.py"], 2, "--gpus"),
         (["run", "--time", "soon", "train.py"], 2, "'soon' is not a duration"),
+        (["run", "--env", "FOO", "train.py"], 2, "--env takes NAME=VALUE, not 'FOO'"),
+        (["run", "--nodes", "two", "train.py"], 2, "nodes: Input should be a valid integer"),
         (["status"], 1, "has no runs yet"),
         (["logs", "zzz"], 2, "there is no run 'zzz'"),
         (["ship"], 2, "Name one with --cluster"),

@@ -49,7 +49,7 @@ def test_four_gpus(project, name):
     assert ("WANDB_MODE=offline" in script) == (
         name in ("narval", "rorqual", "trillium", "tamia", "vulcan")
     )
-    assert 'die "GPUs were asked for' in script
+    assert "require_driver=yes" in script
     assert profile.load(name).sources
 
 

@@ -1,9 +1,9 @@
 import pytest
 
+import ctk
 from ctk.common.errors import UsageError
 from ctk.images.recipes.indexes import Indexes
 from ctk.images.requirements import infer, pip_lines
-from ctk.maintenance.init import write_config
 
 FROZEN = """\
 # From the cluster
@@ -127,15 +127,16 @@ def test_imports_are_followed_through_the_projects_own_modules(folder):
     }
 
 
-def test_init_keeps_what_is_there_and_never_overwrites(folder):
+def test_init_keeps_what_is_there_and_never_overwrites(folder, monkeypatch):
+    monkeypatch.chdir(folder.request().project.root)
     folder.write("ctk.toml", "[run]\ngpus = 2\n")
     folder.write("requirements.txt", "six")
-    write_config(folder.request().project, "jax")
+    ctk.init(recipe="jax")
     config = folder.request().project.config
     assert config.image == {"extends": ["jax"], "requirements": "requirements.txt"}
     assert config.run == {"gpus": 2}
     with pytest.raises(UsageError, match="already has"):
-        write_config(folder.request().project)
+        ctk.init()
 
 
 def test_pips_settings_reach_uv_unless_uv_has_its_own(folder, monkeypatch):

@@ -2,7 +2,9 @@ import pytest
 from support.offline import directives
 
 import ctk
-from ctk.runs import launch
+from ctk.builds.for_jobs import check_image
+from ctk.jobs.placement import place
+from ctk.runs.launch import read_request
 
 DDP = "from torch.nn.parallel import DistributedDataParallel"
 
@@ -48,9 +50,9 @@ def test_plain_pytorch_is_not_given_nodes_that_it_cannot_use(project, capsys):
 
 def test_mirrored_strategy_on_many_nodes_is_warned_of(project, capsys):
     (project / "train.py").write_text("import tensorflow as tf\ntf.distribute.MirroredStrategy()")
-    assert "TF_CONFIG" not in ctk.dry_run("train.py", gpus=4)
+    assert "launcher=tensorflow" in ctk.dry_run("train.py", gpus=4)
     assert "warning" not in capsys.readouterr().err
-    assert "TF_CONFIG" in ctk.dry_run("train.py", gpus=8)
+    assert "launcher=tensorflow" in ctk.dry_run("train.py", gpus=8)
     assert "uses only MirroredStrategy" in capsys.readouterr().err
 
 
@@ -73,11 +75,11 @@ def test_what_runs_a_script(project, words, command):
 
 @pytest.mark.parametrize("has_verbs", [False, True])
 def test_many_nodes_without_infinibands_libraries_are_warned_of(project, capsys, has_verbs):
-    plan, _ = launch._draft(["train.py"], {"gpus": 8}, connect=False)
-    plan.experiment.image = ctk.Image(
+    placement = place(*read_request(["train.py"], {"gpus": 8}, is_dry_run=True))
+    image = ctk.Image(
         name="theirs", digest="", path=project, size=0, cuda="12.6", has_verbs=has_verbs
     )
 
-    launch.check_image(plan)
+    check_image(image, placement)
 
     assert ("cannot use InfiniBand" in capsys.readouterr().err) != has_verbs

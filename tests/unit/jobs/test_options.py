@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from support.offline import directives
 
 import ctk
-from ctk.jobs import environment, resources
+from ctk.jobs import combining, environment, resources
+from ctk.jobs.locations import Bind, OnCluster, OnThisMachine, ToUpload
 
 
 def test_flags_beat_the_environment_the_project_the_profile_and_the_site(project, monkeypatch):
@@ -22,7 +23,7 @@ def test_flags_beat_the_environment_the_project_the_profile_and_the_site(project
     assert account() == "cluster"
     monkeypatch.setenv("CTK_ACCOUNT", "environment")
     assert (account(), account(account="flag")) == ("environment", "flag")
-    assert "pass A=1\n    pass B=3\n    pass C=4\n" in ctk.dry_run("train.py", env=["C=4"])
+    assert "environment=(A=1 B=3 C=4)" in ctk.dry_run("train.py", env=["C=4"])
     monkeypatch.setenv("CTK_CLUSTER", "local")
     assert directives(ctk.dry_run("train.py")) == {}
 
@@ -43,6 +44,7 @@ def test_flags_beat_the_environment_the_project_the_profile_and_the_site(project
         ({"data": ["a-b=/x", "a_b=/y"]}, r"both be \$CTK_DATA_A_B"),
         ({"data": ["imagenet"]}, r"not in ctk.toml's \[datasets\]"),
         ({"bind": ["/x:/workspace/"]}, "ctk's own"),
+        ({"bind": ["local:x:/x"]}, "does not upload"),
         ({"keep": ["../x"]}, "not inside"),
         ({"sbatch": ["--nodes=2"]}, "Use `--nodes`"),
         ({"sbatch": ["--gres=gpu:1"]}, "Use `--gpus`"),
@@ -62,14 +64,34 @@ def test_mistakes_name_their_cause(project, options, message):
 @pytest.mark.parametrize(
     ("text", "line"),
     [
-        ("/path:rw", "bind /path /path\n"),
-        ("/a:b, c:/in:ro", "bind '/a:b, c' /in ro\n"),
-        ("~/x y:/z", "bind \"${HOME:?}\"'/x y' /z\n"),
-        ("/a/$(b)", "bind '/a/$(b)' '/a/$(b)'\n"),
+        ("/path:rw", "binds=(/path /path rw)"),
+        ("/a:b, c:/in:ro", "binds=('/a:b, c' /in ro)"),
+        ("~/x y:/z", "binds=('~/x y' /z rw)"),
+        ("/a/$(b)", "binds=('/a/$(b)' '/a/$(b)' rw)"),
     ],
 )
 def test_binds(project, text, line):
     assert line in ctk.dry_run("train.py", bind=text)
+
+
+def test_locations_are_stored_as_released_and_read_back_from_anywhere(project, monkeypatch):
+    data = {"here": "a/b", "up": "local:c", "there": "$SCRATCH/d", "named": ""}
+    record = combining.to_record(combining.parse_flags({"data": data, "bind": "e:/f:ro"}))
+    monkeypatch.chdir(project.parent)
+
+    flags = combining.from_record(record)
+
+    assert record == {
+        "data": data | {"here": f".{project}/a/b", "up": f"local:{project}/c"},
+        "bind": [f".{project}/e:/f:ro"],
+    }
+    assert flags.data == {
+        "here": OnThisMachine(project / "a/b"),
+        "up": ToUpload(project / "c"),
+        "there": OnCluster("$SCRATCH/d"),
+        "named": None,
+    }
+    assert flags.bind == [Bind(OnThisMachine(project / "e"), "/f", "ro")]
 
 
 @given(st.text("0123456789:ga. ²-"))

@@ -13,11 +13,11 @@ from ctk.clusters.cluster import Cluster
 from ctk.clusters.folders import Entry
 from ctk.clusters.probe import Facts
 from ctk.common import chunks, stored
-from ctk.jobs import render, snapshot
+from ctk.jobs import script, snapshot
 from ctk.jobs.options import RunOptions
+from ctk.jobs.placement import place
+from ctk.jobs.spec import JobSpec, Runtime
 from ctk.runs import fetch, records
-from ctk.runs.experiment import Job
-from ctk.runs.plan import Plan
 from ctk.runs.state import evidence
 
 
@@ -48,7 +48,7 @@ def assert_holds(found, expected):
     ("pattern", "model"),
     [
         ("runs/*/run.json", records.RunRecord),
-        ("runs/*/job.json", Job),
+        ("runs/*/job.json", records.SubmittedJob),
         ("clusters/tc/facts.json", Facts),
         ("snapshots/*.json", snapshot._Index),
     ],
@@ -69,14 +69,15 @@ def test_the_run_can_be_planned_again_with_its_profile_and_code(record):
     job = record.job()
     experiment = job.experiment.with_flags(RunOptions(data={"pets": "/moved"}))
 
-    spec = Plan.make(experiment, Cluster("tc")).completed_spec()
+    placement = place(experiment, Cluster("tc"))
 
-    assert spec.resources == job.resources and spec.resources.account == "lab"
-    assert spec.env == {"MODE": "fast", "A": "é b"}
-    assert spec.task_commands[1] == ["python", "job.py", "--lr", "1e-2"]
-    with tarfile.open(snapshot.layer_path(spec.code_layers[-1])) as layer:
+    assert placement.resources == job.resources and placement.resources.account == "lab"
+    assert placement.variables == {"CTK_DATA_PETS": "/data/pets", "MODE": "fast", "A": "é b"}
+    assert experiment.command_of(1) == ["python", "job.py", "--lr", "1e-2"]
+    with tarfile.open(snapshot.layer_path(experiment.code_layers[-1])) as layer:
         assert layer.extractfile(snapshot.REMOVED_LIST).read() == b"old.py\0"
-    assert all(layer in render.render(spec).batch for layer in spec.code_layers)
+    text = script.render(JobSpec(placement, job.experiment.image, Runtime()), record.run_folder)
+    assert f"code_layers=({' '.join(experiment.code_layers)})" in text
 
 
 def test_the_notes_of_a_job_are_read(home, record):

@@ -15,7 +15,7 @@ prepare() {
     [[ -z $module ]] || type module &>/dev/null || source /etc/profile
     load_runtime "$module" || fail "There is no Apptainer on $HOSTNAME."
     # Builds need a local disk: parallel filesystems refuse the fake root's owners.
-    [[ -z $node_scratch ]] || SLURM_TMPDIR=$(expand_path "$node_scratch") || exit
+    [[ -z $node_scratch ]] || expand_path SLURM_TMPDIR "$node_scratch" || exit
     scratch=$(mktemp -d "${SLURM_TMPDIR:-${TMPDIR:-/tmp}}/ctk-build.XXXXXX") || exit
     rootfs=$scratch/rootfs partial=$folder/image.part
     trap clean_up EXIT

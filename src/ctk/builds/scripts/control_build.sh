@@ -2,35 +2,32 @@
 # Controls the build whose folder is $2. $1 names one of the functions below.
 action=$1 folder=$2
 shift 2
-job_name=ctk-build-${folder##*/}
 MOST_SECONDS_BETWEEN_QUERIES=15
-forget_slurm_settings
 
-# Prints the job's id and state while Slurm has it. The name finds it even if sbatch's reply was lost.
-queued_job() {
-    squeue --noheader --user "$(id -un)" --name "$job_name" --format '%i %T (%r)' || slurm_is_down
-}
-
+# Prints `queued` while the build's job waits or runs, and `built` once it has left its report.
 survey() {
     local job
-    job=$(queued_job) || exit
+    job=$(jobs_in "$folder") || exit
     if [[ $job ]]; then echo queued; elif [[ -f $folder/report.tgz ]]; then echo built; fi
 }
 
-# On stdin: the bundle. $1 is the script that builds it.
+# On stdin: the bundle. $1 is the script that builds it, and $2 the job script that starts that.
 receive() {
     rm -rf "$folder" && mkdir -p "$folder" || exit
     printf '%s\n' '#!/bin/bash' "$1" >"$folder/build.sh"
+    printf '%s' "$2" >"$folder/job.sh"
     cat >"$folder/bundle.tgz"
 }
 
-# The arguments are sbatch's options, the script, and its arguments.
 submit() {
-    cd "$folder" && sbatch "$@" </dev/null
+    local earlier_ids # of builds of the same inputs that failed
+    earlier_ids=$(job_ids_in "$folder") || exit
+    queue_job "$folder" "${earlier_ids//$'\n'/ }" || rm -f "$folder/bundle.tgz"
 }
 
 build_here() {
-    cd "$folder" && bash "$@" </dev/null 2>&1 | tee log.txt
+    forget_slurm_settings # ctk itself may be in a job, whose $SLURM_TMPDIR is not the build's
+    cd "$folder" && bash job.sh </dev/null 2>&1 | tee log.txt
     return 0
 }
 
@@ -39,8 +36,8 @@ follow() {
     local job=unknown shown=0 size pause=1
     while [[ $job ]]; do
         sleep "$pause"
-        ((pause >= MOST_SECONDS_BETWEEN_QUERIES)) || pause=$((1 + SECONDS / 10))
-        job=$(queued_job) || exit
+        if ((pause < MOST_SECONDS_BETWEEN_QUERIES)); then pause=$((1 + SECONDS / 10)); fi
+        job=$(jobs_in "$folder") || exit
         size=$(stat -c %s "$folder/log.txt" 2>/dev/null) || size=0
         if ((size > shown)); then
             dd status=none if="$folder/log.txt" iflag=skip_bytes,count_bytes skip="$shown" \

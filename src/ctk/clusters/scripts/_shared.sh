@@ -50,14 +50,5 @@ image_is_sound() {
     [[ $(digest_of_input <"$1").sif == "${1##*/}" ]] && stamp_of "$1" >"$1.verified"
 }
 
-# Prints $1 with `~` and $VARIABLES at its start replaced. Nothing in it is ever run.
-expand_path() {
-    local path=$1 name
-    [[ $path != "~" && $path != "~"/* ]] || path=$HOME${path:1}
-    if [[ $path =~ ^\$\{?([A-Za-z_][A-Za-z0-9_]*)\}?(/.*)?$ ]]; then
-        name=${BASH_REMATCH[1]}
-        [[ -n ${!name:-} ]] || fail "\$$name, used in $1, is not set."
-        path=${!name}${BASH_REMATCH[2]}
-    fi
-    printf '%s\n' "$path"
-}
+# first_new_id EARLIER_IDS: prints the first job id on stdin that is not one of those.
+first_new_id() { awk -v earlier=" $1 " '!found && !index(earlier, " " $1 " ") { print; found = 1 }'; }

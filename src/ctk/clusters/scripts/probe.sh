@@ -27,7 +27,7 @@ if [[ -z $root ]]; then
         if [[ -d $scratch && -w $scratch ]]; then root=$scratch/ctk && break; fi
     done
 fi
-root=$(expand_path "${root//\$USER/$USER}") || exit
+expand_path root "${root//\$USER/$USER}" || exit
 cd || exit
 mkdir -p "$root"/{images,code,runs,cache} ||
     fail "Cannot make ctk's folder, $root." "Add the cluster again with --root DIR."

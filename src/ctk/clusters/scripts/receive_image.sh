@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Receives an image's chunk index and then its bytes from $offset on. With a base, those are only
-# the new bytes, and the recipe says how to put the image together. The base is only read.
-image=$1 image_bytes=$2 index_bytes=$3 upload=$4 offset=$5 upload_bytes=$6 base=$7 recipe=$8
+# the new bytes, and the instructions say how to put the image together. The base is only read.
+image=$1 image_bytes=$2 index_bytes=$3 upload=$4 offset=$5 upload_bytes=$6 base=$7 instructions=$8
 index=$upload.$$.chunks assembled=$upload.$$.whole
 trap 'rm -f "$index" "$assembled"' EXIT
 
@@ -17,7 +17,7 @@ assemble() {
     while read -r source start length; do
         if [[ $source == base ]]; then source=$base; else source=$upload; fi
         copy if="$source" iflag=skip_bytes,count_bytes skip="$start" count="$length" || return
-    done <<<"$recipe"
+    done <<<"$instructions"
 }
 
 copy of="$index" iflag=count_bytes,fullblock count="$index_bytes" || exit

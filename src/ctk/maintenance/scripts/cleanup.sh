@@ -1,21 +1,18 @@
 # shellcheck shell=bash
-# `list ROOT SCHEDULER` prints ROOT's files and folders that no queued or running job needs.
-# `remove ROOT SCHEDULER PATH...` removes those that are still not needed.
-action=$1 root=$2 scheduler=$3
-shift 3
+# `list ROOT` prints ROOT's files and folders that no queued or running job needs.
+# `remove ROOT PATH...` removes those that are still not needed.
+action=$1 root=$2
+shift 2
 shopt -s nullglob
 cd "$root" 2>/dev/null || exit 0
-[[ $scheduler == local ]] || forget_slurm_settings
 
 # Sets $needed. Runs that are being submitted are read first: they join the queue afterwards.
 # Code is small, and stays for as long as a run's folder refers to it.
 find_needed() {
     local run active=() queue
     for run in "$root"/runs/*/submitting; do active+=("${run%/*}"); done
-    if [[ $scheduler != local ]]; then
-        queue=$(squeue --noheader --all --user="$(id -u)" --format=%Z) || return
-        mapfile -t -O "${#active[@]}" active <<<"$queue"
-    fi
+    queue=$(busy_folders) || return
+    if [[ $queue ]]; then mapfile -t -O "${#active[@]}" active <<<"$queue"; fi
     needed=$'\n'$(
         for run in "${active[@]}"; do echo "$run" && cat "$run/needs" 2>/dev/null; done
         find runs -maxdepth 2 -name needs -exec grep -hF "$root/code/" {} + 2>/dev/null

@@ -13,10 +13,10 @@ from typing import Any
 from ctk.clusters import slurm
 from ctk.clusters.cluster import Cluster
 from ctk.clusters.host import read_reply, script
-from ctk.runs.logs import task_folder
+from ctk.jobs.folder import RunFolder
 from ctk.runs.model import Attempt, Progress, Run
 
-_STATUS = script(__file__, "status", login=True)
+_STATUS = script(__file__, "status")
 
 Files = dict[str, list[str]]
 
@@ -32,11 +32,11 @@ class Evidence:
 
     @property
     def was_cancelled(self) -> bool:
-        return "cancelled" in self.folders["."]
+        return RunFolder.CANCELLED in self.folders["."]
 
     @property
     def has_secrets(self) -> bool:
-        return "secrets" in self.folders["."]
+        return RunFolder.SECRETS in self.folders["."]
 
     def job_ids(self, submission: int) -> list[str]:
         """Every job that may be this submission's."""
@@ -45,13 +45,13 @@ class Evidence:
             for files in self.folders.values()
             for name, lines in files.items()
             for line in lines
-            if name.endswith("/job") and line.startswith("job_id ")
+            if name.endswith(f"/{RunFolder.NOTES}") and line.startswith("job_id ")
         ]
-        answered = self.folders["."].get(f"job_id.{submission}", [])
+        answered = self.folders["."].get(f"{RunFolder.JOB_ID}{submission}", [])
         return [*filter(None, answered), *(job_id for job_id, _ in self.reports), *noted]
 
     def of_task(self, index: int | None) -> TaskFiles:
-        return TaskFiles(self.folders[task_folder(index)])
+        return TaskFiles(self.folders[RunFolder.task(index)])
 
 
 @dataclass
@@ -59,15 +59,22 @@ class TaskFiles:
     files: Files
 
     def text(self, name: str) -> str:
-        return "\n".join(self.files.get(name, [])).encode(errors="replace").decode()
+        return _as_text("\n".join(self.files.get(name, [])))
 
     def notes(self, attempt: int) -> dict[str, str]:
-        lines = self.files.get(f"attempts/{attempt}/job", [])
+        lines = self.files.get(f"{RunFolder.attempt(attempt)}/{RunFolder.NOTES}", [])
         return {key: value for key, _, value in (line.partition(" ") for line in lines)}
 
     def history(self) -> list[Attempt]:
-        numbers = {name.split("/")[1] for name in self.files if name.startswith("attempts/")}
-        return [self._attempt(number) for number in sorted(map(int, filter(str.isdigit, numbers)))]
+        return [self._attempt(number) for number in self._attempt_numbers()]
+
+    def commands(self) -> dict[int, list[str]]:
+        """Each attempt's srun commands, and then each node's apptainer commands."""
+        found = {
+            number: [_as_text(line) for _, line in self._lines(number, RunFolder.COMMANDS)]
+            for number in self._attempt_numbers()
+        }
+        return {number: commands for number, commands in found.items() if commands}
 
     def metrics(self) -> dict[str, Any]:
         try:
@@ -77,9 +84,16 @@ class TaskFiles:
             return {}
         return found if isinstance(found, dict) else {}
 
+    def _attempt_numbers(self) -> list[int]:
+        paths = (name.split("/") for name in self.files)
+        names = {path[1] for path in paths if path[0] == RunFolder.ATTEMPTS}
+        return sorted(int(name) for name in names if name.isdigit())
+
     def _attempt(self, number: int) -> Attempt:
         notes = self.notes(number)
-        gpus = [line.split(", ", 1) for _, line in self._lines(number, "gpus.") if ", " in line]
+        gpus = [
+            line.split(", ", 1) for _, line in self._lines(number, RunFolder.GPUS) if ", " in line
+        ]
         attempt = Attempt(
             number=number,
             job_id=notes.get("job_id"),
@@ -92,7 +106,7 @@ class TaskFiles:
         )
         megabytes: dict[str, int] = defaultdict(int)
         seconds, percents = 0, []
-        for name, line in self._lines(number, "use."):
+        for name, line in self._lines(number, RunFolder.USE):
             figures = [int(word) for word in line.split() if word.isdigit()]
             if len(figures) == 3:
                 seconds += figures[0]
@@ -104,7 +118,7 @@ class TaskFiles:
         return attempt
 
     def _lines(self, attempt: int, kind: str) -> list[tuple[str, str]]:
-        prefix = f"attempts/{attempt}/{kind}"
+        prefix = f"{RunFolder.attempt(attempt)}/{kind}"
         named = (item for item in self.files.items() if item[0].startswith(prefix))
         return [(name, line) for name, lines in named for line in lines]
 
@@ -116,13 +130,19 @@ def open_parts(run: Run) -> list[tuple[int | None, Progress]]:
     return [(task.index, task) for task in run.tasks if task.is_active or task.state == "unknown"]
 
 
+def first_task(run: Run) -> int | None:
+    return run.tasks[0].index if run.tasks else None
+
+
 def gather(cluster: Cluster, runs: Sequence[Run]) -> dict[str, Evidence]:
-    arguments = ["local" if cluster.is_local else "slurm"]
+    job_ids, arguments = [], []
     for run in runs:
         parts = open_parts(run)
-        jobs = (f"{p.job_id}" + ("" if i is None else f"_{i}") for i, p in parts if p.job_id)
-        arguments += [run.folder, " ".join(jobs), " ".join(task_folder(i) for i, _ in parts)]
-    head, *sections = f"\n{cluster.host.call(_STATUS, *arguments)}".split("\nrun ")
+        job_ids += [slurm.task_id(part.job_id, index) for index, part in parts if part.job_id]
+        open_tasks = " ".join(RunFolder.task(index) for index, _ in parts)
+        arguments += [run.folder, open_tasks, RunFolder.task(first_task(run))]
+    output = cluster.scheduler.call(_STATUS, " ".join(job_ids), *arguments)
+    head, *sections = f"\n{output}".split("\nrun ")
 
     evidence = {run.id: Evidence() for run in runs}
     by_folder = {run.folder: evidence[run.id] for run in runs}
@@ -139,7 +159,7 @@ def gather(cluster: Cluster, runs: Sequence[Run]) -> dict[str, Evidence]:
         for line in read_reply(body).get("line", []):
             path, _, text = line.partition(":")
             parts_of_path = path.split("/")
-            depth = 2 if parts_of_path[0] == "tasks" else 1
+            depth = 2 if parts_of_path[0] == RunFolder.TASKS else 1
             folder, name = "/".join(parts_of_path[:depth]), "/".join(parts_of_path[depth:])
             evidence[run_id].folders[folder][name].append(text)
     return evidence
@@ -147,6 +167,11 @@ def gather(cluster: Cluster, runs: Sequence[Run]) -> dict[str, Evidence]:
 
 def moment(epoch: int | None) -> datetime | None:
     return datetime.fromtimestamp(epoch, timezone.utc) if epoch else None
+
+
+def _as_text(output: str) -> str:
+    """A job's files may have bytes that are not UTF-8, and JSON cannot hold those."""
+    return output.encode(errors="replace").decode()
 
 
 def _number(text: str | None) -> int | None:

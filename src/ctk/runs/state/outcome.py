@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from pathlib import Path
 
-from ctk.clusters.profile import LOCAL
+from ctk.clusters.schedulers.base import Scheduler
 from ctk.clusters.slurm import State
-from ctk.runs.logs import ATTEMPT_HEADER
+from ctk.jobs.folder import RunFolder
 from ctk.runs.model import Progress, Run
 from ctk.runs.records import RunRecord
 from ctk.runs.state import diagnosis
 from ctk.runs.state.evidence import Evidence, moment, open_parts
 
 # What slurmstepd writes to the log as it ends a job, which outlives Slurm's memory of it.
-_SLURMS_LAST_WORDS = re.compile(r"\*\*\* JOB \S+ ON \S+ CANCELLED AT \S+(?: DUE TO ([A-Z ]+))?")
+_SLURM_END_MESSAGE = re.compile(r"\*\*\* JOB \S+ ON \S+ CANCELLED AT \S+(?: DUE TO ([A-Z ]+))?")
 _ENDINGS: dict[str, State] = {
     "": "cancelled",
     "TIME LIMIT": "timeout",
@@ -37,12 +36,12 @@ _WORST_FIRST: tuple[State, ...] = (
 )
 
 
-def update(record: RunRecord, evidence: Evidence) -> None:
+def update(record: RunRecord, evidence: Evidence, scheduler: Scheduler) -> None:
     run = record.run
-    if run.cluster != LOCAL and not run.job_id and not _adopt_job(record, evidence):
+    if not scheduler.is_local and not run.job_id and not _adopt_job(record, evidence):
         return
     for index, part in open_parts(run):
-        _judge(record, index, part, evidence)
+        _update_part(record, index, part, evidence, scheduler)
     if run.tasks:
         _sum_up(run)
     record.settled = not run.is_active and all(p.state != "unknown" for p in (run, *run.tasks))
@@ -61,20 +60,26 @@ def _adopt_job(record: RunRecord, evidence: Evidence) -> bool:
     return run.job_id is not None
 
 
-def _judge(record: RunRecord, index: int | None, part: Progress, evidence: Evidence) -> None:
+def _update_part(
+    record: RunRecord, index: int | None, part: Progress, evidence: Evidence, scheduler: Scheduler
+) -> None:
+    """Decide the state of one task, or of a run that is no array."""
     files = evidence.of_task(index)
     part.history, part.metrics = files.history(), files.metrics()
+    # The notes of an attempt before the latest `ctk resume` say nothing about this submission.
     is_new = len(part.history) > record.earlier_attempts.get(index or 0, 0)
     part.attempts = len(part.history)
     notes = files.notes(part.attempts) if is_new else {}
-    log = ATTEMPT_HEADER.split(files.text("log"))[-1] if is_new or not part.history else ""
+    log = (
+        RunFolder.ATTEMPT_HEADER.split(files.text("log"))[-1] if is_new or not part.history else ""
+    )
     report = evidence.reports.get((part.job_id or "", index))
     if report and "final" in notes and report.state in ("pending", "preempted"):
         report = None  # Slurm 24.05 and later go on treating a job as preempted once it has been
 
     if report:
         state = report.state
-    elif record.run.cluster == LOCAL and (live := _local_state(record, notes)):
+    elif live := scheduler.state_outside_queue(record.run_folder, notes, record.runner_pid):
         state = live
     else:
         state = state_from_files(notes, log, was_cancelled=evidence.was_cancelled)
@@ -103,25 +108,10 @@ def state_from_files(notes: dict[str, str], log: str, *, was_cancelled: bool) ->
         return "completed"
     if "exit_code" in notes and "terminated" not in notes:
         return "failed"
-    if words := _SLURMS_LAST_WORDS.search(log):
+    if message := _SLURM_END_MESSAGE.search(log):
         fallback: State = "cancelled" if was_cancelled else "unknown"
-        return _ENDINGS.get((words[1] or "").strip(), fallback)
+        return _ENDINGS.get((message[1] or "").strip(), fallback)
     return "cancelled" if was_cancelled or ("pid" in notes and "terminated" in notes) else "unknown"
-
-
-def _local_state(record: RunRecord, notes: dict[str, str]) -> State | None:
-    if is_our_job(notes.get("pid"), record.run.id):
-        return "running"
-    waiting = record.runner_pid and Path(f"/proc/{record.runner_pid}").exists()
-    return "pending" if waiting and not notes else None
-
-
-def is_our_job(pid: str | None, run_id: str) -> bool:
-    """Whether a local run's script still has this process id, which the system reuses."""
-    try:
-        return f"{run_id}/job.sh".encode() in Path(f"/proc/{pid}/cmdline").read_bytes()
-    except OSError:
-        return False
 
 
 def _sum_up(run: Run) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from ctk.clusters.cluster import Cluster
 from ctk.clusters.host import script
 from ctk.common import messages
+from ctk.common.api import public
 from ctk.common.errors import CtkError
 from ctk.common.project import Project
 from ctk.runs import records
@@ -20,6 +21,7 @@ _REMOVE_SECRETS = script(__file__, "remove_secrets")
 _RECENT = 6
 
 
+@public()
 def status(run: RunRef = None) -> Run:
     """A run's present state. By default, the run is the project's latest."""
     record = records.find(run)
@@ -28,6 +30,7 @@ def status(run: RunRef = None) -> Run:
     return record.run
 
 
+@public()
 def list_runs(project: str | Path | None = None) -> list[Run]:
     """The runs of the project in this folder, or of all projects, newest first."""
     found = list(records.newest_first(Path(project).resolve() if project else None))
@@ -45,7 +48,7 @@ def recent() -> list[Run]:
 
 
 def refresh_all(found: Sequence[RunRecord]) -> None:
-    """The runs of a cluster that does not answer are unknown for now."""
+    """Update records of several clusters. The runs of one that does not answer are unknown."""
     unsettled: dict[str, list[RunRecord]] = defaultdict(list)
     for record in found:
         if not record.settled:
@@ -65,22 +68,24 @@ def refresh(group: Sequence[RunRecord], cluster: Cluster) -> None:
         return
     gathered = evidence.gather(cluster, [record.run for record in group])
     for record in group:
-        before = (record.submission, record.confirmed)
+        found = gathered[record.run.id]
         with record.claim() as claimed:
             on_disk = record.reload()
-            # Another ctk is submitting it, or has done so since the cluster was asked.
-            if (not claimed and not record.confirmed) or before != (
-                on_disk.submission,
-                on_disk.confirmed,
-            ):
-                continue
-            outcome.update(record, gathered[record.run.id])
+            is_being_submitted = not claimed and not record.confirmed
+            if is_being_submitted or _submission_of(on_disk) != _submission_of(record):
+                continue  # the cluster's answer may be older than what another ctk did
+            outcome.update(record, found, cluster.scheduler)
             record.runner_pid = on_disk.runner_pid
             if claimed:
-                if record.settled and gathered[record.run.id].has_secrets:
-                    cluster.host.call(_REMOVE_SECRETS, record.run.folder)
+                if record.settled and found.has_secrets:
+                    cluster.host.call(_REMOVE_SECRETS, record.run_folder.secrets)
+                record.save_commands(found.of_task(evidence.first_task(record.run)).commands())
                 record.save()
         _remember_driver(record, cluster)
+
+
+def _submission_of(record: RunRecord) -> tuple[int, bool]:
+    return record.submission, record.confirmed
 
 
 def _remember_driver(record: RunRecord, cluster: Cluster) -> None:

@@ -1,3 +1,4 @@
 # shellcheck shell=bash
-# For a run that could not do it itself, such as an array or one cancelled while it waited.
-rm -f "$1/secrets"
+# Removes the secrets file $1 of a run that could not do so itself: an array, or a job that was
+# cancelled while it waited.
+rm -f "$1"

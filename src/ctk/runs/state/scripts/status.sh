@@ -1,38 +1,23 @@
 # shellcheck shell=bash
-# Reports on many runs with one question to Slurm. $1 is `slurm` or `local`; then three words for
-# each run: its folder, its job ids, and the folders of its unfinished tasks within it.
-scheduler=$1
-shift
+# Reports on many runs with one question to the scheduler. $1 is the ids of their unfinished jobs.
+# Then come three words for each run: its folder, the folders of its unfinished tasks, and the
+# folder of the task whose commands are wanted.
 shopt -s nullglob
-
-ask_slurm() {
-    local queue forgotten=() job
-    forget_slurm_settings
-    export SLURM_TIME_FORMAT=%s
-    queue=$(squeue --noheader --all --array --states=all --user="$(id -u)" \
-        --format='%i|%T|%r|%S|%Z') || slurm_is_down
-    echo "queue ${queue//$'\n'/$'\n'queue }"
-    while (($#)); do
-        for job in $2; do
-            [[ $'\n'$queue == *$'\n'"$job|"* ]] || forgotten+=("${job%_*}")
-        done
-        shift 3
-    done
-    ((${#forgotten[@]})) || return 0
-    # Accounting is optional, and may be down.
-    timeout 30 sacct --noheader --parsable2 --allocations --format=JobID,State,ExitCode,Start,WorkDir \
-        --jobs="$(printf '%s\n' "${forgotten[@]}" | sort -u | paste -sd,)" 2>/dev/null |
-        sed 's/^/account /'
-}
 
 # Each line as `line NAME:TEXT`.
 show() { sed "s|^|line $1:|" && echo; }
 
+show_files() {
+    if (($# > 0)); then grep -aHs '' "$@" | sed 's/^/line /'; fi
+}
+
 report_task() {
     local notes=("$1"/attempts/*/{job,failure,gpus.*,use.*}) attempts=("$1"/attempts/*) rank
     local last=$1/attempts/${#attempts[@]}
-    ((${#notes[@]} == 0)) || grep -Hs '' "${notes[@]}" | sed 's/^/line /'
-    [[ ! -f $1/outputs/metrics.json ]] || head -c 100000 "$1/outputs/metrics.json" | show "$1/metrics"
+    show_files "${notes[@]}"
+    if [[ -f $1/outputs/metrics.json ]]; then
+        head -c 100000 "$1/outputs/metrics.json" | show "$1/metrics"
+    fi
     if [[ -f $1/log.txt ]] && ! grep -qsx 'exit_code 0' "$last/job"; then
         tail -c 8000 "$1/log.txt" | show "$1/log"
         if [[ -s $last/failure ]] && read -r _ rank <"$last/failure" && [[ -f $last/rank.$rank.log ]]; then
@@ -41,14 +26,18 @@ report_task() {
     fi
 }
 
-# Slurm first: a job that it calls finished has written its notes by the time they are read.
-[[ $scheduler == local ]] || ask_slurm "$@"
+# The scheduler first: a job that it calls finished has written its notes by the time they are read.
+read -ra job_ids <<<"$1"
+report_jobs "${job_ids[@]}"
+shift
 while (($#)); do
     echo "run ${1##*/}"
     if cd "$1" 2>/dev/null; then
         for file in job_id.*; do show "./$file" <"$file"; done
+        # As patterns, these names are looked up afresh, where NFS would answer from its cache.
         for file in cancelle[d] secret[s]; do echo "line ./$file:"; done
-        for task in $3; do report_task "$task"; done
+        for task in $2; do report_task "$task"; done
+        show_files "$3"/attempts/*/commands*
     fi
     shift 3
 done

@@ -1,0 +1,50 @@
+"""Help pages whose entries are grouped under headings.
+
+Typer groups entries only when it draws with rich, which takes longer to load than the rest of
+`ctk --help`. These classes read the same `rich_help_panel` setting, and print plain text.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from typer.core import TyperCommand, TyperGroup
+
+
+class GroupedCommands(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        entries = (
+            (_heading(command, "Commands"), name, command.get_short_help_str(formatter.width))
+            for name, command in self.commands.items()
+        )
+        _write_sections(formatter, entries)
+
+
+class GroupedOptions(TyperCommand):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        entries = []
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                default = "Arguments" if parameter.param_type_name == "argument" else "Options"
+                entries.append((_heading(parameter, default), *record))
+        _write_sections(formatter, sorted(entries, key=lambda entry: entry[0] != "Arguments"))
+
+
+def examples(*lines: str) -> str:
+    """The end of a help page. Click does not wrap a paragraph that starts with a backspace."""
+    return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
+
+
+def _heading(entry: object, default: str) -> str:
+    heading = getattr(entry, "rich_help_panel", None)
+    return heading if isinstance(heading, str) else default
+
+
+def _write_sections(formatter: Any, entries: Iterable[tuple[str, str, str]]) -> None:
+    sections: dict[str, list[tuple[str, str]]] = {}
+    for heading, name, description in entries:
+        sections.setdefault(heading, []).append((name, description))
+    for heading, rows in sections.items():
+        with formatter.section(heading):
+            formatter.write_dl(rows)

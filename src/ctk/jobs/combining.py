@@ -1,0 +1,106 @@
+"""Combines the run options of flags, the environment and ctk.toml."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ctk.common import userfiles
+from ctk.common.errors import UsageError
+from ctk.common.project import Project
+from ctk.jobs.options import OPTIONS, RunOptions, Use, taken_by
+
+
+def parse_flags(flags: Mapping[str, Any], use: Use = Use.RUN) -> RunOptions:
+    """Check the flags of a command, or the keywords of its function. None means not given."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    options = _parse_table(given, where="options", base=Path.cwd().resolve())
+    for name in given:
+        if name not in taken_by(use):
+            flag = "--" + name.replace("_", "-")
+            raise UsageError(f"this command does not take {flag}.", "`ctk run` does.")
+    return options
+
+
+def from_record(flags: Mapping[str, Any]) -> RunOptions:
+    """Read what `to_record` wrote."""
+    return _anchor_locations(RunOptions(**flags), Path("/"))
+
+
+def to_record(flags: RunOptions) -> dict[str, Any]:
+    return flags.model_dump(exclude_unset=True)
+
+
+def combine(flags: RunOptions, project: Project, cluster: str, use: Use = Use.RUN) -> RunOptions:
+    """Put flags over the environment, over ctk.toml's table for this cluster, over its [run].
+
+    Of ctk.toml, only those options count that the command takes.
+    """
+
+    def configured(table: Mapping[str, Any], title: str) -> RunOptions:
+        taken = {
+            name: value
+            for name, value in table.items()
+            if name not in OPTIONS or use in OPTIONS[name].use  # an unknown name is an error
+        }
+        return _parse_table(taken, where=f"{project.config_path} [{title}]", base=project.root)
+
+    # Every cluster's table is checked, so that a mistake shows at once.
+    per_cluster = {
+        name: configured(table, f"clusters.{name}")
+        for name, table in project.config.clusters.items()
+    }
+    environment = {
+        name: value
+        for name, option in OPTIONS.items()
+        if option.variable and (value := os.getenv(option.variable))
+    }
+    return overlay(
+        configured(project.config.run, "run"),
+        per_cluster.get(cluster, RunOptions()),
+        RunOptions(**environment),
+        flags,
+    )
+
+
+def overlay(*all_options: RunOptions) -> RunOptions:
+    """Later options win. Lists and tables add to the earlier ones."""
+    merged: dict[str, Any] = {}
+    for options in all_options:
+        for name in (*options.data, *options.stage):  # a dataset is either bound or staged
+            merged.get("data", {}).pop(name, None)
+            merged.get("stage", {}).pop(name, None)
+        for key in options.model_fields_set:
+            value = getattr(options, key)
+            if isinstance(value, dict):
+                value = merged.get(key, {}) | value
+            elif isinstance(value, list):
+                value = list(dict.fromkeys([*merged.get(key, []), *value]))
+            merged[key] = value
+    return RunOptions.model_construct(**merged)
+
+
+def _parse_table(table: Mapping[str, Any], *, where: str, base: Path) -> RunOptions:
+    """Check a table. Its relative paths start at `base`, the folder where they were written."""
+    options = _anchor_locations(userfiles.validate(RunOptions, table, where=where), base)
+    files: dict[str, object] = {}
+    if options.env_file:
+        files["env_file"] = [str(base / Path(path).expanduser()) for path in options.env_file]
+    if options.sweep_file:
+        files["sweep_file"] = str(base / Path(options.sweep_file).expanduser())
+    if options.image and os.path.isfile(base / options.image):  # noqa: PTH113  # a URI is no path
+        files["image"] = str(base / options.image)
+    return options.model_copy(update=files)
+
+
+def _anchor_locations(options: RunOptions, base: Path) -> RunOptions:
+    anchored: dict[str, object] = {
+        key: {name: location and location.anchored(base) for name, location in datasets.items()}
+        for key, datasets in (("data", options.data), ("stage", options.stage))
+        if datasets
+    }
+    if options.bind:
+        anchored["bind"] = [bind.anchored(base) for bind in options.bind]
+    return options.model_copy(update=anchored)

@@ -1,0 +1,129 @@
+"""What the user asked to run, with a snapshot of the code. It can be placed on any cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ConfigDict
+
+from ctk.common import stored
+from ctk.common.project import Config, Project
+from ctk.jobs import combining, commit, datasets, environment, snapshot, sweeps
+from ctk.jobs import command as commands
+from ctk.jobs.commit import Git
+from ctk.jobs.options import RunOptions, Use
+
+DRY_RUN_LAYER = "LAYER"
+
+
+class Experiment(stored.Record):
+    model_config = ConfigDict(frozen=True)
+
+    project_root: Path
+    workdir: str  # where ctk was run, from the project's root
+    config: dict[str, Any]  # ctk.toml as it was
+    flags: dict[str, Any]
+    command: list[str]
+    name: str
+    python_script: Path | None = None  # the project's file that the command starts
+    signs: list[str] = []  # of frameworks and distributed code in it, for choosing a launcher
+    file_env: dict[str, str] = {}  # what the env files held
+    tasks: dict[int, dict[str, str]] = {}  # an array's parameters, by task
+    code_layers: list[str] = []
+    git: Git | None = None
+    is_session: bool = False  # one process of ctk's own, such as a shell, whatever ctk.toml says
+
+    @classmethod
+    def create(
+        cls,
+        words: Sequence[str | Path],
+        flags: RunOptions,
+        project: Project,
+        cluster: str,
+        *,
+        is_session: bool = False,
+        is_dry_run: bool = False,
+    ) -> Experiment:
+        """Check the request, read the files that it names, and snapshot the code.
+
+        `cluster` is only a name, which chooses the table of ctk.toml that applies.
+        """
+        cwd = Path.cwd().resolve()
+        if is_session:
+            flags = combining.overlay(flags, RunOptions(nodes=1, procs=1, launcher="plain"))
+        options = combining.combine(flags, project, cluster, _use(is_session))
+        command = commands.resolve([str(word) for word in words], project, cwd)
+        script = command.script
+        python_script = script if script and script.suffix == ".py" else None
+        tasks, file_env = sweeps.tasks(options), _read_env_files(options)
+
+        if is_dry_run:
+            git, code_layers = None, [DRY_RUN_LAYER]
+        else:
+            environment.read_secrets(options.secret)  # so that a missing one fails before a build
+            git = commit.read(project.root)
+            if options.require_clean:
+                commit.require_clean(git)
+            locations = datasets.locations(options, project, cluster).values()
+            data = [Path(location.path) for location in locations]
+            code_layers = snapshot.take(project.root, script=script, without=data)
+
+        return cls(
+            project_root=project.root,
+            workdir=str(cwd.relative_to(project.root)),
+            config=project.config.model_dump(exclude_unset=True),
+            flags=combining.to_record(flags),
+            command=command.words,
+            name=_default_name(script or Path(words[0])),
+            python_script=python_script,
+            signs=commands.signs(python_script, project) if python_script else [],
+            file_env=file_env,
+            tasks=tasks,
+            code_layers=code_layers,
+            git=git,
+            is_session=is_session,
+        )
+
+    @property
+    def project(self) -> Project:
+        return Project(self.project_root, Config(**self.config))
+
+    def options(self, cluster: str) -> RunOptions:
+        """All options that apply on the cluster of this name."""
+        flags = combining.from_record(self.flags)
+        return combining.combine(flags, self.project, cluster, _use(self.is_session))
+
+    def variables(self, options: RunOptions) -> dict[str, str]:
+        """The user's variables for the container, without the secrets."""
+        given = self.file_env | options.env
+        return {name: value for name, value in given.items() if name not in options.secret}
+
+    def command_of(self, task: int | None) -> list[str]:
+        return self.command if task is None else sweeps.apply(self.command, self.tasks[task])
+
+    def with_flags(self, flags: RunOptions) -> Experiment:
+        """A copy with these flags on top of its own."""
+        merged = combining.overlay(combining.from_record(self.flags), flags)
+        return self.changed(flags=combining.to_record(merged))
+
+    def changed(self, **fields: Any) -> Experiment:
+        """A copy with these fields replaced."""
+        return self.model_copy(update=fields)
+
+
+def _use(is_session: bool) -> Use:
+    return Use.SESSION if is_session else Use.RUN
+
+
+def _read_env_files(options: RunOptions) -> dict[str, str]:
+    variables: dict[str, str] = {}
+    for path in options.env_file:
+        variables |= environment.read_env_file(Path(path))
+    return {name: value for name, value in variables.items() if name not in options.secret}
+
+
+def _default_name(program: Path) -> str:
+    name = program.parent.name if program.stem == "__main__" else program.stem
+    return "".join(filter(str.isprintable, name)) or "ctk"

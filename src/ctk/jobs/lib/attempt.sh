@@ -1,0 +1,89 @@
+# shellcheck shell=bash
+# Begins and ends one attempt: one start of the job, or of one task of an array.
+source "${BASH_SOURCE[0]%/*}/common.sh"
+
+begin_attempt() {
+    set +o errexit +o nounset -o pipefail # the site's set-up may have changed them
+    shopt -s nullglob
+    node_name='' terminated=''
+    run_dir=$root/runs/$run_id
+    task_dir=$run_dir
+    if [[ $is_array == yes ]]; then task_dir=$run_dir/tasks/$SLURM_ARRAY_TASK_ID; fi
+    cd "$task_dir" || exit
+    exit_if_already_ended
+
+    local earlier=(attempts/*)
+    export CTK_RUN_ID=$run_id CTK_ATTEMPT=$((${#earlier[@]} + 1))
+    attempt_dir=$task_dir/attempts/$CTK_ATTEMPT
+    mkdir -p "$attempt_dir" outputs || exit
+    note_start
+    load_own_command || exit
+    save_settings >"$attempt_dir/settings.sh" || exit
+
+    trap 'terminated=yes' TERM INT HUP
+    notice_preemption
+}
+
+note_start() {
+    nodes=("${SLURMD_NODENAME:-$HOSTNAME}")
+    if ((node_count > 1)); then
+        mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
+    fi
+    if on_slurm; then note job_id "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}"; else note pid $$; fi
+    note nodes "${nodes[*]}"
+    note started "$(date +%s)"
+    say "=== attempt $CTK_ATTEMPT of run $run_id, on ${nodes[*]} ==="
+}
+
+# Reads the parts of the command that job.sh leaves to files: the image's and the task's.
+# shellcheck disable=SC1091,SC2034  # save_settings reads them by name
+load_own_command() {
+    entrypoint=()
+    if [[ -e $run_dir/entrypoint.sh ]]; then source "$run_dir/entrypoint.sh" || return; fi
+    if [[ $is_array == yes ]]; then source "$task_dir/command.sh"; fi
+}
+
+# Prints the settings that node.sh needs, as bash.
+save_settings() {
+    local name items
+    for name in launcher image workdir scheduler start_with root run_dir task_dir \
+        node_count gpus_per_node procs_per_node rank_logs limit_seconds warn_seconds stop_signal \
+        node_scratch scratch_is_ram require_driver unpack_image; do
+        echo "$name=$(quote_words "${!name}")"
+    done
+    for name in command entrypoint environment secrets bound staged binds keep runtime_flags; do
+        items="${name}[@]"
+        echo "$name=($(quote_words "${!items}"))"
+    done
+}
+
+# end_attempt STATUS: cleans up, and exits with the job's exit code.
+end_attempt() {
+    local status=$1 rank
+    # After a TERM no step can start. The nodes got the TERM too, and have finished by themselves.
+    if [[ ! $terminated || $start_with != srun ]]; then on_each_node finish; fi
+
+    # torchrun and srun hide a rank's own exit code, so the first rank to fail writes it down.
+    if [[ -s $attempt_dir/failure ]]; then
+        read -r status rank <"$attempt_dir/failure"
+        if [[ $rank ]]; then note rank "$rank"; fi
+    fi
+    if [[ $terminated ]]; then
+        note terminated yes
+        if ((status == 0)); then status=$EXIT_TERMINATED; fi
+    fi
+    if has_stop_policy; then requeue_if_stopped; fi
+
+    # Slurm may start a terminated job again, and it then needs its code and its secrets.
+    if [[ ! $terminated ]]; then
+        remove_unchanged_code
+        if [[ $is_array == no ]]; then rm -f "$run_dir/secrets"; fi
+    fi
+    note_end "$status"
+    exit "$status"
+}
+
+note_end() {
+    note exit_code "$1"
+    note ended "$(date +%s)"
+}

@@ -1,0 +1,25 @@
+#!/bin/sh
+# enter.sh COMMAND...
+#
+# The first thing that runs in the container. The image may have no bash, so this is plain sh.
+
+# This folder is there only under WSL 2, where gpus.sh binds it.
+if [ -d /usr/lib/wsl/lib ]; then
+    export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/usr/lib/wsl/lib"
+fi
+
+# Triton looks for the driver under the name libcuda.so, which --nv may not bind.
+ctk_driver=/.singularity.d/libs/libcuda.so.1
+if [ -e "$ctk_driver" ] && [ ! -e "${TRITON_LIBCUDA_PATH:-}/libcuda.so" ]; then
+    export TRITON_LIBCUDA_PATH=/tmp/.ctk/driver.$$
+    mkdir -p "$TRITON_LIBCUDA_PATH"
+    ln -s "$ctk_driver" "$TRITON_LIBCUDA_PATH/libcuda.so"
+    ln -s "$ctk_driver" "$TRITON_LIBCUDA_PATH/libcuda.so.1"
+fi
+
+# Some images have only python3.
+if [ "$1" = python ] && ctk_python=$(command -v python || command -v python3); then
+    shift
+    exec "$ctk_python" "$@"
+fi
+exec "$@"

@@ -1,0 +1,33 @@
+# shellcheck shell=bash
+# Puts the image on the node's own disk, where that is needed or faster.
+source "${BASH_SOURCE[0]%/*}/common.sh"
+
+place_image() {
+    if [[ $unpack_image == yes ]] || ! can_mount_images; then
+        unpack_image_once
+    elif is_worth_copying; then
+        cp "$image" "$private_dir/image" || rm -f "$private_dir/image"
+    fi
+}
+
+image_to_run() {
+    if [[ -e $private_dir/image ]]; then echo "$private_dir/image"; else echo "$image"; fi
+}
+
+# An Apptainer that is not setuid mounts through FUSE.
+can_mount_images() { [[ -w /dev/fuse || $("$runtime" buildcfg) == *SUID_INSTALL=1* ]]; }
+
+# Apptainer would otherwise unpack the image by itself, once for each container.
+unpack_image_once() {
+    say "unpacking the image, which is not mounted here"
+    set -- "$runtime" --silent build --sandbox "$private_dir/image" "$image"
+    record_command "$@"
+    "$@" || die "cannot unpack the image"
+}
+
+# With several nodes, one sequential read spares the shared filesystem the small reads of every
+# rank. The copy may take a quarter of the free disk, and none of the job's memory.
+is_worth_copying() {
+    if ((node_count == 1)) || [[ $scratch_is_ram == yes ]] || scratch_is_tmpfs; then return 1; fi
+    (($(stat -Lc %s "$image") * 4 < $(free_scratch_bytes)))
+}

@@ -1,0 +1,89 @@
+# shellcheck shell=bash
+# What the container sees of the node's files. These functions add to $mounts.
+source "${BASH_SOURCE[0]%/*}/common.sh"
+# shellcheck source=../../clusters/scripts/_paths.sh
+source "${BASH_SOURCE[0]%/*}/paths.sh"
+
+MOST_LINKS_FOLLOWED=1000
+
+choose_mounts() {
+    local name
+    bind_path "$scratch" /tmp
+    bind_path "$attempt_dir" /.ctk
+    bind_path "$task_dir/workspace" /workspace
+    bind_path "$task_dir/outputs" /outputs
+    # Downloaded models outlive the job, and stay off the home quota.
+    if on_slurm && mkdir -p "$root/cache"; then bind_path "$root/cache" "$root/cache"; fi
+    if ((gpus_per_node > 0)); then bind_wsl_driver; fi
+    for name in HF_HOME TORCH_HOME; do
+        if [[ -d ${!name} ]]; then bind_path "${!name}" "${!name}"; fi
+    done
+    bind_staged_datasets "${staged[@]}"
+    bind_datasets_in_place "${bound[@]}"
+    bind_other_paths "${binds[@]}"
+}
+
+# bind_path SOURCE DESTINATION [OPTIONS]
+# Apptainer's --bind cannot take a path with a comma or a colon. --mount can, quoted as in CSV.
+bind_path() {
+    mounts+=(--mount "type=bind,\"source=${1//\"/\"\"}\",\"destination=${2//\"/\"\"}\"${3:+,$3}")
+}
+
+bind_staged_datasets() {
+    while (($#)); do
+        bind_dataset "$private_dir/data/$1" "/data/$1"
+        shift 3
+    done
+}
+
+bind_datasets_in_place() {
+    local path
+    while (($#)); do
+        expand_path path "$2" || exit
+        bind_dataset "$path" "/data/$1"
+        bind_link_targets "$path" "/data/$1"
+        shift 2
+    done
+}
+
+bind_other_paths() {
+    local source destination
+    while (($#)); do
+        expand_path source "$1" && expand_path destination "$2" || exit
+        bind_path "$source" "$destination" "${3#rw}" # writable is the default, and has no option
+        shift 3
+    done
+}
+
+bind_dataset() {
+    if [[ -f $1 && $(head -c 4 "$1" | tr -d '\0') == hsqs ]]; then # the mark of a squashfs file
+        bind_path "$1" "$2" image-src=/,ro
+    else
+        bind_path "$1" "$2" ro
+    fi
+}
+
+# Links near the top of a dataset may lead out of it. This binds what they lead to.
+bind_link_targets() {
+    local dataset=$1 mount_point=$2 link target inside outside count=0
+    local -A is_bound=()
+    while IFS= read -rd '' link && IFS= read -rd '' target && ((++count < MOST_LINKS_FOLLOWED)); do
+        if [[ $target != /* ]]; then target=$mount_point/$link/../$target; fi
+        if [[ ${is_bound[${target%/*}/]} || ! -e $dataset/$link ]]; then continue; fi
+
+        # Where the link leads in the container, and where on the node.
+        inside=$(realpath -ms "$target") outside=$(realpath "$dataset/$link")
+        if [[ $inside == "$mount_point"/* ]]; then continue; fi
+        if [[ $inside == "$HOME"/* ]]; then inside=$outside; fi # home is bound, with its own links
+
+        # Links to files come by the thousand, so their folder is bound.
+        if [[ -f $outside && ${inside##*/} == "${outside##*/}" && $inside =~ ^/[^/]+/[^/]+/ ]]; then
+            inside=${inside%/*} outside=${outside%/*}
+            is_bound[${target%/*}/]=yes
+        fi
+        if [[ $inside/ != "$HOME"/* && ! ${is_bound[$inside]} ]]; then
+            bind_path "$outside" "$inside" ro
+        fi
+        is_bound[$inside]=yes
+    done < <(timeout 2 find -H "$dataset" -maxdepth 3 -type l -printf '%P\0%l\0')
+}

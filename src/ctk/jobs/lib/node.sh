@@ -1,0 +1,63 @@
+#!/bin/bash
+# node.sh ACTION ATTEMPT_DIR
+#
+# Runs on each node three times: to `prepare` it, to `run` the container, and to `finish`.
+set -o pipefail
+shopt -s nullglob
+source "${BASH_SOURCE[0]%/*}/scratch.sh"
+source "${BASH_SOURCE[0]%/*}/gpus.sh"
+source "${BASH_SOURCE[0]%/*}/image.sh"
+source "${BASH_SOURCE[0]%/*}/stage.sh"
+source "${BASH_SOURCE[0]%/*}/mounts.sh"
+source "${BASH_SOURCE[0]%/*}/environment.sh"
+source "${BASH_SOURCE[0]%/*}/launchers.sh"
+source "${BASH_SOURCE[0]%/*}/watch.sh"
+source "${BASH_SOURCE[0]%/*}/usage.sh"
+source "${BASH_SOURCE[0]%/*}/keep.sh"
+
+prepare() {
+    trap 'finish; exit $EXIT_TERMINATED' TERM
+    make_scratch
+    cp "${BASH_SOURCE[0]%/*}"/{enter,rank}.sh "$private_dir" || die "cannot write to $scratch"
+    if ((gpus_per_node > 0)); then check_driver; fi
+    place_image
+    stage_datasets
+}
+
+run() {
+    local mounts=() starter=() flags=("${runtime_flags[@]}")
+    choose_mounts
+    set_environment
+    choose_starter
+
+    flags+=(--cleanenv) # the login node's PYTHONPATH, CC and the like would break the image's tools
+    flags+=(--no-eval)  # or Apptainer would run a $(...) in a variable's value
+    if ((gpus_per_node > 0)); then flags+=(--nv); fi # binds the node's NVIDIA driver
+    set -- "$runtime" --quiet exec "${flags[@]}" "${mounts[@]}" --pwd "$workdir" \
+        "$(image_to_run)" "${entrypoint[@]}" /bin/sh /tmp/.ctk/enter.sh "${starter[@]}" "${command[@]}"
+    record_command "$@"
+    if [[ $start_with == terminal ]]; then "$@"; else watch_container "$@"; fi
+}
+
+finish() {
+    trap '' TERM
+    if [[ ! -d $private_dir ]]; then return 0; fi # not prepared, or already finished
+    if ! keep_files; then
+        note_failure 1
+        die "cannot keep all of the files; they are left in $scratch"
+    fi
+    remove_scratch
+}
+
+attempt_dir=$2
+# shellcheck source=/dev/null
+source "$attempt_dir/settings.sh" || exit
+node_name=${SLURMD_NODENAME:-$HOSTNAME}
+runtime=$(command -v apptainer || command -v singularity) ||
+    die "neither apptainer nor singularity is on PATH"
+choose_scratch
+case $1 in
+    prepare) prepare ;;
+    run) run ;;
+    finish) finish ;;
+esac

@@ -1,0 +1,77 @@
+# shellcheck shell=bash
+# Copies or unpacks the --stage datasets to the node's own disk.
+source "${BASH_SOURCE[0]%/*}/common.sh"
+# shellcheck source=../../clusters/scripts/_paths.sh
+source "${BASH_SOURCE[0]%/*}/paths.sh"
+
+stage_datasets() {
+    local path
+    set -- "${staged[@]}"
+    while (($#)); do
+        expand_path path "$2" || die "cannot stage '$1' from $2"
+        if [[ $3 == copy ]]; then
+            copy_dataset "$1" "$path" || die "cannot stage '$1' from $path"
+        else
+            unpack_dataset "$1" "$path" "$3" ||
+                die "cannot stage '$1': $path is corrupt, or does not fit on $scratch"
+        fi
+        shift 3
+    done
+}
+
+copy_dataset() {
+    local name=$1 source=$2 bytes
+    local copy=$private_dir/data/$name folders=$private_dir/folders files=$private_dir/files
+    if [[ ! -d $source ]]; then
+        need_room "$name" "$(stat -Lc %s "$source")"
+        cp -L "$source" "$copy"
+        return
+    fi
+    # One walk both measures and lists the dataset.
+    bytes=$(cd "$source" && find -L . -type d -fprint0 "$folders" -o -fprint0 "$files" -printf '%k\n' |
+        awk '{ sum += $1 } END { printf "%.0f", sum * 1024 }') || return
+    need_room "$name" "$bytes"
+    mkdir "$copy" && (cd "$copy" && xargs -0 -a "$folders" mkdir -p) || return
+    # Several copiers at once hide a shared filesystem's latency.
+    (cd "$source" && xargs -0r -a "$files" -P 8 -n 500 cp -L --parents -t "$copy")
+}
+
+unpack_dataset() {
+    local name=$1 archive=$2 program=$3
+    local folder=$private_dir/data/$name
+    local untar=(tar -C "$folder" --no-same-owner --blocking-factor=256 --touch -xf -)
+    need_room "$name" "$(unpacked_bytes "$archive" "$program")"
+    mkdir "$folder"
+    case $program in
+        unzip) unzip -q -o "$archive" -d "$folder" || (($? == 1)) ;; # 1 is only a warning
+        tar) "${untar[@]}" <"$archive" ;;
+        # tar stops reading at its end marker. The rest is read so that the checksum is checked.
+        *) "$program" -dc <"$archive" | { "${untar[@]}" && cat >/dev/null; } ;;
+    esac
+}
+
+# unpacked_bytes ARCHIVE PROGRAM
+unpacked_bytes() {
+    local bytes
+    case $2 in
+        unzip) bytes=$(unzip -Zt "$1" | awk '{ print $3 }') ;;
+        xz) bytes=$(xz --robot --list "$1" | awk '/^totals/ { print $5 }') ;;
+    esac 2>/dev/null
+    # The other formats do not say how much they hold, but it is no less than their size.
+    if [[ $bytes =~ ^[0-9]+$ ]]; then echo "$bytes"; else stat -Lc %s "$1"; fi
+}
+
+# need_room NAME BYTES: ends the job if the dataset does not fit.
+need_room() {
+    local name=$1 needed=${2:-0} room where="on $scratch"
+    room=$(free_scratch_bytes)
+    if scratch_is_tmpfs; then
+        local megabytes=${SLURM_MEM_PER_NODE:-$((${SLURM_MEM_PER_CPU:-0} * ${SLURM_CPUS_ON_NODE:-0}))}
+        where="on $scratch, which is RAM and counts against the job's memory"
+        if ((megabytes > 0 && megabytes << 20 < room)); then room=$((megabytes << 20)); fi
+    fi
+    if ((needed >= room)); then
+        die "no room to stage '$name': it needs $((needed >> 20)) MiB, with $((room >> 20)) MiB $where"
+    fi
+    say "staging '$name'"
+}

@@ -1,0 +1,86 @@
+"""Where a dataset or a bound path is.
+
+As text, a location reads back as itself relative to `/`. Run records store it that way.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ctk.common.errors import UsageError
+
+UPLOAD_PREFIX = "local:"
+
+
+@dataclass(frozen=True)
+class OnCluster:
+    """A path where the job runs. It may start with `~` or a $VARIABLE, which are expanded there."""
+
+    path: str
+
+    def anchored(self, base: Path) -> OnCluster:
+        return self
+
+    def __str__(self) -> str:
+        return self.path
+
+
+@dataclass(frozen=True)
+class OnThisMachine:
+    """What a relative path means. A job can use it only if it runs on this machine's files."""
+
+    path: Path
+
+    def anchored(self, base: Path) -> OnThisMachine:
+        return OnThisMachine(Path(os.path.normpath(base / self.path)))
+
+    def __str__(self) -> str:
+        return f".{self.path}" if self.path.is_absolute() else str(self.path)
+
+
+@dataclass(frozen=True)
+class ToUpload:
+    """A path on this machine that ctk copies to the cluster."""
+
+    path: Path
+
+    def anchored(self, base: Path) -> ToUpload:
+        return ToUpload(Path(os.path.normpath(base / self.path.expanduser())))
+
+    def __str__(self) -> str:
+        return f"{UPLOAD_PREFIX}{self.path}"
+
+
+Location = OnCluster | OnThisMachine | ToUpload
+
+
+@dataclass(frozen=True)
+class Bind:
+    source: Location
+    destination: str | None  # None: the same path as outside
+    mode: str | None
+
+    def anchored(self, base: Path) -> Bind:
+        return replace(self, source=self.source.anchored(base))
+
+    def __str__(self) -> str:
+        return ":".join(filter(None, [str(self.source), self.destination, self.mode]))
+
+
+def parse_location(text: str) -> Location:
+    if text.startswith(UPLOAD_PREFIX):
+        return ToUpload(Path(text.removeprefix(UPLOAD_PREFIX)))
+    return OnCluster(text) if text.startswith(("/", "~", "$")) else OnThisMachine(Path(text))
+
+
+def parse_bind(text: str) -> Bind:
+    """Read SRC[:DST[:MODE]], or SRC:MODE. A colon in SRC is fine, since DST starts with a slash."""
+    match = re.fullmatch(r"(.+?)(?::(/[^:]*))?(?::(ro|rw))?", text, re.DOTALL)
+    if not match:
+        raise UsageError(f"--bind takes SRC[:DST[:ro|rw]], not '{text}'.")
+    if text.startswith(UPLOAD_PREFIX):
+        raise UsageError(f"--bind does not upload, so it cannot take '{text}'.", "Use --data.")
+    return Bind(parse_location(match[1]), match[2], match[3])

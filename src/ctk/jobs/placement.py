@@ -1,0 +1,93 @@
+"""An experiment on one cluster. Placing it asks the cluster nothing, and changes nothing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ctk.clusters.cluster import Cluster
+from ctk.common import messages
+from ctk.common.errors import UsageError
+from ctk.jobs import datasets, directives, environment, launchers, limits, resources, stopping
+from ctk.jobs.datasets import Dataset, Mount
+from ctk.jobs.experiment import Experiment
+from ctk.jobs.launchers import Launcher
+from ctk.jobs.options import RunOptions
+from ctk.jobs.resources import Resources
+from ctk.jobs.stopping import StopPolicy
+
+# Where nodes have no internet, these libraries would otherwise wait for it until they time out.
+_OFFLINE_VARIABLES = {"WANDB_MODE": "offline", "WANDB_DIR": "/outputs", "HF_HUB_OFFLINE": "1"}
+_SCRATCH_PREFIXES = ("$SLURM_TMPDIR/", "${SLURM_TMPDIR}/", "$TMPDIR/", "/tmp/")
+
+
+@dataclass(frozen=True)
+class Placement:
+    experiment: Experiment
+    cluster: Cluster
+    options: RunOptions  # the flags, with what the environment and ctk.toml add on this cluster
+    name: str
+    resources: Resources
+    launcher: Launcher
+    allocation: directives.Options  # what the job asks of Slurm
+    stop: StopPolicy | None
+    datasets: list[Dataset]
+    binds: list[Mount]
+    keep: list[str]
+    variables: dict[str, str]
+
+
+def place(experiment: Experiment, cluster: Cluster) -> Placement:
+    """Decide how the experiment runs on the cluster, and refuse what could never run there."""
+    options, site = experiment.options(cluster.name), cluster.profile
+    name = options.name or experiment.name
+    wanted = resources.resolve(options, cluster)
+    launcher, usable = launchers.choose(options, wanted, experiment.command, experiment.signs)
+    if not options.force:
+        limits.check(usable, cluster, highest_task=max(experiment.tasks, default=None))
+    if options.mem and site.mem_option == "none":
+        messages.warn(f"{cluster.name} gives memory with the GPUs, so --mem is left out.")
+
+    found = datasets.resolve(options, experiment.project, cluster)
+    return Placement(
+        experiment=experiment,
+        cluster=cluster,
+        options=options,
+        name=name,
+        resources=usable,
+        launcher=launcher,
+        allocation=directives.allocation(
+            name,
+            usable,
+            site,
+            tasks_per_node=launcher.tasks_per_node(usable),
+            mail=options.mail,
+            extra=options.sbatch,
+        ),
+        stop=stopping.choose(options, usable.seconds),
+        datasets=found,
+        binds=[datasets.resolve_bind(bind, cluster) for bind in options.bind],
+        keep=[_relative_to_scratch(pattern) for pattern in options.keep],
+        variables={
+            **(_OFFLINE_VARIABLES if site.internet is False else {}),
+            **{dataset.variable: f"/data/{dataset.name}" for dataset in found},
+            **_checked_variables(experiment, options),
+        },
+    )
+
+
+def _checked_variables(experiment: Experiment, options: RunOptions) -> dict[str, str]:
+    variables = experiment.variables(options)
+    environment.check_names([*variables, *options.secret])
+    environment.check_is_text([*experiment.command, *variables.values()])
+    return variables
+
+
+def _relative_to_scratch(pattern: str) -> str:
+    for prefix in _SCRATCH_PREFIXES:
+        pattern = pattern.removeprefix(prefix)
+    if not pattern or pattern.startswith("/") or ".." in pattern.split("/"):
+        raise UsageError(
+            f"--keep '{pattern}' is not inside the node's scratch folder.",
+            "Give a pattern relative to $SLURM_TMPDIR, such as 'checkpoints/*.pt'.",
+        )
+    return pattern

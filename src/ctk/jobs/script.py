@@ -1,0 +1,151 @@
+"""Writes the files of a run's folder: job.sh, and what job.sh reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path, PurePosixPath
+
+import jinja2
+
+from ctk.clusters import host, slurm
+from ctk.common import shell
+from ctk.jobs import directives
+from ctk.jobs.command import WORKSPACE
+from ctk.jobs.folder import RunFolder
+from ctk.jobs.spec import JobSpec
+
+_TEMPLATE = Path(__file__).with_name("job.sh.j2")
+_LIBRARY = Path(__file__).with_name("lib")
+_TASKS_SHOWN = 3
+
+
+class _Code(str):
+    """Shell code. Any other value that the template inserts is quoted."""
+
+
+def render(spec: JobSpec, folder: RunFolder) -> str:
+    """Write job.sh. Of the image it names only the path, so a dry run needs no image."""
+    placement, experiment = spec.placement, spec.experiment
+    resources, launcher, stop = placement.resources, placement.launcher, placement.stop
+    tasks_per_node = launcher.tasks_per_node(resources)
+    return _template().render(
+        folder=folder,
+        header=[] if spec.cluster.is_local else directives.header(_sbatch_options(spec, folder)),
+        setup=_setup_lines(spec),
+        task_commands=[(task, experiment.command_of(task)) for task in spec.tasks[:_TASKS_SHOWN]],
+        command=experiment.command,
+        launcher=launcher,
+        image=spec.image_path,
+        code_layers=experiment.code_layers,
+        workdir=PurePosixPath(WORKSPACE, experiment.workdir),
+        environment=[f"{name}={value}" for name, value in placement.variables.items()],
+        secrets=[*placement.options.secret, *spec.own_secrets],
+        bound=[(data.name, data.path) for data in placement.datasets if not data.staged],
+        staged=[
+            (data.name, data.path, data.archive_tool or "copy")
+            for data in placement.datasets
+            if data.staged
+        ],
+        binds=[(bind.source, bind.destination, bind.mode) for bind in placement.binds],
+        keep=placement.keep,
+        is_array=bool(spec.tasks),
+        scheduler=spec.cluster.scheduler.name,
+        start_with=_start_with(spec),
+        resources=resources,
+        rank_logs=launcher.has_rank_logs(resources),
+        tasks_per_node=tasks_per_node,
+        cpus_per_task=resources.cpus_per_task(tasks_per_node),
+        warn_seconds=stop.warn_seconds if stop else None,
+        stop_signal=stop.signal if stop else None,
+        max_requeues=stop.max_requeues if stop else 0,
+        site=spec.cluster.profile,
+        runtime=spec.runtime,
+    )
+
+
+def other_files(spec: JobSpec, folder: RunFolder) -> dict[str, str]:
+    """The files that go beside job.sh, by their paths from the run's folder."""
+    library = {path.name: path for path in _LIBRARY.iterdir()} | {"paths.sh": host.PATHS_SCRIPT}
+    files = {f"{folder.LIBRARY}/{name}": path.read_text("utf-8") for name, path in library.items()}
+    for task in spec.tasks:
+        command = shell.join(spec.experiment.command_of(task))
+        files[f"{folder.task(task)}/{folder.COMMAND}"] = f"command=({command})\n"
+    if spec.image.wrapper:
+        files[folder.ENTRYPOINT] = f"entrypoint=({shell.join(spec.image.wrapper)})\n"
+    if spec.kind == "terminal":
+        options = directives.as_words({"--chdir": str(folder.path), **spec.placement.allocation})
+        scheduler, setup = spec.cluster.scheduler, spec.cluster.profile.setup
+        files[folder.TERMINAL_SCRIPT] = scheduler.terminal_script(folder, options, setup)
+    return files
+
+
+def _sbatch_options(spec: JobSpec, folder: RunFolder) -> directives.Options:
+    stop, max_parallel = spec.placement.stop, spec.placement.options.max_parallel
+    options: directives.Options = {
+        **spec.placement.allocation,
+        "--chdir": str(folder.path),
+        "--output": str(folder.log("%a" if spec.tasks else None)),  # %a is the task's number
+        "--open-mode": "append",
+        "--requeue" if stop and stop.max_requeues else "--no-requeue": None,
+    }
+    if stop:
+        # With no lead time, Slurm sends this only for a preemption, where the site enables that.
+        options["--signal"] = "B:USR1@0"
+    if spec.tasks:
+        throttle = f"%{max_parallel}" if max_parallel else ""
+        options["--array"] = slurm.format_array(spec.tasks) + throttle
+    return options
+
+
+def _setup_lines(spec: JobSpec) -> list[str]:
+    """The lines that put Apptainer on PATH."""
+    setup, runtime = spec.cluster.profile.setup, spec.runtime
+    lines = []
+    if setup or runtime.module:
+        lines.append("type module &>/dev/null || source /etc/profile")
+    if setup:
+        lines.append(f"eval {shell.quote(setup)}")
+    if runtime.module:
+        lines.append(f"module load {shell.quote(runtime.module)}")
+    if runtime.folder:
+        lines.append(f"PATH={shell.quote(runtime.folder)}:$PATH")
+    return lines
+
+
+def _start_with(spec: JobSpec) -> str:
+    """What starts node.sh."""
+    placement = spec.placement
+    if spec.kind == "terminal":
+        return "terminal"
+    # One task needs no srun, unless it has to notice a preemption: Slurm tells only srun's tasks.
+    needs_srun = placement.resources.nodes > 1 or placement.launcher.task_per_process
+    return "srun" if (needs_srun or placement.stop) and not spec.cluster.is_local else "bash"
+
+
+def _words(words: Iterable[object]) -> _Code:
+    return _Code(shell.join(words))
+
+
+def _rows(rows: Iterable[Iterable[object]]) -> _Code:
+    return _Code("  ".join(shell.join(row) for row in rows))
+
+
+def _insert(value: object) -> str:
+    if isinstance(value, _Code):
+        return value
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return shell.quote("" if value is None else value)
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        finalize=_insert,
+        undefined=jinja2.StrictUndefined,
+        line_statement_prefix="%",
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"code": _Code, "words": _words, "rows": _rows}
+    return environment.from_string(_TEMPLATE.read_text("utf-8"))

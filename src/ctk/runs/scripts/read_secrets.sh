@@ -1,2 +1,0 @@
-# shellcheck shell=bash
-cat "$1/secrets"

@@ -1,0 +1,233 @@
+"""The job's bash functions, each without a cluster. Slurm's commands are stand-in functions."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from ctk.clusters.host import PATHS_SCRIPT
+from ctk.jobs import script
+
+SETTINGS = """
+scheduler=slurm start_with=bash is_array=no node_count=1 gpus_per_node=0 procs_per_node=1
+warn_seconds=60 max_requeues=2 SLURM_JOB_ID=7 runtime=/bin/apptainer
+run_dir=$PWD task_dir=$PWD attempt_dir=$PWD/attempts/1 private_dir=$PWD/private scratch=$PWD
+"""
+
+
+@pytest.fixture
+def bash(tmp_path):
+    """Runs code with all functions defined, in the folder of a job with --requeue 2."""
+    library = shutil.copytree(Path(script.__file__).with_name("lib"), tmp_path / "lib")
+    shutil.copy(PATHS_SCRIPT, library / "paths.sh")
+    (tmp_path / "attempts/1").mkdir(parents=True)
+    (tmp_path / "private").mkdir()
+    programs = ("node.sh", "enter.sh", "rank.sh")
+    sources = [
+        f"source lib/{path.name}" for path in library.glob("*.sh") if path.name not in programs
+    ]
+
+    def run(code):
+        text = "\n".join([*sources, "shopt -s nullglob", SETTINGS, code])
+        return subprocess.run(
+            ["bash", "-c", text],
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            timeout=60,
+            check=False,
+        )
+
+    return run
+
+
+def notes(folder):
+    lines = (folder / "attempts/1/job").read_text().splitlines()
+    return dict(line.split(" ", 1) for line in lines)
+
+
+RUNNING = "JobState=RUNNING PreemptTime=None"
+PREEMPTED = "JobState=RUNNING PreemptTime=2026-01-01T00:00:00"
+USR1 = "stop_signal=USR1"
+
+
+@pytest.mark.parametrize(
+    ("status", "markers", "slurm", "setting", "stopped", "requeued", "exit_code"),
+    [
+        (0, "", RUNNING, "", None, False, 0),
+        (0, "warned", PREEMPTED, "", None, False, 0),
+        (3, "", RUNNING, "", None, False, 3),
+        (3, "warned", RUNNING, "", None, False, 3),
+        (75, "", RUNNING, "", "asked", True, 75),
+        (75, "warned", RUNNING, "", "timeout", True, 75),
+        (138, "warned", RUNNING, USR1, "timeout", True, 138),
+        (138, "warned", RUNNING, "", None, False, 138),
+        (138, "", RUNNING, USR1, None, False, 138),
+        (0, "warned killed", RUNNING, "", "timeout", True, 143),
+        (1, "", PREEMPTED, "", "preempted", True, 1),
+        (75, "", RUNNING, "SLURM_RESTART_COUNT=2", "asked", False, 75),
+        (75, "../../cancelled", RUNNING, "", None, False, 75),
+        (75, "", "JobState=COMPLETING", "terminated=yes", None, False, 75),
+        (75, "", RUNNING, "warn_seconds=", None, False, 75),
+    ],
+)
+def test_only_a_stopped_job_is_requeued(
+    bash, tmp_path, status, markers, slurm, setting, stopped, requeued, exit_code
+):
+    for name in markers.split():
+        (tmp_path / "attempts/1" / name).touch()
+
+    result = bash(
+        f"""{setting}
+        on_each_node() {{ :; }}
+        scontrol() {{ if [[ $1 == show ]]; then echo "{slurm}"; else echo "$*" >asked; fi; }}
+        check_requeues && end_attempt {status}"""
+    )
+
+    assert result.returncode == exit_code, result.stderr
+    assert notes(tmp_path).get("stopped") == stopped
+    assert notes(tmp_path)["exit_code"] == str(exit_code)
+    assert (tmp_path / "asked").exists() == requeued
+
+
+def test_an_arrays_task_requeues_only_itself(bash):
+    result = bash(
+        f"""is_array=yes SLURM_ARRAY_JOB_ID=5 SLURM_ARRAY_TASK_ID=2
+        on_each_node() {{ :; }}
+        scontrol() {{ echo "{RUNNING} $*"; }}
+        check_requeues && end_attempt 75"""
+    )
+    assert result.stdout == f"{RUNNING} requeue 5_2\n"
+
+
+def test_a_start_beyond_the_last_requeue_runs_nothing(bash, tmp_path):
+    result = bash(
+        "SLURM_RESTART_COUNT=3; on_each_node() { :; }; check_requeues && echo ran; end_attempt $?"
+    )
+
+    assert (result.returncode, result.stdout) == (75, "")
+    assert notes(tmp_path)["stopped"] == "preempted"
+
+
+@pytest.mark.parametrize(("job", "exit_code"), [(7, 3), (8, 0)])
+def test_a_job_that_has_ended_exits_at_once_but_a_new_job_runs(bash, tmp_path, job, exit_code):
+    (tmp_path / "attempts/1/job").write_text("final 7 3\n")
+    assert bash(f"SLURM_JOB_ID={job}; exit_if_already_ended; true").returncode == exit_code
+
+
+def test_the_first_failing_rank_gives_the_exit_code(bash, tmp_path):
+    result = bash(
+        """warn_seconds=; on_each_node() { :; }
+        note_failure "17 3"; note_failure "1 0"; end_attempt 1"""
+    )
+    assert (result.returncode, notes(tmp_path)["rank"]) == (17, "3")
+
+
+def watch(bash, *, seconds_left, rank, before=""):
+    """Watch a container of one rank, in a job whose end Slurm puts that far ahead."""
+    return bash(
+        f"""limit_seconds=3600 job_end=$(($(date +%s) + {seconds_left})); {before}
+        timeout() {{ echo "7 $job_end"; }} # in place of `timeout 20 squeue`
+        watch_container bash -c 'echo $$ >private/pid.0.0; {rank}'"""
+    )
+
+
+WAIT_FOR_STOP_FILE = "until [[ -e private/stop ]]; do sleep 0.05; done; exit 75"
+
+
+def markers(folder):
+    return {path.name for path in (folder / "attempts/1").iterdir()} & {"warned", "killed"}
+
+
+def test_ranks_are_left_alone_while_there_is_time(bash, tmp_path):
+    assert watch(bash, seconds_left=3600, rank="sleep 0.5; exit 4").returncode == 4
+    assert markers(tmp_path) == set()
+
+
+def test_ranks_are_warned_before_the_limit(bash, tmp_path):
+    assert watch(bash, seconds_left=59, rank=WAIT_FOR_STOP_FILE).returncode == 75
+    assert markers(tmp_path) == {"warned"}
+
+
+def test_ranks_are_warned_of_a_preemption(bash, tmp_path):
+    (tmp_path / "attempts/1/preempted").touch()
+    assert watch(bash, seconds_left=3600, rank=WAIT_FOR_STOP_FILE).returncode == 75
+    assert markers(tmp_path) == {"warned"}
+
+
+def test_the_warning_signal_is_sent_once(bash):
+    rank = 'trap "echo signal" USR1; for _ in {1..30}; do sleep 0.1; done'
+    result = watch(bash, seconds_left=62, rank=rank, before=USR1)
+    assert result.stdout == "signal\n"
+
+
+def test_a_rank_that_ignores_the_warning_is_ended_before_the_limit(bash, tmp_path):
+    assert watch(bash, seconds_left=3, rank="exec sleep 600").returncode == 143
+    assert markers(tmp_path) == {"warned", "killed"}
+
+
+def test_a_term_from_outside_reaches_the_rank_and_is_no_timeout(bash, tmp_path):
+    rank = "kill -TERM $PPID; exec sleep 600"
+    result = watch(bash, seconds_left=3600, rank=rank, before="warn_seconds=")
+    assert (result.returncode, markers(tmp_path)) == (143, set())
+
+
+TWO_NODES = """node_count=2 procs_per_node=4 SLURM_NODEID=1 SLURM_PROCID=6 SLURM_LOCALID=2
+    MASTER_ADDR=10.0.0.1 MASTER_PORT=20070 CTK_NODES="a b" CTK_ADDRESSES="10.0.0.1 10.0.0.2"
+    route_to() { echo ib0; }"""
+
+
+def variables(bash, setting):
+    output = bash(f"{TWO_NODES}\n{setting}\nset_environment; env").stdout
+    passed = (line for line in output.splitlines() if line.startswith("APPTAINERENV_"))
+    return dict(line.removeprefix("APPTAINERENV_").split("=", 1) for line in passed)
+
+
+@pytest.mark.parametrize(
+    ("launcher", "expected"),
+    [
+        ("plain", {"RANK": "1", "WORLD_SIZE": "2", "NODE_RANK": "1", "LOCAL_RANK": None}),
+        ("srun", {"RANK": "6", "WORLD_SIZE": "8", "LOCAL_RANK": "2", "LOCAL_WORLD_SIZE": "4"}),
+        ("jax", {"RANK": "6", "JAX_COORDINATOR_ADDRESS": "10.0.0.1:20070"}),
+        ("torchrun", {"RANK": None, "NODE_RANK": "1", "GLOO_SOCKET_IFNAME": "ib0"}),
+    ],
+)
+def test_each_launcher_gives_a_process_its_rank(bash, launcher, expected):
+    passed = variables(bash, f"launcher={launcher}")
+    assert {name: passed.get(name) for name in expected} == expected
+
+
+def test_tensorflow_is_told_of_other_workers_only_if_there_are_some(bash):
+    assert json.loads(variables(bash, "launcher=tensorflow")["TF_CONFIG"]) == {
+        "cluster": {"worker": ["10.0.0.1:20070", "10.0.0.2:20070"]},
+        "task": {"type": "worker", "index": 1},
+    }
+    assert "TF_CONFIG" not in variables(bash, "launcher=tensorflow node_count=1")
+
+
+def test_torchrun_takes_the_users_port_over_ctks(bash):
+    result = bash(
+        f"""{TWO_NODES}
+        launcher=torchrun environment=(MASTER_PORT=1234); set_environment; choose_starter
+        echo "${{starter[*]}}\""""
+    )
+    assert "--node_rank=1 --master_addr=10.0.0.1 --master_port=1234 " in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("setting", "scratch", "removed"),
+    [
+        ("SLURM_TMPDIR=$PWD/a", "a", "a/.ctk"),
+        ("SLURM_TMPDIR=/nowhere", "b/ctk-r-0-1-n1", "b/ctk-r-0-1-n1"),
+        ("SLURM_TMPDIR=$PWD/a scheduler=local", "a/ctk-r-0-1-n1", "a/ctk-r-0-1-n1"),
+        ("SLURM_TMPDIR=$PWD/b node_scratch='$PWD/a'", "a/ctk-r-0-1-n1", "a/ctk-r-0-1-n1"),
+    ],
+)
+def test_ctk_removes_only_the_scratch_folder_that_it_made(bash, setting, scratch, removed):
+    result = bash(
+        f"""mkdir a b; CTK_RUN_ID=r CTK_ATTEMPT=1 node_name=n1 TMPDIR=$PWD/b {setting}
+        choose_scratch; echo "${{scratch#$PWD/}}" "${{own_dir#$PWD/}}\""""
+    )
+    assert result.stdout.split() == [scratch, removed]
