@@ -32,7 +32,8 @@ def install(laptop, commit):
 @pytest.mark.parametrize("commit", RELEASES)
 def test_a_releases_runs_are_followed_fetched_resumed_and_repeated(laptop, cluster, commit):
     def released(*words):
-        return laptop.run([old_ctk, *words]).stdout
+        # The first release cannot pack an image on a machine with many processors.
+        return laptop.run([old_ctk, *words], env={"TEST_PROCESSORS": "2"}).stdout
 
     def lines(run, folder="."):
         return (fetched(laptop, run) / folder / "outputs/lines").read_text().splitlines()

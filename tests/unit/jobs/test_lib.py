@@ -128,8 +128,8 @@ def test_the_first_failing_rank_gives_the_exit_code(bash, tmp_path):
 def watch(bash, *, seconds_left, rank, before=""):
     """Watch a container of one rank, in a job whose end Slurm puts that far ahead."""
     return bash(
-        f"""limit_seconds=3600 job_end=$(($(date +%s) + {seconds_left})); {before}
-        timeout() {{ echo "7 $job_end"; }} # in place of `timeout 20 squeue`
+        f"""limit_seconds=3600 slurms_answer=$(($(date +%s) + {seconds_left})); {before}
+        timeout() {{ echo "7 $slurms_answer"; }} # in place of `timeout 20 squeue`
         watch_container bash -c 'echo $$ >private/pid.0.0; {rank}'"""
     )
 
