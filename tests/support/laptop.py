@@ -1,5 +1,6 @@
 """The user's own machine."""
 
+import copy
 import os
 import shutil
 import signal
@@ -32,6 +33,14 @@ class Laptop(CtkUser):
     def sh(self, script, **options):
         """Run a script in bash, with `env` as it is."""
         return self.run(["bash", "-c", script], **options)
+
+    def with_real_processors(self):
+        """The same user, whose programs see this machine's processors instead of 48."""
+        hide = 'mount --bind /dev/null /etc/ld.so.preload && exec "$@"'
+        unshare = ["unshare", "--mount", "--propagation=slave", "sh", "-c", hide, "sh"]
+        other = copy.copy(self)
+        other._before_dropping_root = lambda: unshare
+        return other
 
     def disconnect(self):
         """End the shared SSH connections whose sockets are in `runtime_dir`."""

@@ -33,7 +33,7 @@ def install(laptop, commit):
 def test_a_releases_runs_are_followed_fetched_resumed_and_repeated(laptop, cluster, commit):
     def released(*words):
         # The first release cannot pack an image on a machine with many processors.
-        return laptop.run([old_ctk, *words], env={"TEST_PROCESSORS": "2"}).stdout
+        return laptop.with_real_processors().run([old_ctk, *words]).stdout
 
     def lines(run, folder="."):
         return (fetched(laptop, run) / folder / "outputs/lines").read_text().splitlines()
