@@ -1,74 +1,92 @@
 # shellcheck shell=bash
-# Runs the job again if it was stopped.
+# Runs the job again if it was stopped, and never if it crashed, completed or was cancelled.
 source "${BASH_SOURCE[0]%/*}/common.sh"
 
+# From 24.05, Slurm may start a job that was once preempted again after its real end.
 exit_if_already_ended() {
-    has_stop_policy && on_slurm || return 0
-    # From 24.05, Slurm may start a job that was once preempted again after its real end.
     local status
+    if ! has_stop_policy || ! on_slurm; then return; fi
     status=$(sed -n "s/^final $SLURM_JOB_ID //p" attempts/*/job </dev/null)
-    [[ ! $status ]] || exit "$status"
+    if [[ $status ]]; then exit "$status"; fi
 }
 
+# Slurm sends USR1 only to this script. The marker file carries the news to the nodes.
 notice_preemption() {
-    has_stop_policy && on_slurm || return 0
-    trap 'touch "$attempt_dir/preempted"' USR1
+    if has_stop_policy && on_slurm; then trap 'touch "$attempt_dir/preempted"' USR1; fi
 }
 
+# Sets $requeues_left, and fails if Slurm has requeued the job more often than the user allowed.
+# Slurm may requeue a preempted job by itself, and that counts too.
 check_requeues() {
-    has_stop_policy && on_slurm || return 0
-    # Slurm may requeue a preempted job by itself, and that counts too.
-    requeues_left=$((max_requeues - ${SLURM_RESTART_COUNT:-0}))
-    ((requeues_left < 0)) || return 0
+    local restarts=${CTK_RESTARTS:-0}
+    if on_slurm; then restarts=${SLURM_RESTART_COUNT:-0}; fi
+    requeues_left=$((max_requeues - restarts))
+    if ! has_stop_policy || ((requeues_left >= 0)); then return 0; fi
     say "all $max_requeues requeues have been used"
     note stopped preempted
-    return 75
+    return "$EXIT_STOPPED"
 }
 
+# If this requeues the job, it does not return. It may change the caller's $status.
 requeue_if_stopped() {
-    if on_slurm; then requeue_on_slurm; else requeue_here; fi
+    if on_slurm; then requeue_with_slurm; else restart_here; fi
 }
 
-# Runs the job again if it was stopped, never if it crashed, finished or was cancelled.
-requeue_on_slurm() {
-    if [[ $status == 0 && ! -e $attempt_dir/killed ]]; then
+requeue_with_slurm() {
+    local job=$SLURM_JOB_ID details reason='' is_running=''
+    if ((status == 0)) && [[ ! -e $attempt_dir/killed ]]; then
         note final "$SLURM_JOB_ID 0"
-        return 0
+        return
     fi
-    ((requeues_left >= 0)) || return 0 # this attempt was refused above, and never ran
-    local job=$SLURM_JOB_ID facts why
-    [[ $is_array == no ]] || job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
-    for _ in 1 2 3; do
-        facts=$(scontrol show job "$job") && break
+    if ((requeues_left < 0)); then return; fi # check_requeues refused this attempt
+
+    if [[ $is_array == yes ]]; then job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID; fi
+    for _ in 1 2 3; do # the controller may be busy
+        if details=$(scontrol show job "$job"); then break; fi
         sleep 2
     done
-    if [[ $facts == *PreemptTime=[0-9]* ]]; then
-        why=preempted
-    elif [[ -e $attempt_dir/killed ]]; then
-        why=timeout
-    elif [[ -e $attempt_dir/warned && $stop_signal ]] && ((status == 128 + $(kill -l "$stop_signal"))); then
-        why=timeout
-    elif [[ -e $attempt_dir/warned ]] && ((status == 75)); then
-        why=timeout
-    elif ((status == 75)); then
-        why=asked
-    else
-        [[ $terminated || $facts != *JobState=RUNNING* ]] || note final "$SLURM_JOB_ID $status"
-        return 0
+    if [[ $details == *JobState=RUNNING* ]]; then is_running=yes; fi # so Slurm is not ending it
+    find_stop_reason "$status" "$details"
+    if [[ ! $reason ]]; then
+        if [[ $is_running && ! $terminated ]]; then note final "$SLURM_JOB_ID $status"; fi
+        return
     fi
-    ((status)) || status=143
-    [[ $facts == *JobState=RUNNING* && ! -e $run_dir/cancelled ]] || return 0
-    note stopped "$why"
-    ((requeues_left > 0)) || return 0
-    say "stopped ($why); requeueing"
-    note_end "$status"
-    scontrol requeue "$job" && exit "$status"
+
+    # A script that exits with 0 when ctk ends it has not completed its work.
+    if ((status == 0)); then status=$EXIT_TERMINATED; fi
+    if [[ ! $is_running || -e $run_dir/cancelled ]]; then return; fi
+    note stopped "$reason"
+    if ((requeues_left == 0)); then return; fi
+    say "stopped ($reason); requeueing"
+    note_end "$status" # first, because Slurm kills this script as it requeues it
+    if scontrol requeue "$job"; then exit "$status"; fi
 }
 
-requeue_here() {
-    [[ $status == 75 && ! $terminated ]] || return 0
+# find_stop_reason STATUS DETAILS: sets $reason, unless the job was not stopped but crashed.
+find_stop_reason() {
+    local status=$1 details=$2
+    if [[ $details == *PreemptTime=[0-9]* ]]; then
+        reason=preempted
+    elif [[ -e $attempt_dir/killed ]]; then
+        reason=timeout
+    elif [[ -e $attempt_dir/warned ]] && is_answer_to_warning "$status"; then
+        reason=timeout
+    elif ((status == EXIT_STOPPED)); then
+        reason=asked
+    fi
+}
+
+# A script either exits after its checkpoint, or has no handler and dies of the warning's signal.
+is_answer_to_warning() {
+    if (($1 == EXIT_STOPPED)); then return 0; fi
+    [[ $stop_signal ]] && (($1 == 128 + $(kill -l "$stop_signal")))
+}
+
+# Without Slurm there is no time limit, so only the script itself can ask to be run again.
+restart_here() {
+    if ((status != EXIT_STOPPED)) || [[ $terminated ]]; then return; fi
     note stopped asked
-    ((${CTK_RESTARTS:-0} < max_requeues)) || return 0
+    if ((requeues_left <= 0)); then return; fi
     note_end "$status"
     CTK_RESTARTS=$((${CTK_RESTARTS:-0} + 1)) exec bash "$run_dir/job.sh"
 }

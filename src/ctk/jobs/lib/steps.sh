@@ -4,68 +4,88 @@ source "${BASH_SOURCE[0]%/*}/common.sh"
 
 NODE_SCRIPT=${BASH_SOURCE[0]%/*}/node.sh
 
-# srun answers TERM by killing its tasks at once, which would cost them their time to save.
-# As an orphan it is spared where Slurm signals this script's whole tree. It ends with its step.
-step() {
-    local result
-    [[ ! $terminated ]] || return
-    set -- srun --export=ALL --wait=0 --nodes="$node_count" "$@"
-    record_command "$@"
-    read -r result < <({
-        trap '' TERM
-        "$@" >&2
-        echo $?
-    } &)
-    return "${result:-1}"
-}
-
+# on_each_node prepare|finish
 on_each_node() {
     if [[ $start_with != srun ]]; then
         bash "$NODE_SCRIPT" "$1" "$attempt_dir"
         return
     fi
-    local stop_at_failure=1
-    [[ $1 == prepare ]] || stop_at_failure=0
-    step --kill-on-bad-exit=$stop_at_failure --ntasks="$node_count" --ntasks-per-node=1 \
+    # If one node cannot be prepared, the others need not go on. But every node has to finish.
+    local stop_at_failure=0
+    if [[ $1 == prepare ]]; then stop_at_failure=1; fi
+    run_step --kill-on-bad-exit=$stop_at_failure --ntasks="$node_count" --ntasks-per-node=1 \
         --cpus-per-task=$((cpus_per_task * tasks_per_node)) bash "$NODE_SCRIPT" "$1" "$attempt_dir"
 }
 
+# Runs the containers, and waits for them.
 launch() {
     case $start_with in
-        terminal) on_each_node run ;;
         srun)
-            step --kill-on-bad-exit=1 --ntasks=$((node_count * tasks_per_node)) \
+            run_step --kill-on-bad-exit=1 --ntasks=$((node_count * tasks_per_node)) \
                 --ntasks-per-node="$tasks_per_node" --cpus-per-task="$cpus_per_task" \
                 bash "$NODE_SCRIPT" run "$attempt_dir"
             ;;
-        *) launch_without_srun ;;
+        bash) launch_without_srun ;;
+        terminal) bash "$NODE_SCRIPT" run "$attempt_dir" ;;
     esac
 }
 
-# In the background, so that a request to stop can be passed on.
+# run_step SRUN_ARGUMENT...
+run_step() {
+    local status
+    if [[ $terminated ]]; then return 1; fi
+    # --export: a job that was submitted with --export=NONE would start its steps with no PATH.
+    # --wait: some sites make srun kill the other tasks a while after the first one has ended.
+    set -- srun --export=ALL --wait=0 --nodes="$node_count" "$@"
+    record_command "$@"
+    # Start srun outside this script's process tree. Slurm's proctrack/linuxproc sends TERM to the
+    # whole tree, and srun would then kill the ranks at once, with no time to save a checkpoint.
+    # srun still ends when its step does, and its exit code comes back through the pipe.
+    read -r status < <({
+        trap '' TERM
+        "$@" >&2
+        echo $?
+    } &)
+    return "${status:-1}"
+}
+
+# The tasks run in the background, so that this script can pass a TERM on to them.
 launch_without_srun() {
-    [[ ! $terminated ]] || return
-    local tasks=() task told='' result=0
-    if [[ $task_per_process == yes ]]; then
-        # There is no srun here, so the tasks get its variables from this loop.
-        export SLURM_JOB_ID=$$ SLURM_NTASKS=$tasks_per_node SLURM_NTASKS_PER_NODE=$tasks_per_node SLURM_NNODES=1 SLURM_NODEID=0
-        export SLURM_JOB_NODELIST=localhost SLURM_STEP_NODELIST=localhost SLURM_STEP_NUM_NODES=1
-        for ((task = 0; task < SLURM_NTASKS; task++)); do
-            SLURM_PROCID=$task SLURM_LOCALID=$task bash "$NODE_SCRIPT" run "$attempt_dir" &
-            tasks+=($!)
-        done
-    else
-        bash "$NODE_SCRIPT" run "$attempt_dir" &
-        tasks+=($!)
-    fi
-    while kill -0 "${tasks[@]}" 2>/dev/null; do
-        if [[ ! $told ]] && { [[ $terminated ]] || { ((tasks_per_node > 1)) && grep -qsv '^75 ' "$attempt_dir/failure"; }; }; then
-            told=yes
-            kill -TERM "${tasks[@]}" 2>/dev/null
+    local pids=() pid have_been_stopped='' status=0
+    if [[ $terminated ]]; then return 1; fi
+    start_tasks
+    while kill -0 "${pids[@]}" 2>/dev/null; do
+        if [[ ! $have_been_stopped ]] && tasks_must_stop; then
+            have_been_stopped=yes
+            kill -TERM "${pids[@]}" 2>/dev/null
         fi
-        sleep 0.1 &
+        sleep 0.1 & # in the background, so that a signal ends the wait
         wait $!
     done
-    for task in "${tasks[@]}"; do wait "$task" || result=$?; done
-    return "$result"
+    for pid in "${pids[@]}"; do wait "$pid" || status=$?; done
+    return "$status"
+}
+
+# Adds to $pids.
+start_tasks() {
+    local task
+    if [[ $task_per_process == no ]]; then
+        bash "$NODE_SCRIPT" run "$attempt_dir" &
+        pids+=($!)
+        return
+    fi
+    # Without Slurm, a script that reads its rank from srun's variables gets them from here.
+    export SLURM_JOB_ID=$$ SLURM_NTASKS=$tasks_per_node SLURM_NTASKS_PER_NODE=$tasks_per_node
+    export SLURM_NNODES=1 SLURM_NODEID=0 SLURM_STEP_NUM_NODES=1
+    export SLURM_JOB_NODELIST=localhost SLURM_STEP_NODELIST=localhost
+    for ((task = 0; task < tasks_per_node; task++)); do
+        SLURM_PROCID=$task SLURM_LOCALID=$task bash "$NODE_SCRIPT" run "$attempt_dir" &
+        pids+=($!)
+    done
+}
+
+# As under srun, a task that fails stops the others. To stop after a checkpoint is no failure.
+tasks_must_stop() {
+    if [[ $terminated ]]; then return 0; fi
+    ((tasks_per_node > 1)) && grep -qsv "^$EXIT_STOPPED " "$attempt_dir/failure"
 }

@@ -1,84 +1,126 @@
 # shellcheck shell=bash
-# Runs the container, measures its use, and ends it when the job has to end.
+# Runs the container, and stops it when the job has to end.
+#
+# With --requeue, --warn or --signal, the ranks are stopped in three steps: a warning, then TERM
+# shortly before the job's end, then KILL. Otherwise a TERM from outside is passed on at once.
 source "${BASH_SOURCE[0]%/*}/common.sh"
 
+NEVER=$((1 << 62))           # as a time, in seconds since 1970
+SECONDS_FROM_TERM_TO_KILL=20 # Slurm's own KILL comes after 30, unless the site has changed that
+MOST_SECONDS_FROM_TERM_TO_END=30
+
+# watch_container COMMAND...: returns the command's exit code.
 watch_container() {
-    local signalled='' told term_at=$((1 << 62)) kill_at=$((1 << 62)) look_at=0 now
-    local terminated='' warns=''
-    trap 'signalled=yes terminated=yes' TERM INT
-    if has_stop_policy && on_slurm; then
-        warns=yes
-        local end=$(($(date +%s) + ${limit_seconds:-10 ** 9})) preempted=
-        ask_for_end
+    # The functions below share these variables.
+    local container_pid now job_end term_at=$NEVER kill_at=$NEVER sample_at=0
+    local was_warned='' was_preempted='' terminated='' term_is_waiting='' got_new_term
+    trap 'terminated=yes term_is_waiting=yes' TERM INT
+    if gives_warning; then
+        job_end=$((limit_seconds > 0 ? $(date +%s) + limit_seconds : NEVER))
+        update_job_end
     fi
+
     "$@" &
-    local pid=$!
-    while kill -0 "$pid" 2>/dev/null; do
+    container_pid=$!
+    while kill -0 "$container_pid" 2>/dev/null; do
         printf -v now '%(%s)T' -1
-        told=$signalled signalled=''
-        if [[ $warns ]]; then
-            if [[ $told || (! -e $private_dir/warned.$pid && ($preempted || $now -ge $((end - warn_seconds)))) ]]; then
-                warn_ranks
-            fi
-        else
-            [[ ! $told ]] || term_at=$now
+        got_new_term=$term_is_waiting term_is_waiting=''
+        if gives_warning; then
+            warn_if_due
+        elif [[ $got_new_term ]]; then
+            term_at=$now
         fi
-        if ((now >= term_at)); then
-            term_at=$((1 << 62))
-            ((kill_at < now + 20)) || kill_at=$((now + 20))
-            if has_stop_policy; then
-                [[ $terminated ]] || touch "$attempt_dir/killed"
-            fi
-            signal_ranks TERM || kill -TERM "$pid"
-        fi
-        ((now < kill_at)) || signal_ranks KILL || kill -KILL "$pid"
-        [[ ! $told ]] || keep_files # now, in case Slurm's KILL comes before the container ends
-        if ((now >= look_at)); then
-            look_at=$((now + (SECONDS < 60 ? 1 : 10)))
-            measure_usage
-            if [[ $warns ]]; then
-                [[ ! $(echo "$attempt_dir"/preempte[d]) ]] || preempted=yes # a glob defeats NFS's cache
-            fi
-        fi
-        sleep 0.2 &
+        signal_if_due
+        # Copy now, in case Slurm's KILL comes before the container ends.
+        if [[ $got_new_term ]]; then keep_files; fi
+        sample_if_due
+        sleep 0.2 & # in the background, so that a signal ends the wait
         wait $!
     done
-    wait "$pid"
-    local status=$?
-    if [[ $start_with == srun && $terminated ]]; then
-        # No further step can start, and srun would answer an error by killing the other nodes.
-        ((status == 0)) || note_failure "$status"
-        ((${SLURM_LOCALID:-0})) || finish
-        return 0
+    wait "$container_pid"
+    end_watch $?
+}
+
+gives_warning() { has_stop_policy && on_slurm; }
+
+warn_if_due() {
+    if [[ ! $got_new_term ]]; then
+        if [[ $was_warned ]] || ! end_is_near; then return; fi
     fi
-    return "$status"
+    update_job_end
+    if [[ ! $got_new_term ]] && ! end_is_near; then return; fi # the time limit was raised
+
+    plan_term_and_kill
+    if [[ $was_warned ]]; then return; fi
+    was_warned=yes
+    say "time to checkpoint"
+    touch "$private_dir/stop" "$attempt_dir/warned"
+    if [[ $stop_signal ]]; then signal_ranks "$stop_signal"; fi
 }
 
-# The ranks alone: not torchrun, not their DataLoader workers, not the image's mount.
-signal_ranks() {
-    local file found=1
-    for file in "$private_dir"/pid."${SLURM_LOCALID:-0}".*; do
-        kill "-$1" "$(<"$file")" 2>/dev/null && found=0
-    done
-    return "$found"
-}
+end_is_near() { [[ $was_preempted ]] || ((now >= job_end - warn_seconds)); }
 
-# A preemption's grace time moves the end. A job that is no longer running has reached it.
-ask_for_end() {
+# Asks Slurm when the job ends, since a preemption's grace time or an administrator can move that.
+update_job_end() {
     local answer
     answer=$(SLURM_TIME_FORMAT=%s timeout 20 squeue --noheader --states=RUNNING --format='%A %e' \
         --jobs="$SLURM_JOB_ID") || return
     answer=$(sed -n "s/^$SLURM_JOB_ID //p" <<<"$answer")
-    [[ ! ${answer:-0} =~ ^[0-9]+$ ]] || end=${answer:-0}
+    if [[ ! $answer ]]; then
+        job_end=0 # Slurm no longer calls the job running, so its end has come
+    elif [[ $answer =~ ^[0-9]+$ ]]; then
+        job_end=$answer
+    fi
 }
 
-warn_ranks() {
-    ask_for_end
-    [[ $told || $preempted ]] || ((now >= end - warn_seconds)) || return 0 # the limit was raised
-    local margin=$(((end - now) / 3 < 30 ? (end - now) / 3 : 30))
-    term_at=$((end - margin)) kill_at=$((margin > 0 ? end - margin / 2 : now + 20))
-    [[ ! -e $private_dir/warned.$pid ]] || return 0
-    say "time to checkpoint"
-    touch "$private_dir/stop" "$private_dir/warned.$pid" "$attempt_dir/warned"
-    [[ ! $stop_signal ]] || signal_ranks "$stop_signal"
+# The ranks get most of the time that is left. The rest is for ctk to keep files and to requeue.
+plan_term_and_kill() {
+    local margin=$(((job_end - now) / 3))
+    if ((margin > MOST_SECONDS_FROM_TERM_TO_END)); then margin=$MOST_SECONDS_FROM_TERM_TO_END; fi
+    term_at=$((job_end - margin))
+    kill_at=$((margin > 0 ? job_end - margin / 2 : now + SECONDS_FROM_TERM_TO_KILL))
+}
+
+# If no rank has started yet, the container itself gets the signal.
+signal_if_due() {
+    if ((now >= term_at)); then
+        term_at=$NEVER
+        if ((kill_at > now + SECONDS_FROM_TERM_TO_KILL)); then
+            kill_at=$((now + SECONDS_FROM_TERM_TO_KILL))
+        fi
+        if has_stop_policy && [[ ! $terminated ]]; then touch "$attempt_dir/killed"; fi
+        signal_ranks TERM || kill -TERM "$container_pid"
+    fi
+    if ((now >= kill_at)); then signal_ranks KILL || kill -KILL "$container_pid"; fi
+}
+
+# Signals the ranks alone: not torchrun, not their DataLoader workers, and not the process that
+# serves the image. Fails if there was no rank.
+signal_ranks() {
+    local pid_file status=1
+    for pid_file in "$private_dir"/pid."${SLURM_LOCALID:-0}".*; do
+        if kill "-$1" "$(<"$pid_file")" 2>/dev/null; then status=0; fi
+    done
+    return "$status"
+}
+
+# Once a second in the first minute, then every ten seconds.
+sample_if_due() {
+    if ((now < sample_at)); then return; fi
+    sample_at=$((now + (SECONDS < 60 ? 1 : 10)))
+    measure_usage
+    # As a pattern, the name is looked up afresh, where NFS would answer from its cache.
+    local found=("$attempt_dir"/preempte[d])
+    if ((${#found[@]} > 0)); then was_preempted=yes; fi
+}
+
+# end_watch STATUS: returns the status that node.sh exits with.
+end_watch() {
+    local status=$1
+    if [[ ! $terminated || $start_with != srun ]]; then return "$status"; fi
+    # After a TERM, Slurm starts no further step, so this node finishes now. It reports success,
+    # because srun would answer a failure by killing the other nodes before they have finished.
+    if ((status != 0)); then note_failure "$status"; fi
+    if ((${SLURM_LOCALID:-0} == 0)); then finish; fi
+    return 0
 }
