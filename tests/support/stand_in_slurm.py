@@ -30,15 +30,18 @@ class StandInSlurm:
         (folder / "image.sif").write_bytes(b"an image")
         digest = "sha256:" + hashlib.sha256(b"an image").hexdigest()
         self.image = Image(name="image", digest=digest, path=folder / "image.sif", size=8)
+        self.add_setup("true")
 
-        setup = f"PATH={PROGRAMS}:$PATH"
+    def add_setup(self, code):
+        """Save the profile with this set-up code, as if the cluster had been probed with it."""
+        setup = f"PATH={PROGRAMS}:$PATH; {code}"
         profile.save("sim", {"setup": setup, "default": True})
         cluster = Cluster("sim")
         cluster.facts = Facts(
             probed_at=time.time(),
             probed_with=[None, None, None, setup, None],
             root=str(self.root),
-            home=str(folder),
+            home=str(self.folder),
             arch=self.image.arch,
             glibc=None,
             slurm="stand-in",

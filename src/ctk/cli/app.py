@@ -38,7 +38,8 @@ _EXAMPLES = {
 
 
 def run_command_line(words: list[str]) -> None:
-    if words[:1] != ["run"]:  # whose later words belong to the user's script
+    # The later words of `ctk run` belong to the user's script, so it checks only its first itself.
+    if words[:1] != ["run"]:
         for word in words:
             reject_lookalike_dash(word)
     make_app(first_word=words[0] if words else "")(words, prog_name="ctk")

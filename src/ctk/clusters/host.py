@@ -16,8 +16,7 @@ from ctk.common.errors import CtkError, Unreachable
 
 Feed = Callable[[IO[bytes]], object]
 
-PATHS_SCRIPT = Path(__file__).with_name("scripts") / "_paths.sh"
-_SHARED_SCRIPT = PATHS_SCRIPT.with_name("_shared.sh")
+_SHARED_SCRIPT = Path(__file__).with_name("scripts") / "_shared.sh"
 _LINK_FAILED = 255  # ssh's own exit status
 _TRY_LATER = 75  # how a script says that Slurm did not answer
 _SECONDS_TO_START = 120
@@ -55,7 +54,7 @@ class Script:
     includes: tuple[Path, ...] = ()  # files with functions that it calls
 
     def text(self) -> str:
-        files = (_SHARED_SCRIPT, PATHS_SCRIPT, *self.includes, self.path)
+        files = (_SHARED_SCRIPT, *self.includes, self.path)
         return "".join(file.read_text("utf-8") for file in files)
 
 

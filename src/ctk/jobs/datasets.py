@@ -54,6 +54,10 @@ class Mount:
 
 def locations(options: RunOptions, project: Project, cluster: str) -> dict[str, Location]:
     """Say where each dataset is, by its name. ctk.toml has those that the options only name."""
+    if both := options.data.keys() & options.stage.keys():
+        raise UsageError(
+            f"dataset '{both.pop()}' is given to both --data and --stage.", "Choose one of them."
+        )
     found = {}
     for name, location in (options.data | options.stage).items():
         _check_name(name)

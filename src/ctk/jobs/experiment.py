@@ -28,7 +28,7 @@ class Experiment(stored.Record):
     command: list[str]
     name: str
     python_script: Path | None = None  # the project's file that the command starts
-    signs: list[str] = []  # of frameworks and distributed code in it, for choosing a launcher
+    signs: list[str] = []  # the features of its code that choose a launcher, such as "torch"
     file_env: dict[str, str] = {}  # what the env files held
     tasks: dict[int, dict[str, str]] = {}  # an array's parameters, by task
     code_layers: list[str] = []

@@ -16,9 +16,9 @@ LauncherName = Literal["torchrun", "tensorflow", "jax", "srun", "plain"]
 
 
 class Use(enum.Flag):
-    """The commands that take an option. `ctk run` takes every one."""
+    """The commands that take an option besides `ctk run`, which takes every option."""
 
-    RUN = 0
+    RUN = 0  # no other command. As the empty set, it is part of every option's use
     RERUN = enum.auto()
     RESUME = enum.auto()
     SESSION = enum.auto()  # shell and notebook
@@ -114,7 +114,7 @@ class RunOptions(userfiles.Settings):
         "Continue past time limits and preemption, at most N times.")] = None
     warn: Annotated[Duration | None, Option(
         Group.LONG_JOBS, Use.REPEAT, "TIME",
-        "How long before the limit $CTK_STOP_FILE appears. Default: 5m.")] = None
+        "How long before the limit $CTK_STOP_FILE appears. Default: at most 5m.")] = None
     signal: Annotated[Text | None, Option(
         Group.LONG_JOBS, Use.REPEAT, "SIGNAL",
         "Send the ranks this signal, such as USR1, when that file appears.")] = None

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path, PurePosixPath
 
 import jinja2
 
-from ctk.clusters import host, slurm
+from ctk.clusters import slurm
 from ctk.common import shell
 from ctk.jobs import directives
 from ctk.jobs.command import WORKSPACE
@@ -41,13 +42,15 @@ def render(spec: JobSpec, folder: RunFolder) -> str:
         workdir=PurePosixPath(WORKSPACE, experiment.workdir),
         environment=[f"{name}={value}" for name, value in placement.variables.items()],
         secrets=[*placement.options.secret, *spec.own_secrets],
-        bound=[(data.name, data.path) for data in placement.datasets if not data.staged],
+        bound=[(data.name, _path(data.path)) for data in placement.datasets if not data.staged],
         staged=[
-            (data.name, data.path, data.archive_tool or "copy")
+            (data.name, _path(data.path), data.archive_tool or "copy")
             for data in placement.datasets
             if data.staged
         ],
-        binds=[(bind.source, bind.destination, bind.mode) for bind in placement.binds],
+        binds=[
+            (_path(bind.source), _path(bind.destination), bind.mode) for bind in placement.binds
+        ],
         keep=placement.keep,
         is_array=bool(spec.tasks),
         scheduler=spec.cluster.scheduler.name,
@@ -66,8 +69,9 @@ def render(spec: JobSpec, folder: RunFolder) -> str:
 
 def other_files(spec: JobSpec, folder: RunFolder) -> dict[str, str]:
     """The files that go beside job.sh, by their paths from the run's folder."""
-    library = {path.name: path for path in _LIBRARY.iterdir()} | {"paths.sh": host.PATHS_SCRIPT}
-    files = {f"{folder.LIBRARY}/{name}": path.read_text("utf-8") for name, path in library.items()}
+    files = {
+        f"{folder.LIBRARY}/{path.name}": path.read_text("utf-8") for path in _LIBRARY.iterdir()
+    }
     for task in spec.tasks:
         command = shell.join(spec.experiment.command_of(task))
         files[f"{folder.task(task)}/{folder.COMMAND}"] = f"command=({command})\n"
@@ -90,7 +94,8 @@ def _sbatch_options(spec: JobSpec, folder: RunFolder) -> directives.Options:
         "--requeue" if stop and stop.max_requeues else "--no-requeue": None,
     }
     if stop:
-        # With no lead time, Slurm sends this only for a preemption, where the site enables that.
+        # This is not the warning of the time limit, which lib/watch.sh gives by itself. With a lead
+        # time of 0, Slurm sends USR1 to job.sh only for a preemption, where the site enables that.
         options["--signal"] = "B:USR1@0"
     if spec.tasks:
         throttle = f"%{max_parallel}" if max_parallel else ""
@@ -118,7 +123,8 @@ def _start_with(spec: JobSpec) -> str:
     placement = spec.placement
     if spec.kind == "terminal":
         return "terminal"
-    # One task needs no srun, unless it has to notice a preemption: Slurm tells only srun's tasks.
+    # One task needs no srun, unless it has to notice a preemption. Where a site sends no USR1, the
+    # only notice is a TERM, and Slurm sends that only to the tasks of srun.
     needs_srun = placement.resources.nodes > 1 or placement.launcher.task_per_process
     return "srun" if (needs_srun or placement.stop) and not spec.cluster.is_local else "bash"
 
@@ -128,7 +134,19 @@ def _words(words: Iterable[object]) -> _Code:
 
 
 def _rows(rows: Iterable[Iterable[object]]) -> _Code:
-    return _Code("  ".join(shell.join(row) for row in rows))
+    return _Code("  ".join(" ".join(map(_insert, row)) for row in rows))
+
+
+def _path(path: object) -> _Code:
+    """A path whose leading `~` or $VARIABLE, and nothing else, is expanded in the job.
+
+    The template has the users' paths first, since a later setting may have the variable's name.
+    """
+    match = re.fullmatch(r"(?:~|\$\{?([A-Za-z_]\w*)\}?)(/.*)?", str(path), re.DOTALL | re.ASCII)
+    if not match:
+        return _Code(shell.quote(path))
+    variable, rest = match[1] or "HOME", match[2]
+    return _Code(f'"${{{variable}:?}}"' + (shell.quote(rest) if rest else ""))
 
 
 def _insert(value: object) -> str:
@@ -147,5 +165,5 @@ def _template() -> jinja2.Template:
         line_statement_prefix="%",
         keep_trailing_newline=True,
     )
-    environment.filters |= {"code": _Code, "words": _words, "rows": _rows}
+    environment.filters |= {"code": _Code, "words": _words, "rows": _rows, "path": _path}
     return environment.from_string(_TEMPLATE.read_text("utf-8"))

@@ -61,7 +61,7 @@ def read_request(
     is_session: bool = False,
     is_dry_run: bool = False,
 ) -> tuple[Experiment, Cluster]:
-    """Turn a command line into what is to run, and where. Mistakes in it fail before any login."""
+    """Turn a command line into what is to run, and where. This probes the cluster if need be."""
     project = Project.find()
     flags = combining.parse_flags(options, Use.SESSION if is_session else Use.RUN)
     cluster = Cluster.choose(flags.cluster, project)
@@ -87,7 +87,7 @@ def follow_if_asked(started: Run, spec: JobSpec) -> Run:
 
 
 def _run_to_wait_for(spec: JobSpec) -> str | None:
-    """The run that --after names or, with --smoke, a trial that this submits to follow that run."""
+    """Return the run that has to complete first. With --smoke, submit the trial and return that."""
     options = spec.placement.options
     if options.smoke is None:
         return options.after

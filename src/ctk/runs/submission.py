@@ -1,4 +1,7 @@
-"""The trips to the cluster that queue one job. If the image is known to be there, it is one."""
+"""Uploads what one job needs, and queues it.
+
+If the image is already on the cluster and there is no data to upload, that takes one SSH call.
+"""
 
 from __future__ import annotations
 

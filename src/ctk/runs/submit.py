@@ -53,7 +53,7 @@ def _claim_new_run(spec: JobSpec) -> Iterator[RunRecord]:
     fingerprint = _fingerprint(spec)
     recent = records.newest_first(spec.experiment.project_root)
     for earlier in itertools.islice(recent, _RECORDS_SEARCHED):
-        if earlier.fingerprint == fingerprint and not earlier.confirmed:
+        if _is_interrupted(earlier, spec, fingerprint):
             with earlier.claim() as claimed:
                 if claimed and earlier.exists() and not earlier.reload().confirmed:
                     messages.say(f"Finishing the interrupted submission of run {earlier.run.id}.")
@@ -62,6 +62,13 @@ def _claim_new_run(spec: JobSpec) -> Iterator[RunRecord]:
     record = _new_record(spec, fingerprint)
     with record.claim():
         yield record
+
+
+def _is_interrupted(earlier: RunRecord, spec: JobSpec, fingerprint: str) -> bool:
+    if earlier.confirmed or earlier.fingerprint != fingerprint:
+        return False
+    # A batch job that has ended is still the answer to this request. A server or a shell is not.
+    return spec.kind == "batch" or not earlier.settled
 
 
 @contextmanager

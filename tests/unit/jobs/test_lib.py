@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from ctk.clusters.host import PATHS_SCRIPT
 from ctk.jobs import script
 
 SETTINGS = """
@@ -21,7 +20,6 @@ run_dir=$PWD task_dir=$PWD attempt_dir=$PWD/attempts/1 private_dir=$PWD/private 
 def bash(tmp_path):
     """Runs code with all functions defined, in the folder of a job with --requeue 2."""
     library = shutil.copytree(Path(script.__file__).with_name("lib"), tmp_path / "lib")
-    shutil.copy(PATHS_SCRIPT, library / "paths.sh")
     (tmp_path / "attempts/1").mkdir(parents=True)
     (tmp_path / "private").mkdir()
     programs = ("node.sh", "enter.sh", "rank.sh")
@@ -210,8 +208,8 @@ def test_tensorflow_is_told_of_other_workers_only_if_there_are_some(bash):
 def test_torchrun_takes_the_users_port_over_ctks(bash):
     result = bash(
         f"""{TWO_NODES}
-        launcher=torchrun environment=(MASTER_PORT=1234); set_environment; choose_starter
-        echo "${{starter[*]}}\""""
+        launcher=torchrun environment=(MASTER_PORT=1234); set_environment; choose_inner_command
+        echo "${{inner_command[*]}}\""""
     )
     assert "--node_rank=1 --master_addr=10.0.0.1 --master_port=1234 " in result.stdout
 

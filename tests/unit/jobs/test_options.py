@@ -42,6 +42,7 @@ def test_flags_beat_the_environment_the_project_the_profile_and_the_site(project
         ({"data": ["set=relative"]}, "set=local:PATH"),
         ({"data": ["set=local:nothing"]}, "does not exist on this machine"),
         ({"data": ["a-b=/x", "a_b=/y"]}, r"both be \$CTK_DATA_A_B"),
+        ({"data": "a=/x", "stage": "a=/y"}, "both --data and --stage"),
         ({"data": ["imagenet"]}, r"not in ctk.toml's \[datasets\]"),
         ({"bind": ["/x:/workspace/"]}, "ctk's own"),
         ({"bind": ["local:x:/x"]}, "does not upload"),
@@ -66,7 +67,7 @@ def test_mistakes_name_their_cause(project, options, message):
     [
         ("/path:rw", "binds=(/path /path rw)"),
         ("/a:b, c:/in:ro", "binds=('/a:b, c' /in ro)"),
-        ("~/x y:/z", "binds=('~/x y' /z rw)"),
+        ("~/x y:/z", "binds=(\"${HOME:?}\"'/x y' /z rw)"),
         ("/a/$(b)", "binds=('/a/$(b)' '/a/$(b)' rw)"),
     ],
 )

@@ -61,7 +61,7 @@ def test_a_two_node_job_with_staging_and_requeue_fits_in_70_lines(project):
     text = ctk.dry_run("train.py", cluster="narval", stage="set=$SCRATCH/set.tar", **options)
 
     assert directives(text)["--nodes"] == "2"
-    assert "staged=(set '$SCRATCH/set.tar' tar)" in text
+    assert 'staged=(set "${SCRATCH:?}"/set.tar tar)' in text
     assert len(text.splitlines()) <= 70
 
 
@@ -79,12 +79,35 @@ def test_every_kind_of_script_passes_shellcheck(project):
     assert result.returncode == 0, result.stdout
 
 
+def settings_in(text):
+    return re.findall(r"(?:^| )([a-z_]+)=", text[text.index("\nbound=") :], re.MULTILINE)
+
+
+def test_every_setting_reaches_the_nodes(sim):
+    run = sim.submit()
+    sim.run_job(run)
+
+    saved = Path(run.folder, "attempts/1/settings.sh").read_text()
+
+    assert set(re.findall(r"^(\w+)=", saved, re.MULTILINE)) > set(settings_in(ctk.show(run).script))
+
+
+def test_the_users_functions_and_variables_may_have_the_names_of_ctks(sim):
+    (sim.folder / "set").mkdir()
+    mine = f"launch() {{ :; }}; note() {{ :; }}; export workdir={sim.folder}"
+    sim.add_setup(mine)
+
+    run = sim.submit(data="set=$workdir/set")
+    sim.run_job(run, "exit 4")
+
+    assert ctk.status(run).exit_code == 4
+    assert f'type=bind,"source={sim.folder}/set","destination=/data/set",ro' in sim.container()[0]
+
+
 def test_the_readme_explains_every_setting_and_file(project):
     readme = (LIBRARY / "README.md").read_text()
     code = "".join(path.read_text() for path in LIBRARY.glob("*.sh"))
-    text = ctk.dry_run("true").partition("\ncommand=")[2]
-
-    settings = re.findall(r"(?:^| )([a-z_]+)=", text, re.MULTILINE)
+    settings = settings_in(ctk.dry_run("true"))
     files = re.findall(r'\$(?:attempt|run|task)_dir"?/([a-z]+)(?![a-z\[])', code)
     notes = re.findall(r"\bnote ([a-z_]+)", code)
     known_to_python = [value for value in vars(RunFolder).values() if isinstance(value, str)][1:]

@@ -1,6 +1,7 @@
 """One request makes one job. The scripts are the real ones; Slurm is a stand-in."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import ctk
 from ctk.runs import records
 from ctk.runs.submission import Refused
+from ctk.runs.submit import submit
 
 
 def runs_on(sim):
@@ -55,6 +57,18 @@ def test_a_job_that_slurm_has_forgotten_is_still_not_queued_twice(sim):
 
     assert ctk.status(sim.submit()).state == "completed"
     assert len(sim.submitted) == 1
+
+
+def test_a_server_whose_submission_was_interrupted_is_started_anew_once_it_has_ended(sim):
+    server = replace(sim.spec(), kind="server")
+    sim.set_fault("dies_after_queueing")
+    with pytest.raises(ctk.Unreachable):
+        submit(server)
+    sim.set_fault("")
+    sim.run_job(ctk.status())
+    assert ctk.status().state == "completed"
+
+    assert submit(server).job_id == "102"
 
 
 def test_the_same_command_after_a_finished_submission_is_a_new_run(sim):

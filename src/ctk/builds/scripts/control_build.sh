@@ -21,6 +21,7 @@ receive() {
 
 submit() {
     local earlier_ids # of builds of the same inputs that failed
+    forget_slurm_settings # the user's default partition is for their jobs, and may have only GPUs
     earlier_ids=$(job_ids_in "$folder") || exit
     queue_job "$folder" "${earlier_ids//$'\n'/ }" || rm -f "$folder/bundle.tgz"
 }

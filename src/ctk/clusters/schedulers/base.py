@@ -61,7 +61,8 @@ class Scheduler(ABC):
     def start(self, folder: JobFolder, tasks: Sequence[int], show: Write | None) -> bool:
         """Start a job that was queued, unless the queue does that. Return whether it has ended.
 
-        A job that runs in the foreground gives its output to `show`. With None, it must not.
+        If ctk runs the job itself, it waits and gives the output to `show`. If `show` is None, it
+        leaves the job in the background.
         """
 
     @abstractmethod

@@ -16,8 +16,9 @@ forget_slurm_settings() {
     local name
     for name in "${!SLURM_@}" "${!SBATCH_@}" "${!SRUN_@}" "${!SQUEUE_@}" "${!SACCT_@}" \
         "${!SINFO_@}" "${!SCANCEL_@}"; do
-        [[ " SLURM_CONF SLURM_CONF_SERVER SLURM_CLUSTERS SLURM_JWT $* " == *" $name "* ]] ||
+        if [[ " SLURM_CONF SLURM_CONF_SERVER SLURM_CLUSTERS SLURM_JWT $* " != *" $name "* ]]; then
             unset "$name"
+        fi
     done
 }
 
@@ -46,9 +47,24 @@ stamp_of() { TZ=UTC stat -c '%s %y' "$1"; }
 # Whether the image $1 is there and still has the digest that names it.
 image_is_sound() {
     [[ -f $1 ]] || return
-    [[ $(stamp_of "$1") != "$(cat "$1.verified" 2>/dev/null)" ]] || return 0
+    if [[ $(stamp_of "$1") == "$(cat "$1.verified" 2>/dev/null)" ]]; then return 0; fi
     [[ $(digest_of_input <"$1").sif == "${1##*/}" ]] && stamp_of "$1" >"$1.verified"
 }
 
 # first_new_id EARLIER_IDS: prints the first job id on stdin that is not one of those.
 first_new_id() { awk -v earlier=" $1 " '!found && !index(earlier, " " $1 " ") { print; found = 1 }'; }
+
+# expand_path VARIABLE PATH: sets VARIABLE to PATH, with a `~` or a $NAME at its start replaced.
+# Nothing in PATH is ever run.
+expand_path() {
+    if [[ $2 == "~" || $2 == "~"/* ]]; then
+        printf -v "$1" %s "$HOME${2:1}"
+    elif [[ ! $2 =~ ^\$\{?([A-Za-z_][A-Za-z0-9_]*)\}?(/.*)?$ ]]; then
+        printf -v "$1" %s "$2"
+    elif [[ ${!BASH_REMATCH[1]} ]]; then
+        printf -v "$1" %s "${!BASH_REMATCH[1]}${BASH_REMATCH[2]}"
+    else
+        echo "\$${BASH_REMATCH[1]}, used in $2, is not set." >&2
+        return 1
+    fi
+}

@@ -43,15 +43,16 @@ load_own_command() {
     if [[ $is_array == yes ]]; then source "$task_dir/command.sh"; fi
 }
 
-# Prints the settings that node.sh needs, as bash.
+# Prints the settings as bash, for node.sh. Of an array, they have only this task's command.
 save_settings() {
     local name items
-    for name in launcher image workdir scheduler start_with root run_dir task_dir \
-        node_count gpus_per_node procs_per_node rank_logs limit_seconds warn_seconds stop_signal \
+    for name in launcher image workdir run_id is_array scheduler start_with root run_dir task_dir \
+        node_count gpus_per_node procs_per_node rank_logs tasks_per_node cpus_per_task \
+        task_per_process limit_seconds warn_seconds stop_signal max_requeues \
         node_scratch scratch_is_ram require_driver unpack_image; do
         echo "$name=$(quote_words "${!name}")"
     done
-    for name in command entrypoint environment secrets bound staged binds keep runtime_flags; do
+    for name in command entrypoint code_layers environment secrets bound staged binds keep runtime_flags; do
         items="${name}[@]"
         echo "$name=($(quote_words "${!items}"))"
     done
@@ -59,18 +60,20 @@ save_settings() {
 
 # end_attempt STATUS: cleans up, and exits with the job's exit code.
 end_attempt() {
-    local status=$1 rank
+    local rank
+    exit_code=$1
     # After a TERM no step can start. The nodes got the TERM too, and have finished by themselves.
     if [[ ! $terminated || $start_with != srun ]]; then on_each_node finish; fi
 
     # torchrun and srun hide a rank's own exit code, so the first rank to fail writes it down.
+    # A rank that stops after its checkpoint does too, with 75.
     if [[ -s $attempt_dir/failure ]]; then
-        read -r status rank <"$attempt_dir/failure"
+        read -r exit_code rank <"$attempt_dir/failure"
         if [[ $rank ]]; then note rank "$rank"; fi
     fi
     if [[ $terminated ]]; then
         note terminated yes
-        if ((status == 0)); then status=$EXIT_TERMINATED; fi
+        if ((exit_code == 0)); then exit_code=$EXIT_TERMINATED; fi
     fi
     if has_stop_policy; then requeue_if_stopped; fi
 
@@ -79,8 +82,8 @@ end_attempt() {
         remove_unchanged_code
         if [[ $is_array == no ]]; then rm -f "$run_dir/secrets"; fi
     fi
-    note_end "$status"
-    exit "$status"
+    note_end "$exit_code"
+    exit "$exit_code"
 }
 
 note_end() {

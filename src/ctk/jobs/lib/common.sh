@@ -4,6 +4,7 @@
 # shellcheck disable=SC2034  # the other files use these
 
 # job.sh gives each setting its value. README.md says what they mean.
+# save_settings, in attempt.sh, hands them on to node.sh.
 declare -a command code_layers environment secrets bound staged binds keep runtime_flags
 declare launcher image workdir run_id is_array scheduler start_with root \
     node_count gpus_per_node procs_per_node rank_logs tasks_per_node cpus_per_task task_per_process \
@@ -13,6 +14,9 @@ declare launcher image workdir run_id is_array scheduler start_with root \
 # Set by begin_attempt.
 declare run_dir task_dir attempt_dir terminated
 declare -a entrypoint nodes
+
+# Set by end_attempt: the code that the job will exit with.
+declare exit_code
 
 # Set by node.sh. The container sees $scratch as /tmp; ctk's own files there are in $private_dir.
 declare node_name runtime scratch private_dir

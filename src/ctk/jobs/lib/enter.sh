@@ -1,7 +1,11 @@
 #!/bin/sh
-# enter.sh COMMAND...
+# enter.sh cpu_ranks=yes|no COMMAND...
 #
 # The first thing that runs in the container. The image may have no bash, so this is plain sh.
+
+# Without GPUs, Accelerate joins torchrun's other ranks only when it is told to.
+if [ "$1" = cpu_ranks=yes ]; then export ACCELERATE_USE_CPU="${ACCELERATE_USE_CPU:-true}"; fi
+shift
 
 # This folder is there only under WSL 2, where gpus.sh binds it.
 if [ -d /usr/lib/wsl/lib ]; then

@@ -14,30 +14,30 @@ pass_launcher_variables() {
             pass_rank_of_node
             if ((node_count > 1)); then pass "TF_CONFIG=$(tensorflow_config)"; fi
             ;;
-        torchrun)
-            # torchrun sets the ranks. Without GPUs, Accelerate joins them only when it is told to.
-            if ((gpus_per_node == 0)) || ! has_gpu_device; then pass ACCELERATE_USE_CPU=true; fi
-            ;;
+        torchrun) ;; # it sets the ranks itself
     esac
 }
 
-# Sets $starter: the words that come before the user's command in the container.
+# Sets $inner_command: everything that runs in the container, from enter.sh to the user's command.
 # shellcheck disable=SC2034  # for the caller
-choose_starter() {
-    if [[ $start_with == terminal ]]; then return; fi
-    local may_stop=no node_rank
+choose_inner_command() {
+    local may_stop=no cpu_ranks=no node_rank
     if has_stop_policy; then may_stop=yes; fi
-    starter=(/bin/sh /tmp/.ctk/rank.sh "log=$rank_logs" "may_stop=$may_stop")
-
+    inner_command=("${command[@]}")
+    if [[ $start_with != terminal ]]; then
+        inner_command=(/bin/sh /tmp/.ctk/rank.sh "log=$rank_logs" "may_stop=$may_stop" "${command[@]}")
+    fi
     if [[ $launcher == torchrun ]]; then
         node_rank=$(passed NODE_RANK)
-        starter=(
+        inner_command=(
             python -m torch.distributed.run --nnodes="$node_count" --nproc_per_node="$procs_per_node"
             --node_rank="${node_rank:-0}" --master_addr="$(passed MASTER_ADDR)"
-            --master_port="$(passed MASTER_PORT)" --no_python -- "${starter[@]}"
+            --master_port="$(passed MASTER_PORT)" --no_python --
+            "${inner_command[@]//\$/\$\$}" # torchrun reads $$ as $, and ${local_rank} as a number
         )
-        command=("${command[@]//\$/\$\$}") # torchrun reads $$ as $, and ${local_rank} as a number
+        if ((gpus_per_node == 0)) || ! has_gpu_device; then cpu_ranks=yes; fi
     fi
+    inner_command=(/bin/sh /tmp/.ctk/enter.sh "cpu_ranks=$cpu_ranks" "${inner_command[@]}")
 }
 
 pass_rank_of_node() {

@@ -1,8 +1,6 @@
 # shellcheck shell=bash
 # What the container sees of the node's files. These functions add to $mounts.
 source "${BASH_SOURCE[0]%/*}/common.sh"
-# shellcheck source=../../clusters/scripts/_paths.sh
-source "${BASH_SOURCE[0]%/*}/paths.sh"
 
 MOST_LINKS_FOLLOWED=1000
 
@@ -37,20 +35,16 @@ bind_staged_datasets() {
 }
 
 bind_datasets_in_place() {
-    local path
     while (($#)); do
-        expand_path path "$2" || exit
-        bind_dataset "$path" "/data/$1"
-        bind_link_targets "$path" "/data/$1"
+        bind_dataset "$2" "/data/$1"
+        bind_link_targets "$2" "/data/$1"
         shift 2
     done
 }
 
 bind_other_paths() {
-    local source destination
     while (($#)); do
-        expand_path source "$1" && expand_path destination "$2" || exit
-        bind_path "$source" "$destination" "${3#rw}" # writable is the default, and has no option
+        bind_path "$1" "$2" "${3#rw}" # writable is the default, and has no option
         shift 3
     done
 }

@@ -25,16 +25,16 @@ prepare() {
 }
 
 run() {
-    local mounts=() starter=() flags=("${runtime_flags[@]}")
+    local mounts=() inner_command=() flags=("${runtime_flags[@]}")
     choose_mounts
     set_environment
-    choose_starter
+    choose_inner_command
 
     flags+=(--cleanenv) # the login node's PYTHONPATH, CC and the like would break the image's tools
     flags+=(--no-eval)  # or Apptainer would run a $(...) in a variable's value
     if ((gpus_per_node > 0)); then flags+=(--nv); fi # binds the node's NVIDIA driver
     set -- "$runtime" --quiet exec "${flags[@]}" "${mounts[@]}" --pwd "$workdir" \
-        "$(image_to_run)" "${entrypoint[@]}" /bin/sh /tmp/.ctk/enter.sh "${starter[@]}" "${command[@]}"
+        "$(image_to_run)" "${entrypoint[@]}" "${inner_command[@]}"
     record_command "$@"
     if [[ $start_with == terminal ]]; then "$@"; else watch_container "$@"; fi
 }

@@ -6,8 +6,8 @@
 ctk_log=$1 ctk_may_stop=$2 # with a prefix, so that they replace none of the user's variables
 shift 2
 ctk_rank=${RANK:-0}
-ctk_pid_file=/tmp/.ctk/pid.${SLURM_LOCALID:-0}.$ctk_rank
-ctk_log_file=/.ctk/rank.$ctk_rank.log
+ctk_pid_file=/tmp/.ctk/pid.${SLURM_LOCALID:-0}.$ctk_rank # on the node's own disk
+ctk_log_file=/.ctk/rank.$ctk_rank.log                    # in the attempt's folder, which is shared
 
 # Some images have only python3.
 if [ "$1" = python ] && ctk_python=$(command -v python || command -v python3); then

@@ -10,7 +10,7 @@ exit_if_already_ended() {
     if [[ $status ]]; then exit "$status"; fi
 }
 
-# Slurm sends USR1 only to this script. The marker file carries the news to the nodes.
+# At some sites, Slurm announces a preemption with USR1 to job.sh. This file tells the nodes.
 notice_preemption() {
     if has_stop_policy && on_slurm; then trap 'touch "$attempt_dir/preempted"' USR1; fi
 }
@@ -27,14 +27,14 @@ check_requeues() {
     return "$EXIT_STOPPED"
 }
 
-# If this requeues the job, it does not return. It may change the caller's $status.
+# If this requeues the job, it does not return.
 requeue_if_stopped() {
     if on_slurm; then requeue_with_slurm; else restart_here; fi
 }
 
 requeue_with_slurm() {
     local job=$SLURM_JOB_ID details reason='' is_running=''
-    if ((status == 0)) && [[ ! -e $attempt_dir/killed ]]; then
+    if ((exit_code == 0)) && [[ ! -e $attempt_dir/killed ]]; then
         note final "$SLURM_JOB_ID 0"
         return
     fi
@@ -46,32 +46,32 @@ requeue_with_slurm() {
         sleep 2
     done
     if [[ $details == *JobState=RUNNING* ]]; then is_running=yes; fi # so Slurm is not ending it
-    find_stop_reason "$status" "$details"
+    find_stop_reason "$details"
     if [[ ! $reason ]]; then
-        if [[ $is_running && ! $terminated ]]; then note final "$SLURM_JOB_ID $status"; fi
+        if [[ $is_running && ! $terminated ]]; then note final "$SLURM_JOB_ID $exit_code"; fi
         return
     fi
 
     # A script that exits with 0 when ctk ends it has not completed its work.
-    if ((status == 0)); then status=$EXIT_TERMINATED; fi
+    if ((exit_code == 0)); then exit_code=$EXIT_TERMINATED; fi
     if [[ ! $is_running || -e $run_dir/cancelled ]]; then return; fi
     note stopped "$reason"
     if ((requeues_left == 0)); then return; fi
     say "stopped ($reason); requeueing"
-    note_end "$status" # first, because Slurm kills this script as it requeues it
-    if scontrol requeue "$job"; then exit "$status"; fi
+    note_end "$exit_code" # first, because Slurm kills this script as it requeues it
+    if scontrol requeue "$job"; then exit "$exit_code"; fi
 }
 
-# find_stop_reason STATUS DETAILS: sets $reason, unless the job was not stopped but crashed.
+# find_stop_reason DETAILS: sets $reason, unless the job was not stopped but crashed.
 find_stop_reason() {
-    local status=$1 details=$2
+    local details=$1
     if [[ $details == *PreemptTime=[0-9]* ]]; then
         reason=preempted
     elif [[ -e $attempt_dir/killed ]]; then
         reason=timeout
-    elif [[ -e $attempt_dir/warned ]] && is_answer_to_warning "$status"; then
+    elif [[ -e $attempt_dir/warned ]] && is_answer_to_warning "$exit_code"; then
         reason=timeout
-    elif ((status == EXIT_STOPPED)); then
+    elif ((exit_code == EXIT_STOPPED)); then
         reason=asked
     fi
 }
@@ -84,9 +84,9 @@ is_answer_to_warning() {
 
 # Without Slurm there is no time limit, so only the script itself can ask to be run again.
 restart_here() {
-    if ((status != EXIT_STOPPED)) || [[ $terminated ]]; then return; fi
+    if ((exit_code != EXIT_STOPPED)) || [[ $terminated ]]; then return; fi
     note stopped asked
     if ((requeues_left <= 0)); then return; fi
-    note_end "$status"
+    note_end "$exit_code"
     CTK_RESTARTS=$((${CTK_RESTARTS:-0} + 1)) exec bash "$run_dir/job.sh"
 }

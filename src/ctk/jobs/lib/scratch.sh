@@ -1,8 +1,6 @@
 # shellcheck shell=bash
 # The job's folder on the node's own disk. ctk removes only what it made there.
 source "${BASH_SOURCE[0]%/*}/common.sh"
-# shellcheck source=../../clusters/scripts/_paths.sh
-source "${BASH_SOURCE[0]%/*}/paths.sh"
 
 # Sets $scratch and $private_dir, and $own_dir, which is the one of them that ctk makes.
 choose_scratch() {
@@ -11,7 +9,6 @@ choose_scratch() {
         scratch=$SLURM_TMPDIR
         own_dir=$scratch/.ctk
     else
-        expand_path node_scratch "$node_scratch" 2>/dev/null # if it fails, the next one is taken
         for parent in "$node_scratch" "$SLURM_TMPDIR" "$TMPDIR" /tmp; do
             if is_writable_folder "$parent"; then break; fi
         done

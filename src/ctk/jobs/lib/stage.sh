@@ -1,19 +1,15 @@
 # shellcheck shell=bash
 # Copies or unpacks the --stage datasets to the node's own disk.
 source "${BASH_SOURCE[0]%/*}/common.sh"
-# shellcheck source=../../clusters/scripts/_paths.sh
-source "${BASH_SOURCE[0]%/*}/paths.sh"
 
 stage_datasets() {
-    local path
     set -- "${staged[@]}"
     while (($#)); do
-        expand_path path "$2" || die "cannot stage '$1' from $2"
         if [[ $3 == copy ]]; then
-            copy_dataset "$1" "$path" || die "cannot stage '$1' from $path"
+            copy_dataset "$1" "$2" || die "cannot stage '$1' from $2"
         else
-            unpack_dataset "$1" "$path" "$3" ||
-                die "cannot stage '$1': $path is corrupt, or does not fit on $scratch"
+            unpack_dataset "$1" "$2" "$3" ||
+                die "cannot stage '$1': $2 is corrupt, or does not fit on $scratch"
         fi
         shift 3
     done

@@ -13,7 +13,9 @@ MOST_SECONDS_FROM_TERM_TO_END=30
 watch_container() {
     # The functions below share these variables.
     local container_pid now job_end term_at=$NEVER kill_at=$NEVER sample_at=0
-    local was_warned='' was_preempted='' terminated='' term_is_waiting='' got_new_term
+    local was_warned='' was_preempted=''
+    local terminated='' # a TERM has come from outside, at any time
+    local term_is_waiting='' got_new_term # a TERM for the loop's next turn; one for this turn
     trap 'terminated=yes term_is_waiting=yes' TERM INT
     if gives_warning; then
         job_end=$((limit_seconds > 0 ? $(date +%s) + limit_seconds : NEVER))
@@ -44,11 +46,9 @@ watch_container() {
 gives_warning() { has_stop_policy && on_slurm; }
 
 warn_if_due() {
-    if [[ ! $got_new_term ]]; then
-        if [[ $was_warned ]] || ! end_is_near; then return; fi
-    fi
+    if ! warning_is_due; then return; fi
     update_job_end
-    if [[ ! $got_new_term ]] && ! end_is_near; then return; fi # the time limit was raised
+    if ! warning_is_due; then return; fi # the time limit was raised meanwhile
 
     plan_term_and_kill
     if [[ $was_warned ]]; then return; fi
@@ -58,7 +58,12 @@ warn_if_due() {
     if [[ $stop_signal ]]; then signal_ranks "$stop_signal"; fi
 }
 
-end_is_near() { [[ $was_preempted ]] || ((now >= job_end - warn_seconds)); }
+# A TERM makes it due again after a warning, because the job's end has then moved closer.
+warning_is_due() {
+    if [[ $got_new_term ]]; then return 0; fi
+    if [[ $was_warned ]]; then return 1; fi
+    [[ $was_preempted ]] || ((now >= job_end - warn_seconds))
+}
 
 # Asks Slurm when the job ends, since a preemption's grace time or an administrator can move that.
 update_job_end() {

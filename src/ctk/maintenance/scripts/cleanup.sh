@@ -27,7 +27,7 @@ is_needed() { [[ $needed == *$'\n'"$1"[$'\n'/]* ]]; }
 is_ours() {
     local name=${1#"$root"/} hex='[0-9a-f]'
     name=${name%.removing}
-    [[ ! -L $1 ]] || return
+    if [[ -L $1 ]]; then return 1; fi
     if [[ $name =~ ^images/$hex{64}\.sif$ ]]; then
         [[ -e $root/$name.verified || -e $root/$name.chunks ]]
     elif [[ $name =~ ^builds/$hex{16}$ ]]; then
@@ -45,7 +45,9 @@ report() { echo "$1 $(du -sB1 "$2" | cut -f1) $2"; }
 list() {
     local path
     for path in "$root"/{images/*.sif,code/*,runs/*,datasets/*}; do
-        [[ $path == *.removing ]] || ! is_ours "$path" || is_needed "$path" || report unused "$path"
+        if [[ $path != *.removing ]] && is_ours "$path" && ! is_needed "$path"; then
+            report unused "$path"
+        fi
     done
     for path in "$root"/{images/*.{part*,pull},probe.*,{images,code,runs,datasets}/*.removing}; do
         if is_ours "$path" && [[ $(find "$path" -maxdepth 0 -mmin +1440) ]]; then
@@ -65,7 +67,7 @@ list() {
 remove() {
     local path hidden=()
     for path; do
-        is_needed "$path" || { mv -T "$path" "$path.removing" && hidden+=("$path"); }
+        if ! is_needed "$path" && mv -T "$path" "$path.removing"; then hidden+=("$path"); fi
     done
     find_needed || needed=unknown
     for path in "${hidden[@]}"; do
@@ -74,7 +76,7 @@ remove() {
         else
             chmod -R u+w "$path.removing" 2>/dev/null
             rm -rf "$path.removing" && echo "removed $path"
-            [[ -e $path ]] || rm -f "$path".{chunks,verified}
+            if [[ ! -e $path ]]; then rm -f "$path".{chunks,verified}; fi
         fi
     done
     return 0

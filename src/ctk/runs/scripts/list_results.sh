@@ -4,7 +4,8 @@ cd "$1" 2>/dev/null || fail "$1 is gone: it was purged, or \`ctk gc\` removed it
 shopt -s nullglob
 
 list() {
-    [[ ! -e $1 ]] || find "$1" -name __pycache__ -prune -o \( -type f -o -type l \) "${@:2}" \
+    if [[ ! -e $1 ]]; then return; fi
+    find "$1" -name __pycache__ -prune -o \( -type f -o -type l \) "${@:2}" \
         -printf '%s %T@ %p\0' 2>/dev/null
 }
 

@@ -1,11 +1,14 @@
 # shellcheck shell=bash
 # Makes a run's folder from the tar file on stdin and queues its job, unless an earlier call whose
-# answer was lost has done so. In the mode `check` it only asks whether the job would be accepted,
-# and in the mode `upload` it does not queue the job.
-# After these arguments come the job's preconditions, two words each: the kind, and a path or name.
-mode=$1 run=$2 submission=$3 wait_for=$4 earlier_ids=$5
+# answer was lost has done so. Python sends two files of functions ahead of this one:
+# clusters/scripts/_shared.sh, and the scheduler's, from clusters/schedulers/scripts.
+mode=$1        # `queue`; `upload`, which queues nothing; `check`, which also keeps nothing
+run=$2         # the run's folder
+submission=$3  # 1, and one more for each `ctk resume`
+wait_for=$4    # the id of a job that has to complete first, if any
+earlier_ids=$5 # the jobs of earlier submissions
 shift 5
-preconditions=("$@")
+preconditions=("$@") # two words each: the kind, and a path or a name
 code_dir=${run%/runs/*}/code
 trap '' HUP PIPE # once begun, this finishes even if the connection breaks
 
@@ -104,7 +107,7 @@ if [[ ! $job ]]; then
     if [[ $mode == upload ]]; then exit 0; fi
     touch "$run/tried.$submission" || exit
     unset_secrets
-    queue_job "$run" "$earlier_ids" "$wait_for" || give_up
+    queue_job "$run" "$earlier_ids" "$wait_for" || give_up # sets $job
 fi
 if [[ $job ]]; then
     echo "$job" >"$run/job_id.$submission"
