@@ -220,7 +220,7 @@ def test_torchrun_takes_the_users_port_over_ctks(bash):
         ("SLURM_TMPDIR=$PWD/a", "a", "a/.ctk"),
         ("SLURM_TMPDIR=/nowhere", "b/ctk-r-0-1-n1", "b/ctk-r-0-1-n1"),
         ("SLURM_TMPDIR=$PWD/a scheduler=local", "a/ctk-r-0-1-n1", "a/ctk-r-0-1-n1"),
-        ("SLURM_TMPDIR=$PWD/b node_scratch='$PWD/a'", "a/ctk-r-0-1-n1", "a/ctk-r-0-1-n1"),
+        ("SLURM_TMPDIR=$PWD/b node_scratch=$PWD/a", "a/ctk-r-0-1-n1", "a/ctk-r-0-1-n1"),
     ],
 )
 def test_ctk_removes_only_the_scratch_folder_that_it_made(bash, setting, scratch, removed):
