@@ -69,9 +69,8 @@ def render(spec: JobSpec, folder: RunFolder) -> str:
 
 def other_files(spec: JobSpec, folder: RunFolder) -> dict[str, str]:
     """The files that go beside job.sh, by their paths from the run's folder."""
-    files = {
-        f"{folder.LIBRARY}/{path.name}": path.read_text("utf-8") for path in _LIBRARY.iterdir()
-    }
+    library = [_LIBRARY / "README.md", *_LIBRARY.glob("[!.]*.sh")]  # no hidden or backup files
+    files = {f"{folder.LIBRARY}/{path.name}": path.read_text("utf-8") for path in library}
     for task in spec.tasks:
         command = shell.join(spec.experiment.command_of(task))
         files[f"{folder.task(task)}/{folder.COMMAND}"] = f"command=({command})\n"
