@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
 from ctk.common.errors import UsageError, suggest
@@ -25,7 +25,7 @@ def public(**spellings: str) -> Callable[[Function], Function]:
             if len(keywords) < len(given):
                 option = next(name for name in spellings if {name, spellings[name]} <= set(given))
                 raise UsageError(f"'{option}' and '{spellings[option]}' are the same option.")
-            _check_keywords(function, keywords)
+            _check_keywords(function, keywords, spellings)
             return function(*arguments, **keywords)
 
         return cast(Function, checked)
@@ -33,11 +33,13 @@ def public(**spellings: str) -> Callable[[Function], Function]:
     return decorate
 
 
-def _check_keywords(function: Callable[..., Any], keywords: dict[str, Any]) -> None:
+def _check_keywords(
+    function: Callable[..., Any], keywords: Iterable[str], spellings: Iterable[str]
+) -> None:
     parameters = inspect.signature(function).parameters
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         return  # the function checks its `**options` itself
     for name in keywords:
         if name not in parameters:
             cause = f"ctk.{function.__name__}() has no option '{name}'."
-            raise UsageError(cause, suggest(name, parameters))
+            raise UsageError(cause, suggest(name, [*parameters, *spellings]))

@@ -65,6 +65,8 @@ def test_both_spellings_of_a_keyword_mean_the_same(project):
     assert "echo two" in ctk.definition("image.def", build_args={"WORD": "two"})
     with pytest.raises(ctk.UsageError, match="'all' and 'everything' are the same"):
         ctk.gc(all=True, everything=False)
+    with pytest.raises(ctk.UsageError, match="Did you mean 'target'"):
+        ctk.build(tagret="final")
 
 
 def test_init_returns_what_it_wrote(project):
