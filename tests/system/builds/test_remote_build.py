@@ -95,6 +95,13 @@ def test_a_sif_is_shipped_unchanged(user, cluster):
     assert "active=yes" in run(user, "theirs.sif", "sh", "-c", "echo active=$ACTIVE").stdout
 
 
+def test_a_build_ignores_the_partition_that_the_user_keeps_for_jobs(user, cluster):
+    set_in_profile(user, setup="export SBATCH_PARTITION=no-such-partition")
+    tiny.write_definition(user, "")
+    assert cluster.login.path(user.json("build", "image.def")["path"]).is_file()
+    assert len(build_jobs(cluster)) == 1
+
+
 def test_an_interrupted_wait_picks_up_the_same_job(user, cluster):
     gate = cluster.scratch / "go"
     tiny.write_definition(user, f"%pre\nuntil [ -e {gate} ]; do sleep 0.2; done")

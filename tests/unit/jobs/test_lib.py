@@ -205,6 +205,17 @@ def test_tensorflow_is_told_of_other_workers_only_if_there_are_some(bash):
     assert "TF_CONFIG" not in variables(bash, "launcher=tensorflow node_count=1")
 
 
+@pytest.mark.parametrize(
+    ("cpu_ranks", "in_image", "expected"),
+    [("yes", "", "true"), ("yes", "ACCELERATE_USE_CPU=false", "false"), ("no", "", "")],
+)
+def test_accelerate_is_told_of_cpu_ranks_unless_the_image_has_its_own_setting(
+    bash, cpu_ranks, in_image, expected
+):
+    entered = bash(f"{in_image} sh lib/enter.sh cpu_ranks={cpu_ranks} printenv ACCELERATE_USE_CPU")
+    assert (entered.stdout.strip(), entered.stderr) == (expected, "")
+
+
 def test_torchrun_takes_the_users_port_over_ctks(bash):
     result = bash(
         f"""{TWO_NODES}
