@@ -86,6 +86,7 @@ def test_docker_builds_with_buildkit(laptop, docker):
     laptop.sh(f"docker rmi {image}")
 
 
+@pytest.mark.full
 def test_the_login_node_reaches_the_registry_only_on_request(laptop, cluster, registry):
     curl = ["curl", "--fail", f"https://{registry.host}/v2/library/debian/tags/list"]
     assert "bookworm-slim" in json.loads(laptop.run(curl).stdout)["tags"]
@@ -95,6 +96,7 @@ def test_the_login_node_reaches_the_registry_only_on_request(laptop, cluster, re
         assert cluster.nodes[0].run(curl, check=False).returncode != 0
 
 
+@pytest.mark.full
 def test_the_private_registry_wants_a_login(laptop, docker, private_registry):
     name = f"{private_registry.host}/testbed/debian"
     laptop.run(["docker", "tag", "debian:bookworm", name])
@@ -189,6 +191,7 @@ def test_cgroups_enforce_memory_on_each_node(cluster):
 
 
 @pytest.mark.exclusive
+@pytest.mark.full
 def test_accounting_remembers_a_job_that_the_controller_forgot(cluster):
     assert "disabled" in cluster.login.sh("sacct", check=False).stderr
     with slurm.with_accounting(cluster, MinJobAge=2):

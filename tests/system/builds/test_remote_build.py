@@ -8,6 +8,7 @@ import pytest
 import tomlkit
 from support import tiny, tiny_torch, torch_index, wait_until
 from support.bases import push_trusting_base
+from support.marks import only_in_full
 from support.network import offered_to_login
 
 PYTHON = """\
@@ -74,6 +75,7 @@ def test_run_builds_in_a_job_once_and_again_after_a_purge(user, cluster):
     assert len(build_jobs(cluster)) == 2
 
 
+@pytest.mark.full
 def test_on_another_cpu_a_dockerfile_is_built_here_and_converted_there(user, docker):
     user.write("activate.sh", '#!/bin/sh\nexport ACTIVE=yes\nexec "$@"\n', mode=0o755)
     steps = 'WORKDIR /opt\nCOPY activate.sh .\nRUN touch /tmp/lost\nENTRYPOINT ["./activate.sh"]'
@@ -117,7 +119,7 @@ def test_an_interrupted_wait_picks_up_the_same_job(user, cluster):
     assert len(build_jobs(cluster)) == 1
 
 
-@pytest.mark.parametrize("version", ["1.1.3", "usual"])
+@pytest.mark.parametrize("version", ["usual", *only_in_full("1.1.3")])
 def test_on_the_login_node_a_failure_is_shown_and_leaves_nothing(user, cluster, version):
     scratch = cluster.login.write(cluster.scratch / "local/.keep", "").parent
     set_in_profile(
@@ -162,9 +164,7 @@ def test_a_fakeroot_that_cannot_run_in_the_image_is_left_out(user, colleague):
     assert "Trying without it" in built.stderr
 
 
-@pytest.mark.parametrize(
-    "pins", ["uv.lock", *(pytest.param(it, marks=pytest.mark.full) for it in ("ctk.lock", None))]
-)
+@pytest.mark.parametrize("pins", ["uv.lock", *only_in_full("ctk.lock", None)])
 def test_a_recipe_is_built_on_a_login_node_that_has_a_proxy(
     user, colleague, docker, registry, proxy, pins
 ):

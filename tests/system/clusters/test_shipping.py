@@ -7,6 +7,7 @@ import signal
 import pytest
 from support import faults, wait_until
 from support.jobs import add_cluster, finish, reports, write_script
+from support.marks import only_in_full
 from support.training import prepare_digits
 
 WITH_SIX = '[image]\nextends = "python"\npip = ["six"]\n'
@@ -101,7 +102,7 @@ def test_a_damaged_or_purged_image_is_sent_again(newcomer, cluster):
     assert digest_there(cluster, on_a_damaged_base) == on_a_damaged_base["digest"]
 
 
-@pytest.mark.parametrize("version", ["1.1.3", pytest.param("1.3.6", marks=pytest.mark.full)])
+@pytest.mark.parametrize("version", ["1.1.3", *only_in_full("1.3.6")])
 def test_an_older_apptainer_gets_an_image_that_it_reads(user, version):
     zstd = user.json("build", "python", "--compression", "zstd", "--cluster", "local")
     added = add_cluster(user, "--setup", f"module load apptainer/{version}")

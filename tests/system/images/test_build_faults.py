@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from support import faults, wait_until
+from support.marks import only_in_full
 from support.wheels import wheel
 
 
@@ -35,8 +36,10 @@ def processes_of(laptop):
     [
         ({"run": ["echo last words; false"]}, ["step `echo last words; false`", "  last words"]),
         ({"test": ["echo last words; exit 3"]}, ["test `echo", "exit code 3", "  last words"]),
-        ({"pip": ["ctk-absent"]}, ["resolving the Python packages", "ctk-absent"]),
-        ({"apt": ["ctk-absent"]}, ["installing ctk-absent", "Unable to locate"]),
+        *only_in_full(
+            ({"pip": ["ctk-absent"]}, ["resolving the Python packages", "ctk-absent"]),
+            ({"apt": ["ctk-absent"]}, ["installing ctk-absent", "Unable to locate"]),
+        ),
     ],
 )
 def test_a_failure_names_its_step_and_keeps_the_previous_image(builder, laptop, keys, words):
@@ -54,7 +57,7 @@ def test_a_failure_names_its_step_and_keeps_the_previous_image(builder, laptop, 
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-@pytest.mark.parametrize("key", ["run", "test"])
+@pytest.mark.parametrize("key", ["run", *only_in_full("test")])
 def test_an_interrupted_build_leaves_nothing_and_can_be_repeated(builder, laptop, stop, key):
     builder.recipe(**{key: ["touch /tmp/started; until test -e /tmp/go; do sleep 0.1; done"]})
 

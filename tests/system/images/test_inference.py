@@ -4,6 +4,7 @@ import pytest
 from support.wheels import wheel
 
 
+@pytest.mark.full
 def test_a_frozen_environment_from_powershell_and_the_projects_own_package(builder, laptop):
     builder.offer(
         wheel("ctk-a", "1"), wheel("ctk-a", "2"), wheel("ctk-b", "1"), wheel("ctk-c", "1")

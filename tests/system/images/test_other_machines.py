@@ -8,6 +8,7 @@ import pytest
 from support import CHECKOUT, faults, tiny
 from support.jobs import add_cluster, finish
 from support.layout import SOFTWARE
+from support.marks import only_in_full
 from support.wheels import sdist, wheel
 
 HANGING = SOFTWARE / "apptainer/hanging/bin"
@@ -52,7 +53,7 @@ def test_an_apptainer_whose_mounts_hang_is_found_and_worked_around_here(builder,
     laptop.ctk("run", "--", *BIRTH_TIME.split(), timeout=120)
 
 
-@pytest.mark.parametrize("can_build", [True, False])
+@pytest.mark.parametrize("can_build", [True, *only_in_full(False)])
 def test_an_apptainer_whose_mounts_hang_is_found_and_worked_around_there(
     laptop, cluster, can_build
 ):

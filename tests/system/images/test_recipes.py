@@ -59,6 +59,7 @@ def test_imports_find_valid_bytecode(builder):
     assert "stale" not in trace
 
 
+@pytest.mark.full
 def test_an_incremental_build_is_byte_for_byte_a_clean_one(builder):
     def heavy(version, file):
         return wheel("ctk-heavy", version, files={f"ctk_heavy/{file}": os.urandom(20_000_000)})
@@ -194,6 +195,7 @@ exec setpriv --reuid {laptop.uid} --regid {laptop.uid} --clear-groups {VENV}/bin
         assert [path.name for path in (laptop.folder / name).iterdir()] == ["mine"]
 
 
+@pytest.mark.full
 def test_root_builds_too_and_tests_as_an_ordinary_user(builder, laptop):
     builder.use_own_store()
     builder.recipe(extends="python", run=["touch /opt/x"], test=['test "$(id -u)" != 0'])

@@ -129,6 +129,7 @@ def test_a_lock_that_mixes_builds_is_repaired(build_for, builder, laptop, index)
     assert versions(builder, "12.6")["torchvision"] == "0.29.1+cu126"
 
 
+@pytest.mark.full
 def test_an_index_in_trouble_is_asked_again_and_never_changes_a_pin(build_for, builder, index):
     index.failures.update({"cu126/torch/": 2, "cu126/torchvision/": 2})
     assert build_for(V100, pip=["torch", "torchvision"]) == CU126

@@ -3,6 +3,7 @@
 import pytest
 from support import faults
 from support.jobs import add_cluster, fetched, finish, reports, wait, wait_for_output, write_script
+from support.marks import only_in_full
 
 LIST = """
     import json, os, pathlib, socket
@@ -93,7 +94,9 @@ def test_a_named_dataset_is_uploaded_once_and_then_only_its_changes(user):
     )
 
 
-@pytest.mark.parametrize("archive", ["truncated.tar.gz", "truncated.zip", "escaping.tar"])
+@pytest.mark.parametrize(
+    "archive", ["escaping.tar", *only_in_full("truncated.tar.gz", "truncated.zip")]
+)
 def test_a_bad_archive_fails_the_job_before_training(user, cluster, archive):
     make = f"""
 import io, os, tarfile, zipfile
@@ -161,7 +164,7 @@ KEEPER = """
 
 @pytest.mark.parametrize(
     ("nodes", "ending"),
-    [(1, "completed"), (2, "failed"), (1, "cancelled"), (2, "timeout")],
+    [(2, "failed"), (1, "cancelled"), *only_in_full((1, "completed"), (2, "timeout"))],
 )
 def test_kept_files_survive_however_the_job_ends(user, cluster, nodes, ending):
     write_script(user, KEEPER)

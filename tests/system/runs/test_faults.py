@@ -7,6 +7,7 @@ import signal
 import pytest
 from support import faults, slurm, wait_until
 from support.jobs import add_cluster, finish, log_of, wait, wait_for_output, write_script
+from support.marks import only_in_full
 
 TICKER = """
     import os, time
@@ -35,7 +36,7 @@ def jobs_named(cluster, name):
     ).split()
 
 
-@pytest.mark.parametrize("fault", LOSSY_SBATCH)
+@pytest.mark.parametrize("fault", ["timeout", *only_in_full("chatter", "silence")])
 def test_a_job_whose_answer_is_lost_is_found(user, cluster, fault):
     wrap_sbatch(user, cluster, LOSSY_SBATCH[fault])
     write_script(user, "pass")
@@ -46,7 +47,7 @@ def test_a_job_whose_answer_is_lost_is_found(user, cluster, fault):
 
 
 @pytest.mark.parametrize("moment", ["before", "after"])
-@pytest.mark.parametrize("fault", ["SIGINT", "SIGKILL", "cut"])
+@pytest.mark.parametrize("fault", ["cut", *only_in_full("SIGINT", "SIGKILL")])
 def test_an_interrupted_submission_is_finished_by_the_same_command(user, cluster, fault, moment):
     mark, go = cluster.scratch / "reached", cluster.scratch / "go"
     pause = f"touch {mark}; until [[ -e {go} ]]; do sleep 0.1; done"

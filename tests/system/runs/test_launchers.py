@@ -16,31 +16,31 @@ from support.jobs import (
     wait,
     write_script,
 )
+from support.marks import only_in_full
 from support.training import assert_same_weights, prepare_digits
 
 TWO_NODES = ("--nodes", "2", "--mem", "8G")
 
 
-def test_eight_ranks_on_two_nodes_train_as_one_process_does(user):
+@pytest.mark.parametrize("gpus", [8, *only_in_full(4)])
+def test_ranks_on_one_or_two_nodes_train_as_one_process_does(user, gpus):
     digits = prepare_digits(user)
     alone = finish(user, "--cluster", "local", *digits, "train.py")
 
-    one_node = finish(user, "--gpus", "4", "--cpus", "4", *digits, "train.py")
-    two_nodes = finish(user, "--gpus", "8", "--cpus", "4", *digits, "train.py")
+    run = finish(user, "--gpus", gpus, "--cpus", "4", *digits, "train.py")
 
-    def ranks(run):
-        return sorted(re.findall(r"rank (\d) of (\d) on (\w+), GPUs (\S+)", run["log"]))
-
-    node = one_node["history"][0]["nodes"][0]
-    assert ranks(one_node) == [(str(rank), "4", node, "0,1,2,3") for rank in range(4)]
-    nodes = ["n009"] * 4 + ["n010"] * 4
-    assert ranks(two_nodes) == [(str(rank), "8", nodes[rank], "0,1,2,3") for rank in range(8)]
-    assert "n010: warning: GPUs were asked for, but this node has no NVIDIA" in two_nodes["log"]
-    assert two_nodes["metrics"]["accuracy"] > 0.85
-    assert_same_weights(user, two_nodes, alone, tolerance=1e-4)
-    assert re.findall(r"rank \d of", log_of(user, two_nodes, "--rank", "5")) == ["rank 5 of"]
+    nodes = run["history"][0]["nodes"]
+    ranks = sorted(re.findall(r"rank (\d) of (\d) on (\w+), GPUs (\S+)", run["log"]))
+    assert len(nodes) == gpus // 4
+    assert ranks == [(str(rank), str(gpus), nodes[rank // 4], "0,1,2,3") for rank in range(gpus)]
+    assert f"{nodes[-1]}: warning: GPUs were asked for, but this node has no NVIDIA" in run["log"]
+    assert run["metrics"]["accuracy"] > 0.85
+    assert_same_weights(user, run, alone, tolerance=1e-4)
+    last = gpus - 1
+    assert re.findall(r"rank \d of", log_of(user, run, "--rank", last)) == [f"rank {last} of"]
 
 
+@pytest.mark.full
 def test_two_jobs_on_one_node_have_their_own_port_and_gpus(user):
     user.write("ctk.toml", PYTORCH)
     meeting = user.json("ship")["remote_path"].rsplit("/", 2)[0] + "/cache"
@@ -64,6 +64,7 @@ def test_two_jobs_on_one_node_have_their_own_port_and_gpus(user):
 
 
 @pytest.mark.exclusive
+@pytest.mark.full
 def test_ranks_meet_where_a_nodes_own_name_is_a_loopback_address(user, cluster):
     user.write("ctk.toml", PYTORCH)
     write_script(
@@ -102,6 +103,7 @@ def test_a_failing_rank_ends_the_job_with_its_exit_code(user):
     assert "rank three gives up" in run["error"]
 
 
+@pytest.mark.full
 def test_a_script_with_no_distributed_code_runs_once(user):
     user.write("ctk.toml", PYTORCH)
     user.write("pkg/__init__.py", "")
@@ -145,9 +147,7 @@ ACCELERATE = """
 
 
 @pytest.mark.parametrize(
-    "script",
-    [LIGHTNING, pytest.param(ACCELERATE, marks=pytest.mark.full)],
-    ids=["lightning", "accelerate"],
+    "script", [LIGHTNING, *only_in_full(ACCELERATE)], ids=["lightning", "accelerate"]
 )
 def test_libraries_run_unchanged_on_two_nodes(user, script):
     user.write("ctk.toml", PYTORCH)

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 import pytest
 from support import slurm, wait_until
 from support.jobs import PYTORCH, finish, log_of, wait, wait_for_output, write_script
+from support.marks import only_in_full
 from support.training import assert_same_weights, prepare_digits
 
 TWO_NODES = ("--nodes", "2", "--cpus", "1", "--mem", "8G")
@@ -12,7 +13,7 @@ ATTEMPT = "import os, signal, sys, time\nattempt = int(os.environ['CTK_ATTEMPT']
 
 
 @pytest.mark.exclusive
-@pytest.mark.parametrize("tracking", ["linuxproc", pytest.param("cgroup", marks=pytest.mark.full)])
+@pytest.mark.parametrize("tracking", ["linuxproc", *only_in_full("cgroup")])
 def test_training_stopped_by_a_time_limit_and_a_preemption_ends_as_if_it_never_was(
     user, cluster, tracking
 ):
@@ -127,7 +128,7 @@ def test_a_cancel_is_not_requeued_even_if_the_script_asks(user, cluster):
     wait_until(lambda: cluster.job(run["job_id"])["JobState"] == "CANCELLED")
 
 
-@pytest.mark.parametrize(("code", "state"), [(0, "completed"), (3, "failed")])
+@pytest.mark.parametrize(("code", "state"), [(0, "completed"), *only_in_full((3, "failed"))])
 def test_a_job_that_slurm_requeues_after_its_end_does_not_run_again(user, cluster, code, state):
     """As Slurm does by itself, from 24.05, to a job that was preempted earlier."""
 

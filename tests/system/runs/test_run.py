@@ -58,6 +58,7 @@ def test_arguments_and_values_arrive_byte_for_byte(who, request, cluster):
     assert not (fetched(user, run) / "outputs/ran").exists()
 
 
+@pytest.mark.full
 def test_torchrun_leaves_arguments_alone_too(local_user):
     local_user.write("ctk.toml", PYTORCH)
     write_script(local_user, REPORT)
@@ -258,6 +259,7 @@ def test_a_local_run_can_be_stopped(local_user, how):
     assert local_user.json("status")["state"] == "cancelled"
 
 
+@pytest.mark.full
 def test_root_in_a_container_can_run(local_user):
     image = local_user.json("build", "python")["path"]
     write_script(local_user, "print('hello from', __file__)")

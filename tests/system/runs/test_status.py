@@ -3,6 +3,7 @@
 import pytest
 from support import slurm, wait_until
 from support.jobs import add_cluster, fetched, finish, wait, wait_for_output, write_script
+from support.marks import only_in_full
 from support.tiny import apptainer_version
 
 SLEEP = "import time; print('working'); time.sleep(3600)"
@@ -62,7 +63,7 @@ def test_show_compares_use_with_the_request(user):
 
 
 @pytest.mark.exclusive
-@pytest.mark.parametrize("accounting", [False, True])
+@pytest.mark.parametrize("accounting", [True, *only_in_full(False)])
 def test_states_stay_right_after_slurm_has_forgotten_the_jobs(user, cluster, accounting):
     write_script(
         user,

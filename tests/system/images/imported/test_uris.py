@@ -46,6 +46,7 @@ def test_a_private_docker_tag_is_looked_up_once_and_on_update(user, docker_image
     assert "start it with docker://" in user.ctk("pull", f"oras://{name}", check=False).stderr
 
 
+@pytest.mark.full
 def test_update_pulls_a_dockerfiles_newer_base(user, docker_image, registry):
     name = f"{registry.host}/{uuid.uuid4().hex}:1"
     dockerfile = user.write("app/Dockerfile", f"FROM {name}\n")
