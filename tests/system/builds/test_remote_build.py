@@ -11,6 +11,8 @@ from support.bases import push_trusting_base
 from support.marks import only_in_full
 from support.network import offered_to_login
 
+from ctk.images.sif import header
+
 PYTHON = """\
 %post
     cd /opt && mkdir -p bin lib/python3.12/site-packages && touch bin/python3 bin/python3.12
@@ -69,6 +71,9 @@ def test_run_builds_in_a_job_once_and_again_after_a_purge(user, cluster):
     assert image["gpu_architectures"] == ["sm_70", "sm_80", "compute_90"]
     assert (image["packages"], image["cuda"]) == ({"torch": "2.9.0"}, "12.6")
     assert image["glibc"]
+    offset = header.read(user.path("fetched.sif")).offset
+    packed = user.run([tiny.APPTAINER.with_name("unsquashfs"), "-s", "-o", offset, "fetched.sif"])
+    assert "compression-level 1\n" in packed.stdout  # gzip's default, 9, is far slower
 
     cluster.login.path(image["path"]).unlink()
     assert "from the laptop" in run(user, "image.def", "cat", "/opt/word").stdout

@@ -96,12 +96,12 @@ describe() {
 
 pack() {
     local options=()
-    if [[ $("$runtime" build --help) != *--mksquashfs-args* ]]; then
-        compression=gzip
-    elif [[ $compression == zstd ]]; then
-        options=(--mksquashfs-args "-comp zstd -Xcompression-level 3")
+    # The levels of images/sif/squashtools.py. The default ones take several times as long.
+    local -A level=([zstd]=" -Xcompression-level 3" [gzip]=" -Xcompression-level 1" [lz4]="")
+    if [[ $("$runtime" build --help) == *--mksquashfs-args* ]]; then
+        options=(--mksquashfs-args "-comp $compression${level[$compression]}")
     else
-        options=(--mksquashfs-args "-comp $compression")
+        compression=gzip
     fi
     "$runtime" build "${options[@]}" "$scratch/image.sif" "$rootfs" </dev/null || return
     cp "$scratch/image.sif" "$partial" && mkdir -p "$images" || return
