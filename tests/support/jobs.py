@@ -14,7 +14,7 @@ PYTORCH = """
 [image]
 extends = "pytorch"
 cuda = "none"
-pip = ["scikit-learn", "lightning", "accelerate"]
+pip = ["scikit-learn"]
 """
 
 

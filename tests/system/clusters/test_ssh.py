@@ -19,7 +19,7 @@ def test_an_unknown_cluster_is_discovered(laptop, cluster):
     assert laptop.json("cluster", "list") == []
 
 
-@pytest.mark.parametrize("kind", ["chatty", "tcsh", *only_in_full("fish")])
+@pytest.mark.parametrize("kind", ["chatty", *only_in_full("tcsh", "fish")])
 def test_the_login_shell_and_its_chatter_do_not_matter(laptop, cluster, kind):
     add_cluster(laptop, host=f"testcluster-{kind}")
     laptop.write("ctk.toml", PYTHON)

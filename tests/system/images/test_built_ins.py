@@ -21,6 +21,7 @@ def run_example(laptop, cluster):
     return run_example
 
 
+@pytest.mark.full
 def test_python(run_example, laptop):
     assert "counted by 2 processes" in run_example("python", "--cpus", "2", "primes.py")
     result = json.loads((laptop.project / "fetched/outputs/primes.json").read_text())

@@ -126,6 +126,7 @@ def test_a_gpu_run_under_a_stand_in_for_wsl_finds_the_whole_driver(local_user):
     assert "no /dev/dxg" in refused["log"]
 
 
+@pytest.mark.full
 def test_the_images_opengl_wins_over_the_one_that_nv_brings(builder, laptop):
     image = builder.build(extends="python", apt=["libopengl0"])
     newer = laptop.write("unloadable", "needs a newer glibc")

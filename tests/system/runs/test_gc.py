@@ -1,3 +1,4 @@
+import pytest
 from support.jobs import add_cluster, finish, wait, write_script
 
 
@@ -58,6 +59,7 @@ def test_gc_spares_the_users_files_in_a_root_that_was_in_use(local_user, cluster
     local_user.ctk("gc", "--dry-run")
 
 
+@pytest.mark.full
 def test_gc_on_this_machine_removes_superseded_images(local_user):
     shared = local_user.json("build", "python")["path"]
     local_user.env["CTK_HOME"] = str(local_user.folder / "ctk")

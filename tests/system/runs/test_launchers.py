@@ -146,11 +146,10 @@ ACCELERATE = """
 """
 
 
-@pytest.mark.parametrize(
-    "script", [LIGHTNING, *only_in_full(ACCELERATE)], ids=["lightning", "accelerate"]
-)
+@pytest.mark.full
+@pytest.mark.parametrize("script", [LIGHTNING, ACCELERATE], ids=["lightning", "accelerate"])
 def test_libraries_run_unchanged_on_two_nodes(user, script):
-    user.write("ctk.toml", PYTORCH)
+    user.write("ctk.toml", PYTORCH.replace("pip = [", 'pip = ["lightning", "accelerate", '))
     write_script(user, script)
 
     first, second = reports(user, finish(user, *TWO_NODES, "job.py"))
