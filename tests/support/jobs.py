@@ -9,7 +9,7 @@ from support.host import wait_until
 from support.layout import CHECKOUT
 
 PYTHON = '[run]\nimage = "python"\n'
-# One image serves every test of PyTorch. The test cluster's GPUs exist only for the scheduler.
+# One image serves most tests of PyTorch. The test cluster's GPUs exist only for the scheduler.
 PYTORCH = """
 [image]
 extends = "pytorch"

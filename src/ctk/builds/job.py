@@ -20,7 +20,7 @@ from ctk.images.imported.definition_file import DefinitionFile
 from ctk.images.imported.source import OciSource
 from ctk.images.recipes.plan import BuildPlan
 from ctk.images.registry import artefacts
-from ctk.images.sif import header
+from ctk.images.sif import header, squashtools
 from ctk.images.sources import Source
 from ctk.jobs import combining, directives
 from ctk.jobs.options import RunOptions
@@ -97,6 +97,7 @@ class BuildJob:
         arguments = [  # build_image.sh names them
             *(self.folder, cluster.image_path("").parent, module or ""),
             *(profile.node_scratch or "", bundle.context, compression, existing),
+            "" if existing else " ".join(squashtools.compression_options(compression)),
             *(*apptainer.CONTAINED_FLAGS, "--", *entrypoint.TRIAL),
         ]
         command = f"exec bash build.sh {shell.join(arguments)}"

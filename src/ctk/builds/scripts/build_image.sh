@@ -3,7 +3,8 @@
 # With $existing, an image that is already there, it only reports.
 # The remaining arguments are Apptainer's flags for the entrypoint's trial, `--`, and its command.
 folder=$1 images=$2 module=$3 node_scratch=$4 context=$5 compression=$6 existing=$7
-shift 7
+squash_options=$8
+shift 8
 SECONDS_FOR_TRIAL=30
 EXCERPTS=(-path './.singularity.d/*' -o -name 'ctk*.pth' -o -path '*/torch/version.py'
     -o -path '*/tensorflow/python/platform/build_info.py' -o -path '*/gpus/cuda/cuda_config.h')
@@ -96,10 +97,8 @@ describe() {
 
 pack() {
     local options=()
-    # The levels of images/sif/squashtools.py. The default ones take several times as long.
-    local -A level=([zstd]=" -Xcompression-level 3" [gzip]=" -Xcompression-level 1" [lz4]="")
     if [[ $("$runtime" build --help) == *--mksquashfs-args* ]]; then
-        options=(--mksquashfs-args "-comp $compression${level[$compression]}")
+        options=(--mksquashfs-args "$squash_options")
     else
         compression=gzip
     fi

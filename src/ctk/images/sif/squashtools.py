@@ -24,13 +24,18 @@ _OLDEST_VERSION, _FIRST_UNTESTED_VERSION = (4, 5), (4, 8)
 _MOST_PROCESSORS, _MEGABYTES_PER_PROCESSOR, _LEAST_MEGABYTES = 32, 8, 96
 
 
+def compression_options(compression: str) -> list[str]:
+    """Return mksquashfs's options for it. The default levels take several times as long."""
+    return ["-comp", compression, *_COMPRESSOR_OPTIONS[compression]]
+
+
 def make(tree: Path, output: Path, compression: str, *options: str) -> None:
     """Compress a tree. The same files give the same bytes."""
     processors = min(len(os.sched_getaffinity(0)), _MOST_PROCESSORS)
     megabytes = max(_LEAST_MEGABYTES, _MEGABYTES_PER_PROCESSOR * processors)
     command: process.Command = [
-        *(_folder() / "mksquashfs", tree, output, "-comp", compression),
-        *_COMPRESSOR_OPTIONS[compression],
+        *(_folder() / "mksquashfs", tree, output),
+        *compression_options(compression),
         # A fragment mixes many small files, so that one new file would change all later ones.
         "-no-fragments",
         *("-all-root", "-no-xattrs", "-no-exports", "-mkfs-time", str(FIXED_TIME)),
