@@ -67,6 +67,8 @@ def test_the_signal_reaches_the_ranks_and_nothing_else(user, cluster):
         signal.signal(signal.SIGUSR1, lambda *_: told.append(os.path.exists(os.environ["CTK_STOP_FILE"])))
         def unprotected(_): signal.signal(signal.SIGUSR1, signal.SIG_DFL)
         batches = iter(torch.utils.data.DataLoader(range(10**6), num_workers=1, worker_init_fn=unprotected))
+        next(batches)
+        print("ready")
         while not told: time.sleep(0.1)
         for _ in range(20): next(batches)
         import wave  # from the image, whose mount has to be alive
@@ -74,12 +76,32 @@ def test_the_signal_reaches_the_ranks_and_nothing_else(user, cluster):
         sys.exit(75)
         """,
     )
-    options = ("--launcher", "torchrun", "--time", "2", "--warn", "90s", "--signal", "usr1")
+    options = ("--launcher", "torchrun", "--time", "20", "--warn", "90s", "--signal", "usr1")
+    run = user.json("run", *TWO_NODES, *options, "job.py")
+    wait_for_output(cluster, run, "ready", count=2)
 
-    run = finish(user, *TWO_NODES, *options, "job.py", state="timeout")
+    # Slurm's notice to job.sh starts the warning. By the clock, it could come before the handler.
+    cluster.login.sh(f"scancel --batch --signal=USR1 {run['job_id']}")
+    ended = wait(user, run, "timeout")
 
-    assert run["log"].count("told [True]") == 2
-    assert (run["exit_code"], "ctk resume" in run["next_step"]) == (75, True)
+    assert log_of(user, run).count("told [True]") == 2
+    assert (ended["exit_code"], "ctk resume" in ended["next_step"]) == (75, True)
+
+
+@pytest.mark.full
+def test_ranks_that_start_after_the_warning_still_get_the_signal(user):
+    user.write("ctk.toml", PYTORCH)
+    write_script(
+        user,
+        """
+        import signal, sys, time, torch
+        signal.signal(signal.SIGUSR1, lambda *_: sys.exit(75))
+        time.sleep(3600)
+        """,
+    )
+    options = ("--launcher", "torchrun", "--time", "4", "--warn", "239s", "--signal", "usr1")
+
+    assert finish(user, *TWO_NODES, *options, "job.py", state="timeout")["exit_code"] == 75
 
 
 def test_a_script_that_ignores_the_stop_file_is_stopped_and_requeued(user):

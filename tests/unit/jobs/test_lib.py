@@ -133,6 +133,9 @@ def watch(bash, *, seconds_left, rank, before=""):
 
 
 WAIT_FOR_STOP_FILE = "until [[ -e private/stop ]]; do sleep 0.05; done; exit 75"
+WORK_PAST_THE_WARNING = (
+    "until [[ -e private/stop ]]; do sleep 0.05; done; for _ in {1..20}; do sleep 0.1; done"
+)
 
 
 def markers(folder):
@@ -156,9 +159,22 @@ def test_ranks_are_warned_of_a_preemption(bash, tmp_path):
 
 
 def test_the_warning_signal_is_sent_once(bash):
-    rank = 'trap "echo signal" USR1; for _ in {1..30}; do sleep 0.1; done'
-    result = watch(bash, seconds_left=62, rank=rank, before=USR1)
+    rank = f'trap "echo signal" USR1; touch attempts/1/preempted; {WORK_PAST_THE_WARNING}'
+    result = watch(bash, seconds_left=3600, rank=rank, before=USR1)
     assert result.stdout == "signal\n"
+
+
+def test_a_rank_that_starts_after_the_warning_is_signalled_once_it_can_answer(bash):
+    rank = f"""rm private/pid.0.0; touch attempts/1/preempted; {WORK_PAST_THE_WARNING}
+        echo $$ >private/pid.0.0; sleep 0.5 # as while it imports a framework
+        trap "echo signal" USR1; {WORK_PAST_THE_WARNING}"""
+    result = watch(bash, seconds_left=3600, rank=rank, before=USR1)
+    assert (result.returncode, result.stdout) == (0, "signal\n")
+
+
+def test_a_running_rank_with_no_handler_dies_of_the_warning_signal(bash):
+    rank = "touch attempts/1/preempted; exec sleep 600"
+    assert watch(bash, seconds_left=3600, rank=rank, before=USR1).returncode == 138
 
 
 def test_a_rank_that_ignores_the_warning_is_ended_before_the_limit(bash, tmp_path):

@@ -14,6 +14,7 @@ watch_container() {
     # The functions below share these variables.
     local container_pid now job_end term_at=$NEVER kill_at=$NEVER sample_at=0
     local was_warned='' was_preempted=''
+    local -A got_stop_signal=() # by process id
     local terminated='' # a TERM has come from outside, at any time
     local term_is_waiting='' got_new_term # a TERM for the loop's next turn; one for this turn
     trap 'terminated=yes term_is_waiting=yes' TERM INT
@@ -29,6 +30,7 @@ watch_container() {
         got_new_term=$term_is_waiting term_is_waiting=''
         if gives_warning; then
             warn_if_due
+            if [[ $was_warned && $stop_signal ]]; then send_stop_signal if_handled; fi
         elif [[ $got_new_term ]]; then
             term_at=$now
         fi
@@ -55,7 +57,26 @@ warn_if_due() {
     was_warned=yes
     say "time to checkpoint"
     touch "$private_dir/stop" "$attempt_dir/warned"
-    if [[ $stop_signal ]]; then signal_ranks "$stop_signal"; fi
+    if [[ $stop_signal ]]; then send_stop_signal always; fi
+}
+
+# send_stop_signal always|if_handled: to each rank that has not had it yet. A rank that starts after
+# the warning gets it once it has a handler, so that it can still save its work or finish it.
+send_stop_signal() {
+    local pid
+    for pid in $(rank_pids); do
+        if [[ ${got_stop_signal[$pid]:-} ]]; then continue; fi
+        if [[ $1 == if_handled ]] && ! handles_stop_signal "$pid"; then continue; fi
+        got_stop_signal[$pid]=yes
+        kill "-$stop_signal" "$pid" 2>/dev/null
+    done
+}
+
+# handles_stop_signal PID: Linux lists the handled signals as a mask, with signal 1 in its lowest bit.
+handles_stop_signal() {
+    local mask
+    mask=$(sed -n 's/^SigCgt:\s*//p' "/proc/$1/status" 2>/dev/null)
+    ((16#${mask:-0} >> ($(kill -l "$stop_signal") - 1) & 1))
 }
 
 # A TERM makes it due again after a warning, because the job's end has then moved closer.
@@ -99,15 +120,18 @@ signal_if_due() {
     if ((now >= kill_at)); then signal_ranks KILL || kill -KILL "$container_pid"; fi
 }
 
-# Signals the ranks alone: not torchrun, not their DataLoader workers, and not the process that
-# serves the image. Fails if there was no rank.
+# Fails if there was no rank.
 signal_ranks() {
-    local pid_file status=1
-    for pid_file in "$private_dir"/pid."${SLURM_LOCALID:-0}".*; do
-        if kill "-$1" "$(<"$pid_file")" 2>/dev/null; then status=0; fi
+    local pid status=1
+    for pid in $(rank_pids); do
+        if kill "-$1" "$pid" 2>/dev/null; then status=0; fi
     done
     return "$status"
 }
+
+# The ranks alone: not torchrun, not their DataLoader workers, and not the process that serves the
+# image.
+rank_pids() { cat "$private_dir"/pid."${SLURM_LOCALID:-0}".* </dev/null 2>/dev/null; }
 
 # Once a second in the first minute, then every ten seconds.
 sample_if_due() {
