@@ -21,7 +21,8 @@ def test_training_stopped_by_a_time_limit_and_a_preemption_ends_as_if_it_never_w
     train = ("resumable.py", "--workers", "2", "--steps", "100")
     with slurm.with_cgroups(cluster) if tracking == "cgroup" else nullcontext():
         undisturbed = finish(user, *TWO_NODES, *digits, *train)
-        limit = ("--partition", "low", "--time", "1", "--warn", "40s", "--requeue", "2")
+        # The warning comes after 20 seconds, and leaves ranks that start slowly time to answer it.
+        limit = ("--partition", "low", "--time", "4", "--warn", "220s", "--requeue", "2")
         run = user.json("run", *TWO_NODES, *limit, *digits, *train, "--pause", "0.25")
 
         wait_for_output(cluster, run, "stopped (timeout)")
