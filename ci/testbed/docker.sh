@@ -15,7 +15,7 @@ start_docker() {
     is_running laptop || die "the test bed is down. Run ci/cluster up."
     stop_docker
     install_docker
-    rm -rf "$DOCKER_DIR"/{ready,run}
+    rm -rf "${DOCKER_DIR:?}"/{ready,run}
     mkdir -p "$DOCKER_DIR"
     link_docker_plugins
     start_dockerd

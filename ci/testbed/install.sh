@@ -57,7 +57,7 @@ conda_install() {
 
 install_test_tools() {
     apt_install "${TEST_PACKAGES[@]}"
-    conda_install actionlint actionlint
+    conda_install actionlint "$ACTIONLINT"
     conda_install podman podman
 }
 

@@ -38,11 +38,11 @@ create_shared_files() {
         name=${account%:*} home=$SHARED/home/${account%:*}
         mkdir "$home" "$SHARED/scratch/$name"
         install -D -m 600 "$STATE/user_key.pub" "$home/.ssh/authorized_keys"
-        if [[ -d $TESTBED/files/homes/$name ]]; then cp -r "$TESTBED/files/homes/$name/." "$home"; fi
+        if [[ -d $TESTBED/files/homes/$name ]]; then cp -R "$TESTBED/files/homes/$name/." "$home"; fi
         chown -R "$uid:$uid" "$home" "$SHARED/scratch/$name"
         uid=$((uid + 1))
     done
-    cp -r "$TESTBED/files/slurm/." "$SHARED/slurm"
+    cp -R "$TESTBED/files/slurm/." "$SHARED/slurm"
     for version in "${APPTAINER_VERSIONS[@]}"; do
         echo "prepend_path('PATH', '$SOFTWARE/apptainer/$version/bin')" \
             >"$SHARED/modules/apptainer/$version.lua"

@@ -23,6 +23,7 @@ APPTAINER_VERSIONS=(usual 1.3.6 1.1.3)
 HANGING_APPTAINER=(apptainer==1.4.5 libfuse3=3.18)
 DEBIAN_TAR=$SOFTWARE/debian-bookworm.tar
 TORCH_WHEEL=torch==2.13.0+cpu # for Python 3.11
+ACTIONLINT=actionlint==1.7.12
 SLURM_COMMANDS=(s{acct,acctmgr,alloc,attach,batch,bcast,cancel,control,diag,info}
     s{prio,queue,report,run,share,stat,trigger})
 

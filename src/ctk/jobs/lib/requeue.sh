@@ -66,13 +66,13 @@ requeue_with_slurm() {
 find_stop_reason() {
     local details=$1
     if [[ $details == *PreemptTime=[0-9]* ]]; then
-        reason=preempted
+        reason='preempted'
     elif [[ -e $attempt_dir/killed ]]; then
-        reason=timeout
+        reason='timeout'
     elif [[ -e $attempt_dir/warned ]] && is_answer_to_warning "$exit_code"; then
-        reason=timeout
+        reason='timeout'
     elif ((exit_code == EXIT_STOPPED)); then
-        reason=asked
+        reason='asked'
     fi
 }
 
