@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from ctk.maintenance.doctor import doctor
     from ctk.maintenance.gc import gc
     from ctk.maintenance.init import init
-    from ctk.runs.control import cancel, wait
+    from ctk.runs.cancel import cancel
+    from ctk.runs.control import wait
     from ctk.runs.fetch import fetch
     from ctk.runs.interactive import notebook, shell
     from ctk.runs.launch import dry_run, run
@@ -76,7 +77,8 @@ _MODULES = {
     "maintenance.doctor": ("doctor",),
     "maintenance.gc": ("gc",),
     "maintenance.init": ("init",),
-    "runs.control": ("cancel", "wait"),
+    "runs.cancel": ("cancel",),
+    "runs.control": ("wait",),
     "runs.fetch": ("fetch",),
     "runs.interactive": ("notebook", "shell"),
     "runs.launch": ("dry_run", "run"),

@@ -1,4 +1,4 @@
-"""Waiting for a run, and cancelling it."""
+"""Waiting for a run."""
 
 from __future__ import annotations
 
@@ -9,14 +9,13 @@ from ctk.clusters.schedulers.base import Write
 from ctk.common import messages, units
 from ctk.common.api import public
 from ctk.common.errors import CtkError, Unreachable
-from ctk.runs import log_reader, records
+from ctk.runs import log_reader, lookup
 from ctk.runs.log_reader import Filter, Reader
 from ctk.runs.model import Run
 from ctk.runs.records import RunRecord, RunRef
 from ctk.runs.state import status
 
 _SECONDS_OF_SILENCE_TOLERATED = 600
-_SECONDS_TO_CANCEL = 120
 
 
 class _Backoff:
@@ -36,7 +35,7 @@ class _Backoff:
 def wait(run: RunRef = None, *, follow: bool = False, timeout: float | str | None = None) -> Run:
     """Wait for a run to end. `timeout` is seconds, or text like "2h". `follow` prints its log."""
     seconds = units.parse_seconds(timeout) if isinstance(timeout, str) else timeout
-    return watch(records.find(run), Filter(), log_reader.show if follow else None, seconds)
+    return watch(lookup.find(run), Filter(), log_reader.show if follow else None, seconds)
 
 
 def watch(
@@ -86,20 +85,6 @@ def watch(
     except KeyboardInterrupt:
         messages.say(f"\n{_how_to_go_on(run)}")
         raise
-
-
-@public()
-def cancel(run: RunRef = None) -> Run:
-    """Cancel a run, and wait until it has ended. Its outputs stay."""
-    record = records.find(run)
-    cluster = Cluster(record.run.cluster)
-    status.refresh([record], cluster)
-    if not record.run.is_active:
-        messages.say(f"Run {record.run.id} had already ended.")
-        return record.run
-    cluster.scheduler.cancel(record.run_folder, record.run.job_id)
-    with messages.step(f"Cancelling run {record.run.id}"):
-        return watch(record, Filter(), None, _SECONDS_TO_CANCEL)
 
 
 def _tell_why_pending(run: Run, told: str | None) -> str | None:

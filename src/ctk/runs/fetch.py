@@ -18,7 +18,7 @@ from ctk.common.api import public
 from ctk.common.errors import Unreachable
 from ctk.common.files import BLOCK_BYTES, FIXED_TIME
 from ctk.jobs.folder import RunFolder
-from ctk.runs import records
+from ctk.runs import lookup
 from ctk.runs.records import RunRecord, RunRef
 
 RESULTS_FOLDER = "ctk-results"
@@ -89,7 +89,7 @@ class Ledger:
 @public()
 def fetch(run: RunRef = None, *, output: str | Path | None = None) -> Fetched:
     """Copy a run's outputs, what it wrote in /workspace, and its log. The job may be running."""
-    record = records.find(run)
+    record = lookup.find(run)
     cluster = Cluster(record.run.cluster)
     with locks.exclusive(record.folder / "fetch.lock", waiting_for="another fetch of this run"):
         listing, ledger = list_results(record, cluster), Ledger(record)
@@ -178,7 +178,7 @@ def _write(
 
 
 def _default_folder(record: RunRecord) -> Path:
-    results = record.job().experiment.project_root / RESULTS_FOLDER
+    results = lookup.project_folder(record) / RESULTS_FOLDER
     if not results.exists():
         results.mkdir(parents=True)
         (results / ".gitignore").write_text("*\n")

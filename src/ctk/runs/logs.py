@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from ctk.clusters.cluster import Cluster
 from ctk.common.api import public
-from ctk.runs import control, records
+from ctk.runs import control, lookup
 from ctk.runs.log_reader import Filter, Reader
 from ctk.runs.records import RunRef
 from ctk.runs.state import status
@@ -27,7 +27,7 @@ def logs(
 
     With a binary `file`, the output is written there as it comes, and the result is empty.
     """
-    record, wanted = records.find(run), Filter(rank, task, attempt)
+    record, wanted = lookup.find(run), Filter(rank, task, attempt)
     collected = io.BytesIO()
     output = file or collected
 
