@@ -73,8 +73,11 @@ class Host:
         self._setup = setup
         self._uses_login_shell = uses_login_shell
 
-    def connect(self) -> None:
-        """Make the host reachable, asking the user to log in where that is needed."""
+    def connect(self, *, may_ask: bool = True) -> None:
+        """Make the host reachable, asking the user to log in where that is needed.
+
+        Without `may_ask` it never prompts, and raises Unreachable within about five seconds.
+        """
 
     def disconnect(self) -> None:
         """Close what `connect` opened."""

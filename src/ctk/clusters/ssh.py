@@ -8,6 +8,8 @@ import re
 import socket
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -20,6 +22,9 @@ from ctk.common.errors import CtkError, Unreachable
 
 _KEEP_OPEN = "12h"
 _MAX_SOCKET_FOLDER_BYTES = 60  # macOS allows a socket 104, of which OpenSSH's suffix takes 17
+_SECONDS_TO_TRY_QUIETLY = 5
+
+_quiet_failures: dict[str, tuple[float, Unreachable]] = {}  # when to try again, by socket
 
 
 class SshHost(Host):
@@ -45,9 +50,12 @@ class SshHost(Host):
         )
         return [*self._line("-tt" if terminal else "-T", *options), shell.join(words)]
 
-    def connect(self) -> None:
+    def connect(self, *, may_ask: bool = True) -> None:
         if self._connected or self._control("check").ok:
             self._connected = True
+            return
+        if not may_ask:
+            self._log_in_quietly()
             return
         lock = paths.state_dir() / "clusters" / self.name / "login.lock"
         with locks.exclusive(lock, waiting_for=f"another ctk to log in to {self.name}"):
@@ -76,9 +84,21 @@ class SshHost(Host):
         self._connected = False
         return super()._failure(status, errors)
 
-    def _log_in(self) -> None:
+    def _log_in_quietly(self) -> None:
+        due, failure = _quiet_failures.get(self._socket, (0, None))
+        if failure and time.monotonic() < due:
+            raise Unreachable(failure.cause, failure.next_step)
+        try:
+            self._log_in(may_ask=False)
+        except Unreachable as error:
+            pause = float("inf") if "Permission denied" in error.cause else 60
+            _quiet_failures[self._socket] = (time.monotonic() + pause, error)
+            raise
+
+    def _log_in(self, *, may_ask: bool = True) -> None:
         at_terminal = sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
         can_ask = at_terminal or os.environ.get("SSH_ASKPASS_REQUIRE") in ("force", "prefer")
+        at_terminal, can_ask = at_terminal and may_ask, can_ask and may_ask
         options = _options(
             ControlMaster="auto",
             ControlPersist=_KEEP_OPEN,
@@ -99,7 +119,12 @@ class SshHost(Host):
                 stderr=None if at_terminal else errors,
                 detached=not at_terminal,
             ) as ssh:
-                if ssh.wait() == 0:
+                limit = threading.Timer(_SECONDS_TO_TRY_QUIETLY, ssh.terminate)
+                if not may_ask:
+                    limit.start()
+                status = ssh.wait()
+                limit.cancel()
+                if status == 0:
                     return
             errors.seek(0)
             said = process.last_lines(os.fsdecode(errors.read()), 5)
