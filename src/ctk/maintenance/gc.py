@@ -120,11 +120,9 @@ def _was_uploaded(path: str, uploads: set[PurePosixPath], cluster: Cluster) -> b
 
 
 def _all_results_fetched(record: RunRecord, cluster: Cluster) -> bool:
-    ledger = fetch.Ledger(record)
-    if not record.settled or record.run.state in _RESUMABLE or ledger.is_empty:
+    if not record.settled or record.run.state in _RESUMABLE:
         return False
-    results = fetch.list_results(record, cluster)
-    if all(ledger.has_copy(name, entry) for name, entry in results.items()):
+    if not fetch.unfetched(record, cluster):
         return True
     messages.detail(f"Keeping run {record.run.id}: not all of its results have a copy here.")
     return False

@@ -11,18 +11,18 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from ctk.clusters.cluster import Cluster
-from ctk.clusters.folders import Entry, parse_listing
 from ctk.clusters.host import script
 from ctk.common import locks, messages, shell, stored
 from ctk.common.api import public
-from ctk.common.errors import Unreachable
-from ctk.common.files import BLOCK_BYTES, FIXED_TIME
+from ctk.common.errors import CtkError, Unreachable
+from ctk.common.files import BLOCK_BYTES
 from ctk.jobs.folder import RunFolder
 from ctk.runs import lookup
 from ctk.runs.records import RunRecord, RunRef
+from ctk.runs.results.listing import Stamp as Entry
+from ctk.runs.results.listing import list_results
 
 RESULTS_FOLDER = "ctk-results"
-_LIST = script(__file__, "list_results")
 _SEND = script(__file__, "send_results")
 
 Stamp = tuple[int, int]  # a file's size, and its time in nanoseconds
@@ -47,10 +47,6 @@ class Ledger:
             for line in self._path.read_text().splitlines():
                 with suppress(ValueError, KeyError):  # a line may have been cut short
                     self._read_line(json.loads(line))
-
-    @property
-    def is_empty(self) -> bool:
-        return not self._copies
 
     def origin_of(self, path: Path) -> Stamp | None:
         """The cluster's file that this one is an unchanged copy of."""
@@ -93,13 +89,15 @@ def fetch(run: RunRef = None, *, output: str | Path | None = None) -> Fetched:
     cluster = Cluster(record.run.cluster)
     with locks.exclusive(record.folder / "fetch.lock", waiting_for="another fetch of this run"):
         listing, ledger = list_results(record, cluster), Ledger(record)
+        if listing.is_gone:
+            raise CtkError(f"{record.run.folder} is gone: it was purged, or `ctk gc` removed it.")
         folder = Path(output).expanduser().absolute() if output else _default_folder(record)
         folder.mkdir(parents=True, exist_ok=True)
         folder = folder.resolve()
         result = Fetched(id=record.run.id, path=folder, files=[], bytes_received=0, skipped=[])
 
         wanted = {}
-        for name, entry in listing.items():
+        for name, entry in listing.stamps.items():
             origin = ledger.origin_of(folder / name)
             if origin is None and os.path.lexists(folder / name):
                 _skip(result, name, "a file of your own is there")
@@ -112,8 +110,11 @@ def fetch(run: RunRef = None, *, output: str | Path | None = None) -> Fetched:
     return result
 
 
-def list_results(record: RunRecord, cluster: Cluster) -> dict[str, Entry]:
-    return parse_listing(cluster.host.call(_LIST, record.run.folder, FIXED_TIME))
+def unfetched(record: RunRecord, cluster: Cluster) -> list[str]:
+    """Name the results that have no true copy here. With none, deleting the run loses nothing."""
+    listing, ledger = list_results(record, cluster), Ledger(record)
+    missing = [name for name, stamp in listing.stamps.items() if not ledger.has_copy(name, stamp)]
+    return sorted([*missing, *listing.unreadable])
 
 
 def _download(

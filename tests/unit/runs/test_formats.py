@@ -10,7 +10,6 @@ import pytest
 
 import ctk
 from ctk.clusters.cluster import Cluster
-from ctk.clusters.folders import Entry
 from ctk.clusters.probe import Facts
 from ctk.common import chunks, stored
 from ctk.jobs import script, snapshot
@@ -18,6 +17,7 @@ from ctk.jobs.options import RunOptions
 from ctk.jobs.placement import place
 from ctk.jobs.spec import JobSpec, Runtime
 from ctk.runs import fetch, records
+from ctk.runs.results.listing import Stamp
 from ctk.runs.state import evidence
 
 
@@ -97,7 +97,7 @@ def test_the_notes_of_a_job_are_read(home, record):
 def test_fetched_files_are_still_known(record, monkeypatch):
     line = json.loads((record.folder / "fetched.jsonl").read_text().splitlines()[-1])
     monkeypatch.setattr(fetch, "_stamp", lambda _: tuple(line["here"]))  # the file is not kept
-    assert fetch.Ledger(record).has_copy(line["name"], Entry(*line["there"]))
+    assert fetch.Ledger(record).has_copy(line["name"], Stamp(*line["there"]))
 
 
 def test_an_image_is_cut_where_its_stored_index_says(home, tmp_path):

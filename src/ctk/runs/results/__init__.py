@@ -1,0 +1,1 @@
+"""Lists what a run wrote, and keeps true copies of it on this machine."""
