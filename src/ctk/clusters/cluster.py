@@ -76,7 +76,8 @@ class Cluster:
 
     def save_facts(self) -> None:
         if self.facts:
-            stored.save(self._facts_path, self.facts)
+            with stored.unless_disk_is_full():
+                stored.save(self._facts_path, self.facts)
 
     def was_uploaded(self, path: PurePosixPath) -> bool:
         """Whether ctk once put this file there. A submission checks that it is still there."""

@@ -20,17 +20,28 @@ def cache_dir() -> Path:
 
 
 def state_dir() -> Path:
-    """Return the folder of run records, code snapshots and facts about clusters."""
-    return _folder("state", Unix("ctk").user_state_path)
+    """Return the folder of run records, code snapshots and facts about clusters.
+
+    It holds the user's code and variables, so only its owner may enter it.
+    """
+    return _private(_folder("state", Unix("ctk").user_state_path))
 
 
 def machine_id() -> str:
     """Return a lasting id for this machine. A laptop's host name changes with its network."""
     link = state_dir() / "machine"
-    link.parent.mkdir(parents=True, exist_ok=True)
     with suppress(FileExistsError):
         link.symlink_to(os.urandom(8).hex())  # unlike a file, it appears whole or not at all
     return str(link.readlink())
+
+
+def _private(folder: Path) -> Path:
+    # Cancelling a job needs no folder here, so a full or read-only disk is an error only later.
+    with suppress(OSError):
+        if not folder.is_dir() or folder.stat().st_mode & 0o077:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.chmod(0o700)
+    return folder
 
 
 def _folder(kind: str, xdg_folder: Path) -> Path:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict
@@ -30,24 +31,42 @@ class Unreadable(CtkError):
 
 
 def save(path: Path, record: Record) -> None:
-    document = {"format": FORMAT, **record.model_dump(mode="json")}
-    write_atomically(path, json.dumps(document, indent=1).encode())
+    write_atomically(path, to_bytes(record))
 
 
 def load(model: type[RecordT], path: Path) -> RecordT:
+    return from_bytes(model, path.read_bytes(), path)
+
+
+def to_bytes(record: Record) -> bytes:
+    return json.dumps({"format": FORMAT, **record.model_dump(mode="json")}, indent=1).encode()
+
+
+def from_bytes(model: type[RecordT], content: bytes, path: PurePath) -> RecordT:
+    """`path` is where the content is from, for an error's message."""
     try:
-        document = json.loads(path.read_bytes())
+        document = json.loads(content)
         check_format(document.pop("format"), path)
         return model.model_validate(document)
-    except (ValueError, KeyError, AttributeError, TypeError):
+    except (ValueError, KeyError, AttributeError, TypeError, RecursionError):
         raise Unreadable(f"{path} is damaged.", "Restore it, or delete it.") from None
 
 
-def check_format(found: object, path: Path) -> None:
+def check_format(found: object, path: PurePath) -> None:
     if not isinstance(found, int) or found > FORMAT:
         raise Unreadable(
             f"{path} has format {found!r}, and this ctk reads up to {FORMAT}.", "Upgrade ctk."
         )
+
+
+@contextmanager
+def unless_disk_is_full() -> Iterator[None]:
+    """Give up writing what can be found out again, so that a full disk does not stop a command."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -68,7 +68,10 @@ class Experiment(stored.Record):
                 commit.require_clean(git)
             locations = datasets.locations(options, project, cluster).values()
             data = [Path(location.path) for location in locations]
-            code_layers = snapshot.take(project.root, script=script, without=data)
+            env_files = _every_env_file(flags, project, cluster)
+            code_layers = snapshot.take(
+                project.root, script=script, without=data, private=env_files
+            )
 
         return cls(
             project_root=project.root,
@@ -115,6 +118,13 @@ class Experiment(stored.Record):
 
 def _use(is_session: bool) -> Use:
     return Use.SESSION if is_session else Use.RUN
+
+
+def _every_env_file(flags: RunOptions, project: Project, cluster: str) -> set[Path]:
+    """Those of the other clusters too, since they are no more code than this one's are."""
+    names = {cluster, *project.config.clusters}
+    every = (combining.combine(flags, project, name) for name in names)
+    return {Path(path) for options in every for path in options.env_file}
 
 
 def _read_env_files(options: RunOptions) -> dict[str, str]:

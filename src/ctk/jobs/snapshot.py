@@ -1,7 +1,8 @@
 """Code snapshots.
 
 A snapshot is a list of layers: tar files that each hold what changed since the one before. Runs
-share layers, here and on the cluster, and each job unpacks its own private copy.
+share layers, here and on the cluster, and each job unpacks its own private copy. No layer of a
+snapshot holds a file that has left the project, so a deleted file is never uploaded again.
 """
 
 from __future__ import annotations
@@ -14,11 +15,11 @@ import tarfile
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import xxhash
 
-from ctk.common import file_changes, messages, paths, stored
+from ctk.common import file_changes, locks, messages, paths, stored
 from ctk.common.errors import CtkError
 from ctk.common.files import BLOCK_BYTES, FIXED_TIME
 from ctk.common.project import project_key
@@ -26,7 +27,6 @@ from ctk.jobs import selection
 
 MAX_BYTES = 500_000_000
 MAX_FILES = 200_000
-REMOVED_LIST = ".ctk-removed"
 _MAX_LAYERS = 40
 
 
@@ -34,6 +34,7 @@ class _Index(stored.Record):
     """The project's latest snapshot, with what is needed to see changes without reading files."""
 
     layers: list[str] = []
+    contents: list[list[str]] = []  # the names in each layer
     packed_bytes: int = 0
     taken_ns: int = 0
     files: dict[str, tuple[int, int, str]] = {}  # size, time of the last change, content's hash
@@ -43,41 +44,71 @@ def layer_path(layer: str) -> Path:
     return paths.state_dir() / "clusters" / "local" / "code" / f"{layer}.tar.gz"
 
 
-def take(root: Path, *, script: Path | None = None, without: Collection[Path] = ()) -> list[str]:
-    """Snapshot the project as it is now, and return its layers."""
+def latest_layers(*, only_in_use: bool) -> set[str]:
+    """The layers of each project's latest snapshot, or of those that another ctk is using now."""
+    layers = set()
+    for path in _index_path("*").parent.glob("*.json"):
+        lease = path.with_suffix(".lease")
+        is_in_use = lease.exists() and not locks.has_own_lease(lease) and locks.is_leased(lease)
+        if is_in_use or not only_in_use:
+            layers.update(_last_index(path.stem).layers)
+    return layers
+
+
+def take(
+    root: Path,
+    *,
+    script: Path | None = None,
+    without: Collection[Path] = (),
+    private: Collection[Path] = (),
+) -> list[str]:
+    """Snapshot the project as it is now, and return its layers.
+
+    The `private` files are left out under every name that they have in the project.
+    """
     started_ns = time.time_ns()
-    found = _survey(root, without)
+    found = _survey(root, without, private)
     if script and str(script.relative_to(root)) not in found and not _behind_link(script, root):
         raise CtkError(
             f"{script} is ignored, so it would not be sent.",
             "Take it out of .gitignore or .ctkignore.",
         )
-    index_path = paths.state_dir() / "snapshots" / f"{project_key(root)}.json"
-    last = _last_index(index_path)
+    index_path = _index_path(project_key(root))
+    index_path.parent.mkdir(exist_ok=True)
+    locks.lease(index_path.with_suffix(".lease"))  # gc spares the layers until the run has them
+    last = _last_index(project_key(root))
     files = {name: _describe(root, name, status, last) for name, status in found.items()}
-    changed = [name for name in files if files[name][2] != last.files.get(name, (0, 0, ""))[2]]
-    removed = sorted(last.files.keys() - files.keys())
+    changed = {name for name in files if files[name][2] != last.files.get(name, (0, 0, ""))[2]}
 
-    if not last.layers or ((changed or removed) and _should_start_anew(last, files, removed)):
-        last, changed, removed = _Index(), list(files), []
-    layers, packed_bytes = last.layers, last.packed_bytes
-    if changed or removed or not layers:
-        layers = [*layers, _pack(root, {name: found[name] for name in changed}, removed)]
-        packed_bytes += sum(files[name][0] for name in changed)
+    count = _reusable_layer_count(last, files, has_changes=bool(changed))
+    layers, contents = last.layers[:count], last.contents[:count]
+    changed.update(*last.contents[count:])
+    to_pack = {name: status for name, status in found.items() if name in changed or not count}
+    if to_pack or not layers:
+        layers, contents = [*layers, _pack(root, to_pack)], [*contents, list(to_pack)]
     index = _Index.model_construct(
-        layers=layers, packed_bytes=packed_bytes, taken_ns=started_ns, files=files
+        layers=layers,
+        contents=contents,
+        packed_bytes=(last.packed_bytes if count else 0) + sum(files[name][0] for name in to_pack),
+        taken_ns=started_ns,
+        files=files,
     )
     stored.save(index_path, index)
     return layers
 
 
-def _survey(root: Path, without: Collection[Path]) -> dict[str, os.stat_result]:
+def _survey(
+    root: Path, without: Collection[Path], private: Collection[Path]
+) -> dict[str, os.stat_result]:
     found = {}
+    hidden = [path.stat() for path in private if path.is_file()]
     for name in selection.code_files(root, without=without):
         with suppress(FileNotFoundError, NotADirectoryError):  # git lists deleted files too
             status = os.lstat(f"{root}/{name}")
             if stat.S_ISLNK(status.st_mode):
                 status = _through_link(root / name, root, status)
+            if any(os.path.samestat(status, other) for other in hidden):
+                continue
             if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
                 found[name] = status
         if len(found) > MAX_FILES:
@@ -117,9 +148,13 @@ def _too_large(root: Path, amount: str, found: dict[str, os.stat_result]) -> Ctk
     )
 
 
-def _last_index(path: Path) -> _Index:
+def _index_path(project: str) -> Path:
+    return paths.state_dir() / "snapshots" / f"{project}.json"
+
+
+def _last_index(project: str) -> _Index:
     with suppress(FileNotFoundError, stored.Unreadable):
-        index = stored.load(_Index, path)
+        index = stored.load(_Index, _index_path(project))
         if all(layer_path(layer).exists() for layer in index.layers):
             return index
     return _Index()
@@ -141,24 +176,21 @@ def _describe(root: Path, name: str, status: os.stat_result, last: _Index) -> tu
     return size, changed_ns, content.hexdigest()
 
 
-def _should_start_anew(
-    last: _Index, files: dict[str, tuple[int, int, str]], removed: list[str]
-) -> bool:
+def _reusable_layer_count(
+    last: _Index, files: dict[str, tuple[int, int, str]], *, has_changes: bool
+) -> int:
+    """Count the layers before the first one that holds a file which is gone."""
     live_bytes = sum(size for size, _, _ in files.values())
-    if len(last.layers) >= _MAX_LAYERS or last.packed_bytes > 2 * live_bytes + 10_000_000:
-        return True
-    # A folder that became a file, or the reverse, cannot be unpacked over the old one.
-    gone = set(removed)
-    pairs = ((files.keys() - last.files.keys(), gone), (gone, files.keys()))
-    return any(
-        str(parent) in others
-        for names, others in pairs
-        for name in names
-        for parent in PurePosixPath(name).parents
-    )
+    is_wasteful = len(last.layers) >= _MAX_LAYERS or last.packed_bytes > 2 * live_bytes + 10_000_000
+    if has_changes and is_wasteful:
+        return 0
+    for number, names in enumerate(last.contents):
+        if not all(name in files for name in names):
+            return number
+    return len(last.contents)
 
 
-def _pack(root: Path, files: dict[str, os.stat_result], removed: list[str]) -> str:
+def _pack(root: Path, files: dict[str, os.stat_result]) -> str:
     layer = os.urandom(10).hex()
     with (
         stored.replacing(layer_path(layer)) as partial,
@@ -171,8 +203,6 @@ def _pack(root: Path, files: dict[str, os.stat_result], removed: list[str]) -> s
                 archive.addfile(link)
             else:
                 _add_file(archive, root / name, name, 0o755 if status.st_mode & 0o100 else 0o644)
-        if names := b"".join(os.fsencode(name) + b"\0" for name in removed):
-            archive.addfile(_member(REMOVED_LIST, len(names), 0o644), io.BytesIO(names))
     return layer
 
 
