@@ -5,11 +5,13 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from ctk.clusters import manifest
 from ctk.clusters.cluster import Cluster
-from ctk.common import paths, stored
+from ctk.common import messages, paths, stored
 from ctk.common.errors import UsageError, suggest
 from ctk.common.project import Project
 from ctk.jobs.locations import UPLOAD_PREFIX, Bind, Location, OnCluster, ToUpload, parse_location
@@ -37,6 +39,15 @@ class Dataset(stored.Record):
         return "CTK_DATA_" + re.sub(r"\W", "_", self.name).upper()
 
     @property
+    def upload_folder(self) -> PurePosixPath | None:
+        """The folder on the cluster that holds the uploaded version, if this is an upload."""
+        if not self.uploaded_from:
+            return None
+        path = PurePosixPath(self.path)
+        is_folder = path.parent.name == "datasets"  # an uploaded file is one level further down
+        return path if is_folder else path.parent
+
+    @property
     def archive_tool(self) -> str | None:
         """The program that unpacks it, if it is an archive to be staged."""
         tools = (tool for ends, tool in _ARCHIVE_TOOLS.items() if self.path.lower().endswith(ends))
@@ -54,22 +65,24 @@ class Mount:
 
 def locations(options: RunOptions, project: Project, cluster: str) -> dict[str, Location]:
     """Say where each dataset is, by its name. ctk.toml has those that the options only name."""
-    if both := options.data.keys() & options.stage.keys():
-        raise UsageError(
-            f"dataset '{both.pop()}' is given to both --data and --stage.", "Choose one of them."
-        )
-    found = {}
-    for name, location in (options.data | options.stage).items():
-        _check_name(name)
-        found[name] = location or _configured_location(name, project, cluster)
-    return found
+    return {
+        name: location or _configured_location(name, project, cluster)
+        for name, location in _requested(options).items()
+    }
 
 
-def resolve(options: RunOptions, project: Project, cluster: Cluster) -> list[Dataset]:
-    datasets = [
-        _dataset(name, location, name in options.stage, cluster)
-        for name, location in locations(options, project, cluster.name).items()
-    ]
+def resolve(
+    options: RunOptions, project: Project, cluster: Cluster, kept: Sequence[Dataset] = ()
+) -> list[Dataset]:
+    """Find each dataset's path on the cluster. Those in `kept` stay as an earlier job had them."""
+    kept_by_name = {dataset.name: dataset for dataset in kept}
+    datasets = []
+    for name, given in _requested(options).items():
+        if name in kept_by_name:
+            datasets.append(kept_by_name[name])
+        else:
+            location = given or _configured_location(name, project, cluster.name)
+            datasets.append(_dataset(name, location, name in options.stage, cluster))
     names_by_variable: dict[str, str] = {}
     for dataset in datasets:
         other = names_by_variable.setdefault(dataset.variable, dataset.name)
@@ -89,10 +102,15 @@ def resolve_bind(bind: Bind, cluster: Cluster) -> Mount:
     return Mount(source, destination, bind.mode or "rw")
 
 
-def upload_folder(source: Path, cluster: Cluster) -> PurePosixPath:
-    """The folder on the cluster that holds the copy of this machine's file or folder."""
-    origin = hashlib.sha256(os.fsencode(f"{paths.machine_id()}:{source}")).hexdigest()
-    return cluster.root / "datasets" / origin[:16]
+def _requested(options: RunOptions) -> dict[str, Location | None]:
+    if both := options.data.keys() & options.stage.keys():
+        raise UsageError(
+            f"dataset '{both.pop()}' is given to both --data and --stage.", "Choose one of them."
+        )
+    requested = options.data | options.stage
+    for name in requested:
+        _check_name(name)
+    return requested
 
 
 def _dataset(name: str, location: Location, staged: bool, cluster: Cluster) -> Dataset:
@@ -104,9 +122,29 @@ def _dataset(name: str, location: Location, staged: bool, cluster: Cluster) -> D
         raise UsageError(f"dataset '{name}': {source} does not exist on this machine.")
     if not cluster.host.is_remote:
         return Dataset(name=name, path=str(source), staged=staged)
-    folder = upload_folder(source, cluster)
+    folder = cluster.root / "datasets" / f"{_origin(source)}.{_version(name, source)}"
     copy = folder if source.is_dir() else folder / source.name
     return Dataset(name=name, path=str(copy), staged=staged, uploaded_from=source)
+
+
+def _origin(source: Path) -> str:
+    return hashlib.sha256(os.fsencode(f"{paths.machine_id()}:{source}")).hexdigest()[:16]
+
+
+def _version(name: str, source: Path) -> str:
+    listed = manifest.scan(source)
+    if listed.left_out:
+        first, *others = listed.left_out
+        messages.warn(
+            f"{listed.folder / first} is neither a file nor a folder, so it is not sent."
+            + (f" The same goes for {len(others)} more." if others else "")
+        )
+    if not listed.has_files or (source.is_file() and not source.stat().st_size):
+        raise UsageError(
+            f"dataset '{name}': {source} is empty.",
+            "Check the path, and that the disk which holds the data is mounted.",
+        )
+    return listed.version
 
 
 def _check_name(name: str) -> None:

@@ -11,11 +11,11 @@ from pathlib import PurePosixPath
 from typing import Literal
 
 from ctk.builds.obtain import send as send_image
-from ctk.clusters import folders, transfer
+from ctk.clusters import transfer, uploads
 from ctk.clusters.host import read_reply, script
 from ctk.common import messages, process
 from ctk.common.errors import CtkError
-from ctk.jobs import datasets, environment, snapshot
+from ctk.jobs import environment, snapshot
 from ctk.jobs import script as job_script
 from ctk.jobs.spec import JobSpec
 from ctk.runs.records import RunRecord, SubmittedJob
@@ -83,11 +83,10 @@ class Submission:
 
     def _upload_datasets(self) -> None:
         for dataset in self._spec.placement.datasets:
-            if source := dataset.uploaded_from:
-                folder = datasets.upload_folder(source, self._cluster)
+            if (source := dataset.uploaded_from) and (folder := dataset.upload_folder):
                 # Noted first, so that gc can free an upload that was cut short.
                 self._cluster.note_upload(folder, present=True)
-                folders.mirror(self._cluster.host, source, folder)
+                uploads.send(self._cluster.host, source, folder)
 
     def _call(self, mode: Mode) -> tuple[str | None, list[PurePosixPath]]:
         """Run submit.sh. Return the job's id, and the uploads that are not there after all."""

@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Copies or unpacks the --stage datasets to the node's own disk.
 source "${BASH_SOURCE[0]%/*}/common.sh"
+source "${BASH_SOURCE[0]%/*}/uploads.sh"
 
 stage_datasets() {
     set -- "${staged[@]}"
@@ -16,20 +17,22 @@ stage_datasets() {
 }
 
 copy_dataset() {
-    local name=$1 source=$2 bytes
+    local name=$1 source=$2 bytes links=-L
     local copy=$private_dir/data/$name folders=$private_dir/folders files=$private_dir/files
     if [[ ! -d $source ]]; then
         need_room "$name" "$(stat -Lc %s "$source")"
         cp -L "$source" "$copy"
         return
     fi
+    # An upload's links all stay inside it. Kept as links, they take no room and may form a loop.
+    if version_holding "$source" >/dev/null; then links=-P; fi
     # One walk both measures and lists the dataset.
-    bytes=$(cd "$source" && find -L . -type d -fprint0 "$folders" -o -fprint0 "$files" -printf '%k\n' |
+    bytes=$(cd "$source" && find "$links" . -type d -fprint0 "$folders" -o -fprint0 "$files" -printf '%k\n' |
         awk '{ sum += $1 } END { printf "%.0f", sum * 1024 }') || return
     need_room "$name" "$bytes"
     mkdir "$copy" && (cd "$copy" && xargs -0 -a "$folders" mkdir -p) || return
     # Several copiers at once hide a shared filesystem's latency.
-    (cd "$source" && xargs -0r -a "$files" -P 8 -n 500 cp -L --parents -t "$copy")
+    (cd "$source" && xargs -0r -a "$files" -P 8 -n 500 cp "$links" --parents -t "$copy")
 }
 
 unpack_dataset() {
