@@ -109,7 +109,9 @@ def fetch(
 ) -> None:
     """Bring a run's results home, and print their folder."""
     fetched = ctk.fetch(run, output=output)
-    if not fetched.files:
+    if fetched.skipped:
+        messages.say(f"Fetched {len(fetched.files)} file(s), and left out {len(fetched.skipped)}.")
+    elif not fetched.files:
         messages.say("Nothing new to fetch.")
     print_result(fetched, fetched.path, as_json=json)
 

@@ -1,6 +1,7 @@
 """What each released format stored for one real run. Add a folder for a new one; change none."""
 
 import json
+import os
 import random
 import shutil
 import tarfile
@@ -16,7 +17,8 @@ from ctk.jobs import script, snapshot
 from ctk.jobs.options import RunOptions
 from ctk.jobs.placement import place
 from ctk.jobs.spec import JobSpec, Runtime
-from ctk.runs import fetch, records
+from ctk.runs import records
+from ctk.runs.results.ledger import Ledger
 from ctk.runs.results.listing import Stamp
 from ctk.runs.state import evidence
 
@@ -75,7 +77,7 @@ def test_the_run_can_be_planned_again_with_its_profile_and_code(record):
     assert placement.variables == {"CTK_DATA_PETS": "/data/pets", "MODE": "fast", "A": "é b"}
     assert experiment.command_of(1) == ["python", "job.py", "--lr", "1e-2"]
     with tarfile.open(snapshot.layer_path(experiment.code_layers[-1])) as layer:
-        assert layer.extractfile(snapshot.REMOVED_LIST).read() == b"old.py\0"
+        assert layer.extractfile(".ctk-removed").read() == b"old.py\0"
     text = script.render(JobSpec(placement, job.experiment.image, Runtime()), record.run_folder)
     assert f"code_layers=({' '.join(experiment.code_layers)})" in text
 
@@ -94,10 +96,14 @@ def test_the_notes_of_a_job_are_read(home, record):
         assert found.of_task(task.index).metrics() == {"loss": 0.5}
 
 
-def test_fetched_files_are_still_known(record, monkeypatch):
+def test_fetched_files_are_still_known_in_a_project_that_has_moved(record, project):
     line = json.loads((record.folder / "fetched.jsonl").read_text().splitlines()[-1])
-    monkeypatch.setattr(fetch, "_stamp", lambda _: tuple(line["here"]))  # the file is not kept
-    assert fetch.Ledger(record).has_copy(line["name"], Stamp(*line["there"]))
+    size, mtime_ns = line["here"]
+    copy = project / "ctk-results/r9s3myjd" / line["name"]
+    copy.parent.mkdir(parents=True)
+    copy.write_bytes(bytes(size))
+    os.utime(copy, ns=(mtime_ns, mtime_ns))
+    assert Ledger(record, project).has_copy(line["name"], Stamp(*line["there"]))
 
 
 def test_an_image_is_cut_where_its_stored_index_says(home, tmp_path):

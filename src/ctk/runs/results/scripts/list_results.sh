@@ -1,17 +1,16 @@
 # shellcheck shell=bash
 # Lists what the run in the folder $1 wrote. Its code has the time $2, unless code.time says another.
-# Each item is `KIND SIZE TIME NAME`, NUL, a detail, NUL. The kinds are: f, a file; l, a link, whose
-# detail is its target; d, an empty folder; u, something unreadable, whose detail is the reason.
+# Each item is `KIND NAME`, NUL, details, NUL. listing.py reads them.
 PATHS_FOR_EACH_FIND=1000
 
 if [[ ! -e $1 ]]; then
-    printf 'gone 0 0 .\0\0'
+    printf 'gone .\0\0'
     exit 0
 fi
 cd "$1" || exit
 shopt -s nullglob
 
-unreadable() { printf 'u 0 0 %s\0%s\0' "$1" "$2"; }
+unreadable() { printf 'unreadable %s\0%s\0' "$1" "$2"; }
 
 can_enter() {
     if [[ -r $1 && -x $1 ]]; then return 0; fi
@@ -25,11 +24,13 @@ list() {
     if [[ $1 ]]; then written=(\( -newermt "@$1" -o ! -newermt "@$(($1 - 1)).999999999" \)); fi
     shift
     if errors=$(find "$@" -ignore_readdir_race -name __pycache__ -prune \
-        -o -type d ! \( -readable -executable \) -printf 'u 0 0 %p\0Permission denied\0' -prune \
-        -o -type d -empty -printf 'd 0 0 %p\0\0' \
+        -o -type d ! \( -readable -executable \) \
+        -printf 'unreadable %p\0Permission denied\0' -prune \
+        -o -type d -empty -printf 'empty %p\0\0' \
         -o ! \( "${written[@]}" \) \
-        -o -type f ! -readable -printf 'u 0 0 %p\0Permission denied\0' \
-        -o \( -type f -o -type l \) -printf '%y %s %T@ %p\0%l\0' 2>&1 >&3); then
+        -o -type f ! -readable -printf 'unreadable %p\0Permission denied\0' \
+        -o -type f -printf 'file %p\0%s %T@ %C@ %m\0' \
+        -o -type l -printf 'link %p\0%s %T@ %Y %l\0' 2>&1 >&3); then
         return
     fi
     while read -r line; do
@@ -41,6 +42,7 @@ list() {
     done <<<"$errors"
 } 3>&1
 
+printf 'now .\0%(%s)T\0' -1
 tasks=("")
 if [[ -d tasks ]] && can_enter tasks; then tasks+=(tasks/*/); fi
 paths=()
@@ -50,6 +52,7 @@ for task in "${tasks[@]}"; do
     for path in "$task"{log.txt,outputs,workspace}; do
         if [[ ! -e $path && ! -L $path ]]; then continue; fi
         if [[ $path == *workspace && -e ${task}code.sha256 ]]; then
+            printf 'running %s\0\0' "${task%/}"
             time=
             if [[ -r ${task}code.time ]]; then read -r time <"${task}code.time"; fi
             if [[ ! $time =~ ^[1-9][0-9]*$ ]]; then time=$2; fi

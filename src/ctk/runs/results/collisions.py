@@ -1,0 +1,60 @@
+"""Refuses a folder in which a run's results would be mixed up with other files of ctk's."""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from ctk.common.errors import UsageError
+from ctk.jobs.folder import RunFolder
+from ctk.runs import records
+from ctk.runs.records import RunRecord
+from ctk.runs.results.ledger import Ledger
+from ctk.runs.results.listing import Listing, task_of
+
+_LOG_HEADER = re.compile(rb"^ctk: === attempt \d+ of run (\w+)", re.MULTILINE)
+_HEADER_IS_WITHIN_BYTES = 10_000
+
+
+def check_folder(folder: Path, record: RunRecord, listing: Listing, ledger: Ledger) -> None:
+    run_id = record.run.id
+    # This also finds the run's folder where the cluster's disk is mounted under another path.
+    for path in (folder, *folder.parents):
+        if path.name == run_id and (path / RunFolder.SCRIPT).exists():
+            raise UsageError(
+                f"{folder} is in the folder of run {run_id}, and would be deleted with it.",
+                "Choose another folder with -o.",
+            )
+    taken = [
+        name
+        for name in (*listing.files, *listing.links)
+        if os.path.lexists(folder / name) and not ledger.origin_of(folder, name)
+    ]
+    if taken and (other := _by_log(folder, taken, run_id) or _by_ledger(folder, taken, run_id)):
+        raise UsageError(
+            f"{folder} holds the results of run {other}, and run {run_id} has files of the same "
+            "names. Nothing was fetched.",
+            f"Give each run a folder of its own, such as -o {folder / run_id}.",
+        )
+
+
+def _by_log(folder: Path, names: list[str], run_id: str) -> str | None:
+    """Find the other run even if another machine fetched it, or the folder was moved since."""
+    for name in names:
+        if name.removeprefix(f"{task_of(name)}/") == RunFolder.LOG and (folder / name).is_file():
+            with suppress(OSError), (folder / name).open("rb") as log:
+                header = _LOG_HEADER.search(log.read(_HEADER_IS_WITHIN_BYTES))
+                if header and header[1].decode() != run_id:
+                    return header[1].decode()
+    return None
+
+
+def _by_ledger(folder: Path, names: list[str], run_id: str) -> str | None:
+    for other in records.newest_first():
+        if other.run.id != run_id and Ledger.mentions(other, folder):
+            ledger = Ledger(other, project=None)
+            if any(ledger.origin_of(folder, name) for name in names):
+                return other.run.id
+    return None
