@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ctk.builds import remote as remote_builds
@@ -12,15 +13,17 @@ from ctk.builds import targets
 from ctk.builds.obtain import obtain, send
 from ctk.clusters.cluster import Cluster
 from ctk.clusters.shipping import Shipment
-from ctk.common import stored
+from ctk.common import messages, stored, userfiles
 from ctk.common.api import public
 from ctk.common.errors import UsageError
 from ctk.common.image import Image
 from ctk.common.pairs import parse_pairs
 from ctk.common.project import Project
 from ctk.images import build as local_builds
-from ctk.images import fit
+from ctk.images import built_ins, fit, names, sources
 from ctk.images.request import Request
+from ctk.jobs import combining
+from ctk.jobs.options import RunOptions
 
 BuildArgs = Mapping[str, str] | Sequence[str]  # a table, or NAME=VALUE words
 
@@ -46,6 +49,7 @@ def build(
     request = dataclasses.replace(
         request, name=name, compression=compression, locked=locked, update=update
     )
+    request = _with_image_of_runs(request, destination, _names_given(request, output))
     image = obtain(request, destination, build_there=remote)
     if output or image.uri:
         image = remote_builds.bring_here(image, destination)
@@ -64,9 +68,10 @@ def definition(
     context: str | Path | None = None,
 ) -> str:
     """Return a definition file for plain `apptainer build`, as `ctk build --dry-run` prints it."""
-    _, request = _request(source, cluster, connect=False)
+    destination, request = _request(source, cluster, connect=False)
     request = _with_dockerfile_options(request, build_args, stage, context)
-    return local_builds.definition(dataclasses.replace(request, locked=locked, update=update))
+    request = dataclasses.replace(request, locked=locked, update=update)
+    return local_builds.definition(_with_image_of_runs(request, destination, _names_given(request)))
 
 
 @public()
@@ -77,7 +82,7 @@ def ship(
     destination, request = _request(image, cluster)
     if destination.is_local:
         raise UsageError("there is no cluster to ship to.", "Name one with --cluster.")
-    built = obtain(request, destination)
+    built = obtain(_with_image_of_runs(request, destination), destination)
     if not force:
         fit.check(built, request.target)
     return send(built, destination)
@@ -113,6 +118,41 @@ def _request(
     return cluster, Request(str(source) if source else None, project, target)
 
 
+def _with_image_of_runs(
+    request: Request, cluster: Cluster, made_now: Iterable[str] = ()
+) -> Request:
+    """With no source, ask for the image that `ctk run` would use on this cluster.
+
+    If that is one of `made_now`, runs use what this build of the project's own image gives.
+    """
+    project = request.project
+    if request.source:
+        return request
+    image = combining.combine(RunOptions(), project, cluster.name).image
+    if not image or {image, os.path.normpath(project.root / image)}.intersection(made_now):
+        return request
+    if project.config.image is not None and image != str(project.config_path):
+        if request.locked and not image.endswith(".toml"):
+            return request  # only the [image] table has a lock to check
+        messages.say(
+            f"Using {image}, as `ctk run` does on {cluster.name}. For the [image] table instead, "
+            f"give {os.path.relpath(project.config_path)} as the source."
+        )
+    return dataclasses.replace(request, source=image)
+
+
+def _names_given(request: Request, output: str | Path | None = None) -> Iterator[str]:
+    """Yield the name and the path under which a build would leave the project's own image."""
+    project, name = request.project, request.name
+    if not name and project.config.image is not None:
+        name = sources.classify(request).name
+    name = name or names.usable(project.root.name, "project")
+    if name not in built_ins.names():  # for a run, the built-in recipe would win
+        yield name
+    if output:
+        yield str(userfiles.real_path(_copy_path(Path(output), name)))
+
+
 def _with_dockerfile_options(
     request: Request, build_args: BuildArgs, stage: str | None, context: str | Path | None
 ) -> Request:
@@ -123,8 +163,12 @@ def _with_dockerfile_options(
     return dataclasses.replace(request, build_args=build_args, stage=stage, context=folder)
 
 
+def _copy_path(output: Path, name: str) -> Path:
+    return output / f"{name}.sif" if output.is_dir() else output
+
+
 def _copy(image: Image, output: Path) -> Image:
-    path = output / f"{image.name}.sif" if output.is_dir() else output
+    path = _copy_path(output, image.name)
     with stored.replacing(path) as partial:
         shutil.copyfile(image.path, partial)
     return image.model_copy(update={"path": path})

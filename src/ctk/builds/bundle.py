@@ -75,7 +75,9 @@ class Bundle:
                 member.size = len(content := os.fsencode(text))
                 tar.addfile(member, io.BytesIO(content))
             for name, path in self.files.items():
-                member = tar.gettarinfo(path if name in self.links else path.resolve(), name)
+                member = tar.gettarinfo(
+                    path if name in self.links else os.path.realpath(path), name
+                )
                 if member.isreg():
                     with _Counted(path, advance) as file:
                         tar.addfile(member, file)

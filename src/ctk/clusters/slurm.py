@@ -34,7 +34,7 @@ _SLURM_STATES: dict[State, str] = {
 }
 _STATES = {word: state for state, words in _SLURM_STATES.items() for word in words.split()}
 _JOB = re.compile(r"([0-9]+)(?:_([0-9]+|\[[0-9,:%-]+\]))?")
-_GPU_GRES = re.compile(r"(?:^|,)gpu(?::([^:(,]+))?:([0-9]+)")
+_GPU_GRES = re.compile(r"(?:^|,)gpu(?::([^:(,]+))?:([0-9]{1,18})")
 MAX_ARRAY_TASKS = 100_000
 
 
@@ -71,7 +71,7 @@ def parse_node_groups(lines: Iterable[str]) -> list[NodeGroup]:
     groups = []
     for line in lines:
         if match := re.fullmatch(
-            r"([^|]+)\|([^|]+)\|(\d+)\|(\d+)\+?\|(\d+)\+?\|(.*)", line.strip()
+            r"([^|]+)\|([^|]+)\|(\d{1,18})\|(\d{1,18})\+?\|(\d{1,18})\+?\|(.*)", line.strip()
         ):
             partition, limit, count, cpus, megabytes, gres = match.groups()
             groups.append(
@@ -96,7 +96,7 @@ def parse_jobs(lines: Iterable[str]) -> list[JobReport]:
         if len(fields) < 5 or not (job := _JOB.fullmatch(fields[0].strip())):
             continue
         state = fields[1].strip().partition(" ")[0]  # sacct says "CANCELLED by 1000"
-        start = int(fields[3]) if re.fullmatch("[0-9]+", fields[3]) else None
+        start = int(fields[3]) if re.fullmatch("[0-9]{1,18}", fields[3]) else None
         tasks = parse_array(job[2].strip("[]").partition("%")[0]) if job[2] else [None]
         reports += [JobReport(job[1], task, state, fields[2], start, fields[4]) for task in tasks]
     return reports
@@ -109,7 +109,7 @@ def task_id(job_id: str, task: int | None) -> str:
 
 def parse_array(spec: str) -> list[int]:
     """The task numbers of an array such as '0-9:2,15'."""
-    tasks: set[int] = set()
+    tasks: list[int] = []
     for part in spec.replace(" ", "").split(","):
         match = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?", part)
         span = match and range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))
@@ -117,8 +117,8 @@ def parse_array(spec: str) -> list[int]:
             raise UsageError(f"'{spec}' is not an array.", "Write it like 0-9 or 1,3,5-11:2.")
         if len(tasks) + len(span) > MAX_ARRAY_TASKS:
             raise UsageError(f"array '{spec}' has more than {MAX_ARRAY_TASKS:,} tasks.")
-        tasks.update(span)
-    return sorted(tasks)
+        tasks += span
+    return sorted(set(tasks))
 
 
 def format_array(tasks: Iterable[int]) -> str:

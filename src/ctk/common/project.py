@@ -13,6 +13,7 @@ from pydantic import Field
 from ctk.common import stored, userfiles
 
 CONFIG_NAME = "ctk.toml"
+_MAX_CLUSTERS = 100  # each run checks the table of every one
 _OTHER_ROOT_MARKS = ("pyproject.toml", "requirements.txt", "environment.yml", ".git")
 
 
@@ -22,7 +23,7 @@ class Config(userfiles.Settings):
     format: int = stored.FORMAT
     image: dict[str, Any] | None = None
     run: dict[str, Any] = Field(default_factory=dict)
-    clusters: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    clusters: dict[str, dict[str, Any]] = Field(default_factory=dict, max_length=_MAX_CLUSTERS)
     datasets: dict[str, str | dict[str, str]] = Field(default_factory=dict)
 
 
@@ -38,7 +39,7 @@ class Project:
     @classmethod
     def find(cls, start: Path | None = None) -> Project:
         """Return the project around `start`, by default the working directory."""
-        root = _find_root((start or Path.cwd()).resolve())
+        root = _find_root(userfiles.real_path(start or Path.cwd()))
         path = root / CONFIG_NAME
         table = userfiles.read_toml(path) if path.exists() else {}
         stored.check_format(table.get("format", stored.FORMAT), path)

@@ -3,16 +3,33 @@
 from __future__ import annotations
 
 import ast
+import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeGuard
 
+MAX_SOURCE_BYTES = 2_000_000
+TOO_DEEP = "an expression is too long or too deeply nested for Python"
 
-def parse(source: bytes) -> ast.Module:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # such as those about the script's escape sequences
-        return ast.parse(source)
+
+def parse(path: Path) -> ast.Module | None:
+    """Parse a Python file, unless it is so large that it must be data.
+
+    Every mistake is a SyntaxError, whose `lineno` may be None.
+    """
+    with path.open("rb") as file:
+        source = file.read(MAX_SOURCE_BYTES)
+    if len(source) == MAX_SOURCE_BYTES:
+        return None
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # such as those about the script's escape sequences
+            return ast.parse(source)
+    except ValueError as error:  # for a NUL, in older Pythons
+        raise SyntaxError(str(error)) from None
+    except (RecursionError, MemoryError):  # the parser reports a full stack as MemoryError
+        raise SyntaxError(TOO_DEEP) from None
 
 
 def walk(
@@ -50,8 +67,8 @@ def module_files(module: str, folders: Sequence[Path]) -> Iterator[Path]:
     for path in folders:
         for part in module.split("."):
             path = path / part
-            yield from filter(Path.is_file, (path / "__init__.py", Path(f"{path}.py")))
-            if not path.is_dir():
+            yield from filter(os.path.isfile, (path / "__init__.py", Path(f"{path}.py")))
+            if not os.path.isdir(path):  # noqa: PTH112  # pathlib raises for too long a name
                 break
 
 

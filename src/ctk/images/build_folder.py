@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import itertools
 import os
 import shutil
 import stat
@@ -11,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ctk.common import locks, messages, paths
+from ctk.common import locks, messages, paths, process, trees
 from ctk.common.errors import CtkError
 
 _MORE_ROOM = "Free some space (`ctk gc` helps), or set XDG_CACHE_HOME to a roomier disk."
@@ -74,10 +75,11 @@ def remove(path: Path) -> None:
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
-    shutil.rmtree(path, ignore_errors=True)
+    with suppress(RecursionError):  # before Python 3.12, in a very deep tree
+        shutil.rmtree(path, ignore_errors=True)
     if path.exists():
         make_writable(path)
-        shutil.rmtree(path, ignore_errors=True)
+        process.run(["rm", "-rf", "--", path], check=False)
 
 
 def remove_at_once(path: Path) -> None:
@@ -91,26 +93,23 @@ def remove_at_once(path: Path) -> None:
 
 def make_writable(tree: Path) -> None:
     """Let the owner enter and change every folder of a tree."""
-    with suppress(OSError):
-        tree.chmod(stat.S_IMODE(tree.stat().st_mode) | stat.S_IRWXU)
-        for entry in list(os.scandir(tree)):
-            if entry.is_dir(follow_symlinks=False):
-                make_writable(Path(entry.path))
+    below = (Path(entry) for entry in trees.entries_under(tree) if _is_folder(entry))
+    for folder in itertools.chain([tree], below):  # each is opened up before it is read
+        with suppress(OSError):
+            folder.chmod(stat.S_IMODE(folder.stat().st_mode) | stat.S_IRWXU)
 
 
 def disk_usage(path: Path) -> int:
     total = 0
-    with suppress(OSError):
-        if not path.is_dir():
-            return path.lstat().st_size
-        for entry in list(os.scandir(path)):
-            is_folder = entry.is_dir(follow_symlinks=False)
-            total += (
-                disk_usage(Path(entry.path))
-                if is_folder
-                else entry.stat(follow_symlinks=False).st_size
-            )
+    for file in trees.entries_under(path) if os.path.isdir(path) else [path]:  # noqa: PTH112
+        with suppress(OSError):
+            status = os.lstat(file)
+            total += 0 if stat.S_ISDIR(status.st_mode) else status.st_size
     return total
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return entry.is_dir(follow_symlinks=False)
 
 
 def _parent() -> Path:

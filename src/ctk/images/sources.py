@@ -80,7 +80,7 @@ def _named(request: Request, text: str, folder: Path) -> Source:
         return Source("uri", replace(request, source=text), names.for_uri(text))
     if text in built_ins.names():
         return Source("recipe", request, text, None, recipe.built_in(text))
-    path = folder / Path(text).expanduser()
+    path = userfiles.locate(text, folder)
     if path.is_file():
         return _from_file(request, path.parent.resolve() / path.name)
     if image := store.find(text, root):

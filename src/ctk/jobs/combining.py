@@ -87,9 +87,9 @@ def _parse_table(table: Mapping[str, Any], *, where: str, base: Path) -> RunOpti
     options = _anchor_locations(userfiles.validate(RunOptions, table, where=where), base)
     files: dict[str, object] = {}
     if options.env_file:
-        files["env_file"] = [str(base / Path(path).expanduser()) for path in options.env_file]
+        files["env_file"] = [str(userfiles.locate(path, base)) for path in options.env_file]
     if options.sweep_file:
-        files["sweep_file"] = str(base / Path(options.sweep_file).expanduser())
+        files["sweep_file"] = str(userfiles.locate(options.sweep_file, base))
     if options.image and os.path.isfile(base / options.image):  # noqa: PTH113  # a URI is no path
         files["image"] = str(base / options.image)
     return options.model_copy(update=files)

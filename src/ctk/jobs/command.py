@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import ast
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ctk.common import messages, python_imports
+from ctk.common import messages, python_imports, userfiles
 from ctk.common.errors import UsageError, suggest
 from ctk.common.project import Project
 
 WORKSPACE = "/workspace"
 _INTERPRETERS = {".py": ["python"], ".sh": ["bash"], ".java": ["java"], ".jar": ["java", "-jar"]}
 _MAX_MODULES_READ = 300
-_MAX_SOURCE_BYTES = 2_000_000
 
 # Each feature, and what shows it: a name that the code imports or uses, or an environment variable.
 _FEATURES = {
@@ -70,18 +70,12 @@ def signs(script: Path, project: Project) -> list[str]:
     return [feature for feature, marks in _FEATURES.items() if names.intersection(marks.split())]
 
 
-def parse_source(path: Path) -> ast.Module:
-    """Parse a Python file. A very large one counts as empty, since it is data and slow to parse."""
-    with path.open("rb") as file:
-        source = file.read(_MAX_SOURCE_BYTES)
-    return python_imports.parse(source if len(source) < _MAX_SOURCE_BYTES else b"")
-
-
 def _nodes(path: Path) -> Iterable[ast.AST]:
     try:
-        return ast.walk(parse_source(path))
-    except (SyntaxError, ValueError, RecursionError):
+        module = python_imports.parse(path)
+    except SyntaxError:
         return ()
+    return ast.walk(module) if module else ()
 
 
 def _python_command(python: str, arguments: list[str], project: Project, cwd: Path) -> Command:
@@ -101,11 +95,12 @@ def _python_command(python: str, arguments: list[str], project: Project, cwd: Pa
 
 def _locate(name: str, project: Project, cwd: Path) -> tuple[Path | None, str]:
     """Return a script's file, and its name in the container. An absolute one may be the image's."""
-    path = Path(os.path.normpath(cwd / name))
+    path = userfiles.checked_path(Path(os.path.normpath(cwd / name)))
     if not path.is_relative_to(project.root):
-        path = path.parent.resolve() / path.name
+        path = userfiles.real_path(path.parent) / path.name
     if path.is_relative_to(project.root) and path.is_file():
         relative = os.path.relpath(path, cwd)
+        _check_encoding(path, relative)
         return path, f"./{relative}" if relative.startswith("-") else relative
     if path.is_file():
         raise UsageError(
@@ -116,6 +111,23 @@ def _locate(name: str, project: Project, cwd: Path) -> tuple[Path | None, str]:
         return None, name
     beside = [file.name for file in path.parent.glob(f"*{path.suffix}")]
     raise UsageError(f"there is no file {name}.", suggest(path.name, beside[:20]))
+
+
+def _check_encoding(script: Path, name: str) -> None:
+    """Refuse what no version of the script's interpreter can read."""
+    with script.open("rb") as file:
+        source = file.read(python_imports.MAX_SOURCE_BYTES)
+    if script.suffix != ".jar" and not json.detect_encoding(source).startswith("utf-8"):
+        raise UsageError(
+            f"{name} is not UTF-8 text, so it cannot be run.",
+            "Save it as UTF-8. Windows PowerShell's > writes UTF-16.",
+        )
+    if script.suffix == ".py" and b"\0" in source:
+        line = source.partition(b"\0")[0].count(b"\n") + 1
+        raise UsageError(
+            f"{name}, line {line}: Python cannot run a file with a NUL character.",
+            "Remove it, and save the file as UTF-8.",
+        )
 
 
 def _names_in(node: ast.AST) -> Iterator[str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ctk.common import shell, userfiles
 from ctk.common.errors import UsageError
+from ctk.jobs import passing
 
 # dotenv would read "C:\temp" with a tab, and 'a\\b' with one backslash. So it is given stand-ins
 # for each backslash and each escaped quote. These two characters cannot occur in decoded text.
@@ -50,21 +51,20 @@ def check_names(names: Iterable[str]) -> None:
             raise UsageError(f"Apptainer does not let ${name} be set.", "Leave it out.")
 
 
-def check_is_text(values: Iterable[str]) -> None:
-    """Refuse bytes that are not UTF-8, which Apptainer would silently replace."""
-    for value in values:
-        if re.search("[\0\ud800-\udfff]", value):
-            raise UsageError(
-                f"{value!a} is not UTF-8 text, so it would not reach the script unchanged.",
-                "Put it in a file, and pass the file's name.",
-            )
-
-
 def read_secrets(names: Iterable[str]) -> dict[str, str]:
+    secrets = {}
     for name in names:
+        check_names([name])  # first, since NAME=VALUE would be shown with its value
         if name not in os.environ:
             raise UsageError(f"secret {name} is not set.", f"Run `export {name}=...` first.")
-    return {name: os.environ[name] for name in names}
+        secrets[name] = os.environ[name]
+        passing.check_variable(name, secrets[name])
+    return secrets
+
+
+def secrets_that_are_set(names: Iterable[str]) -> dict[str, str]:
+    """A dry run needs none of them."""
+    return {name: os.environ[name] for name in names if name in os.environ}
 
 
 def _unescape(value: str) -> str:

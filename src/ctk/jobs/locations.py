@@ -10,6 +10,7 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ctk.common import userfiles
 from ctk.common.errors import UsageError
 
 UPLOAD_PREFIX = "local:"
@@ -35,7 +36,7 @@ class OnThisMachine:
     path: Path
 
     def anchored(self, base: Path) -> OnThisMachine:
-        return OnThisMachine(Path(os.path.normpath(base / self.path)))
+        return OnThisMachine(Path(os.path.normpath(userfiles.checked_path(base / self.path))))
 
     def __str__(self) -> str:
         return f".{self.path}" if self.path.is_absolute() else str(self.path)
@@ -48,7 +49,7 @@ class ToUpload:
     path: Path
 
     def anchored(self, base: Path) -> ToUpload:
-        return ToUpload(Path(os.path.normpath(base / self.path.expanduser())))
+        return ToUpload(Path(os.path.normpath(userfiles.locate(self.path, base))))
 
     def __str__(self) -> str:
         return f"{UPLOAD_PREFIX}{self.path}"

@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ctk.clusters.cluster import Cluster
 from ctk.common import messages
 from ctk.common.errors import UsageError
-from ctk.jobs import datasets, directives, environment, launchers, limits, resources, stopping
+from ctk.jobs import (
+    datasets,
+    directives,
+    environment,
+    launchers,
+    limits,
+    passing,
+    resources,
+    stopping,
+)
 from ctk.jobs.datasets import Dataset, Mount
 from ctk.jobs.experiment import Experiment
 from ctk.jobs.launchers import Launcher
@@ -36,8 +47,11 @@ class Placement:
     variables: dict[str, str]
 
 
-def place(experiment: Experiment, cluster: Cluster) -> Placement:
-    """Decide how the experiment runs on the cluster, and refuse what could never run there."""
+def place(experiment: Experiment, cluster: Cluster, *, kept: Sequence[Dataset] = ()) -> Placement:
+    """Decide how the experiment runs on the cluster, and refuse what could never run there.
+
+    The `kept` datasets stay as an earlier job had them.
+    """
     options, site = experiment.options(cluster.name), cluster.profile
     name = options.name or experiment.name
     wanted = resources.resolve(options, cluster)
@@ -47,7 +61,7 @@ def place(experiment: Experiment, cluster: Cluster) -> Placement:
     if options.mem and site.mem_option == "none":
         messages.warn(f"{cluster.name} gives memory with the GPUs, so --mem is left out.")
 
-    found = datasets.resolve(options, experiment.project, cluster)
+    found = datasets.resolve(options, experiment.project, cluster, kept)
     return Placement(
         experiment=experiment,
         cluster=cluster,
@@ -78,7 +92,9 @@ def place(experiment: Experiment, cluster: Cluster) -> Placement:
 def _checked_variables(experiment: Experiment, options: RunOptions) -> dict[str, str]:
     variables = experiment.variables(options)
     environment.check_names([*variables, *options.secret])
-    environment.check_is_text([*experiment.command, *variables.values()])
+    swept = (experiment.command_of(task) for task, values in experiment.tasks.items() if values)
+    secrets = environment.secrets_that_are_set(options.secret)
+    passing.check(itertools.chain([experiment.command], swept), variables | secrets)
     return variables
 
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from ctk.common import git, userfiles
+from ctk.common import git, ignore_files, messages, trees, userfiles
+from ctk.common.errors import UsageError
 
 # Never code, whatever the ignore files say.
 _SKIPPED_FOLDERS = {".git", "__pycache__", ".ipynb_checkpoints", "ctk-results"}
@@ -19,7 +21,7 @@ def code_files(root: Path, *, without: Collection[Path] = ()) -> Iterator[str]:
     """Yield paths from `root`, except `without` and what .gitignore and .ctkignore name."""
     left_out = tuple(f"{path.relative_to(root)}/" for path in without if root in path.parents)
     listed = _listed_by_git(root)
-    names = _filtered(root, listed) if listed else _walk(root, "", [])
+    names = _filtered(root, listed) if listed else _walk(root)
     return (name for name in names if not f"{name}/".startswith(left_out))
 
 
@@ -48,35 +50,57 @@ def _filtered(root: Path, names: list[str]) -> Iterator[str]:
             yield name
 
 
-def _walk(root: Path, prefix: str, rules: list[Rule]) -> Iterator[str]:
-    rules = [*rules, *_rules(root, f"{prefix}.gitignore"), *_rules(root, f"{prefix}.ctkignore")]
-    with os.scandir(root / prefix) as found:
-        entries = sorted(found, key=lambda entry: entry.name)
-    if prefix and any(entry.name in ("pyvenv.cfg", "conda-meta") for entry in entries):
-        return
-    for entry in entries:
-        name = prefix + entry.name
-        if entry.name in _SKIPPED_FOLDERS or name.endswith(_SKIPPED_ENDINGS):
-            continue
-        if not entry.is_dir(follow_symlinks=False):
-            if not _ignored(name, rules):
-                yield name
-        elif not _ignored(f"{name}/", rules):
-            yield from _walk(root, f"{name}/", rules)
+def _walk(root: Path) -> Iterator[str]:
+    """Yield the files of a project that git does not know. Here a folder's name ends in '/'."""
+
+    def children(parent: tuple[str, list[Rule]]) -> Iterator[tuple[str, list[Rule]]]:
+        prefix, rules = parent
+        if prefix and not prefix.endswith("/"):
+            return
+        with os.scandir(userfiles.checked_path(root / prefix)) as found:
+            entries = {entry.name: entry for entry in found}
+        if prefix and ("pyvenv.cfg" in entries or "conda-meta" in entries):
+            return
+        lists = [prefix + name for name in (".gitignore", ".ctkignore") if name in entries]
+        rules = [*rules, *(rule for name in lists for rule in _rules(root, name))]
+        for name, entry in sorted(entries.items()):
+            if name not in _SKIPPED_FOLDERS and not name.endswith(_SKIPPED_ENDINGS):
+                path = prefix + name + ("/" if entry.is_dir(follow_symlinks=False) else "")
+                if not _ignored(path, rules):
+                    yield path, rules
+
+    everything = trees.descend(children(("", [])), children)
+    return (path for path, _ in everything if not path.endswith("/"))
 
 
 def _rules(root: Path, name: str) -> list[Rule]:
     if not (root / name).is_file():
         return []
-    from pathspec import GitIgnoreSpec
-
-    patterns = GitIgnoreSpec.from_lines(userfiles.read_text(root / name).split("\n"))
+    if name.endswith(".ctkignore"):
+        patterns = _checked_patterns(root / name)
+    else:  # git takes any bytes
+        lines = ignore_files.read_lines(root / name, errors="surrogateescape")
+        patterns = ignore_files.Patterns(lines)
     folder = name[: name.rfind("/") + 1]
+    return [lambda path: patterns.ignores(path[len(folder) :]) if path.startswith(folder) else None]
 
-    def rule(path: str) -> bool | None:
-        return patterns.check_file(path[len(folder) :]).include if path.startswith(folder) else None
 
-    return [rule]
+def _checked_patterns(path: Path) -> ignore_files.Patterns:
+    """Read a .ctkignore, in which a line that does nothing would let data be sent unnoticed."""
+    lines = ignore_files.read_lines(path)
+    patterns = ignore_files.Patterns(lines)
+    for number, line in enumerate(lines, start=1):
+        shown = userfiles.excerpt(line.strip())
+        where, with_slashes = f"{path}, line {number}", shown.replace("\\", "/")
+        advice = f"Folders are separated by '/', also on Windows: write {with_slashes}"
+        if number in patterns.invalid[:1]:
+            raise UsageError(
+                f"{where}: '{shown}' is not a pattern.",
+                advice if "\\" in line else "Write it as in a .gitignore, or remove the line.",
+            )
+        if not line.startswith("#") and re.search(r"\\[\w*]", line):
+            messages.warn(f"{where}: the backslash in '{shown}' does not name a folder. {advice}")
+    return patterns
 
 
 def _ignored(name: str, rules: list[Rule]) -> bool:

@@ -23,7 +23,13 @@ def test_any_editors_file_reads_the_same(project, encoding, newline):
         ("[run]\nname = “x”\n".encode(), "(?s)line 2.*curly quotes"),
         (b"[rnu]\n", "unknown key 'rnu'.\nDid you mean 'run'"),
         (b"format = 2\n", "Upgrade ctk"),
+        (b"[run]\n" + "gpus = 1".encode("utf-16-le"), "line 2: this is not UTF-8"),
+        (b"[run]\nenv = " + b"[" * 300 + b"]" * 300, "nests more than 100 deep"),
+        (b"[run]\nenv = " + b"[" * 5000, "nests more than 100 deep"),
+        (b"[run]\ngpus = 0x" + b"f" * 5000, "a number that is too long"),
+        (b"".join(b"[clusters.c%d]\n" % number for number in range(101)), "at most 100 items"),
     ],
+    ids=range(11),
 )
 def test_a_bad_file_is_named_with_its_cause(project, content, message):
     (project / "ctk.toml").write_bytes(content)
@@ -34,7 +40,7 @@ def test_a_bad_file_is_named_with_its_cause(project, content, message):
 def test_a_huge_file_is_refused(project):
     with (project / "ctk.toml").open("wb") as file:
         file.truncate(100 * userfiles.MAX_FILE_BYTES)
-    with pytest.raises(UsageError, match=r"larger than 50\.0 MB"):
+    with pytest.raises(UsageError, match=r"larger than 1\.0 MB"):
         Project.find()
 
 

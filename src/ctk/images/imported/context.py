@@ -6,10 +6,11 @@ import os
 import posixpath
 import stat
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from ctk.common import userfiles
+from ctk.common import ignore_files, trees, userfiles
 from ctk.images.imported.fingerprint import File
 
 
@@ -26,7 +27,7 @@ def files(context: Path, sources: Iterable[str], ignore: Path | None) -> Iterato
         pattern = _clean(source).replace("[^", "[!")
         for name in _expand(context, pattern):
             yield from _walk(context, name, rules)
-            target = (context / name).resolve()  # COPY follows a link that it is given by name
+            target = userfiles.real_path(context / name)  # COPY follows a link given by name
             if target != context / name and target.is_relative_to(context):
                 yield from _walk(context, str(target.relative_to(context)), rules)
 
@@ -35,22 +36,18 @@ class _Rules:
     """A .dockerignore: like a .gitignore, except that each pattern starts at the top."""
 
     def __init__(self, path: Path | None) -> None:
-        lines = [line.strip() for line in userfiles.read_text(path).splitlines()] if path else []
+        lines = [line.strip() for line in ignore_files.read_lines(path)] if path else []
         rules = [
             ("!" * line.startswith("!"), _clean(line.removeprefix("!").strip()))
             for line in lines
             if line and not line.startswith("#")
         ]
-        self._exception_tops = [pattern.split("/")[0] for sign, pattern in rules if sign]
-        self._spec = None
-        if rules:
-            from pathspec import PathSpec
-
-            anchored = [f"{sign}/{pattern}" for sign, pattern in rules if pattern]
-            self._spec = PathSpec.from_lines("gitignore", anchored)
+        self._exception_tops = {pattern.split("/")[0] for sign, pattern in rules if sign}
+        anchored = [f"{sign}/{pattern}" for sign, pattern in rules if pattern]
+        self._patterns = ignore_files.Patterns(anchored, for_docker=True)
 
     def ignores(self, name: str) -> bool:
-        return bool(name) and self._spec is not None and self._spec.match_file(name)
+        return bool(name and self._patterns.ignores(name))
 
     def may_except_below(self, folder: str) -> bool:
         return any(fnmatchcase(folder.split("/")[0], top) for top in self._exception_tops)
@@ -75,20 +72,20 @@ def _expand(context: Path, pattern: str) -> list[str]:
     return names
 
 
-def _walk(context: Path, name: str, rules: _Rules) -> Iterator[File]:
-    path = f"{context}/{name}"
-    is_ignored = rules.ignores(name)
-    if is_ignored and not rules.may_except_below(name):
-        return
-    try:
-        status = os.lstat(path)
-    except OSError:
-        return
-    if not is_ignored:
-        yield name, status
-    if stat.S_ISDIR(status.st_mode):
-        for child in _children(path):
-            yield from _walk(context, posixpath.join(name, child), rules)
+def _walk(context: Path, top: str, rules: _Rules) -> Iterator[File]:
+    def found(names: Iterable[str]) -> Iterator[tuple[File, bool]]:
+        for name in names:
+            is_ignored = rules.ignores(name)
+            if not is_ignored or rules.may_except_below(name):
+                with suppress(OSError):
+                    yield (name, os.lstat(f"{context}/{name}")), is_ignored
+
+    def below(parent: tuple[File, bool]) -> Iterator[tuple[File, bool]]:
+        name, status = parent[0]
+        children = _children(f"{context}/{name}") if stat.S_ISDIR(status.st_mode) else []
+        return found(posixpath.join(name, child) for child in children)
+
+    return (file for file, is_ignored in trees.descend(found([top]), below) if not is_ignored)
 
 
 def _children(folder: str) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from ctk.common import messages, stored
+from ctk.common import messages, stored, trees
 from ctk.common.errors import CtkError
 from ctk.common.image import Image
 from ctk.common.target import this_architecture
@@ -59,7 +59,7 @@ def _read_runscript(tree: Path) -> str:
 
 def _files_to_lint(tree: Path) -> list[str]:
     folders = [tree / name for name in lint.FOLDERS if not (tree / name).is_symlink()]
-    found = (path for folder in folders for path in folder.rglob("*"))
+    found = (Path(entry) for folder in folders for entry in trees.entries_under(folder))
     return [f"/{path.relative_to(tree)}" for path in found if path.is_symlink() or path.is_file()]
 
 

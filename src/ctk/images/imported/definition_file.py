@@ -5,16 +5,20 @@ from __future__ import annotations
 import os
 import re
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from glob import glob
 from pathlib import Path
 
-from ctk.common import messages, userfiles
+from ctk.common import messages, trees, userfiles
 from ctk.common.errors import UsageError, suggest
 from ctk.images import digests
 from ctk.images.imported import definition_text, fingerprint, source
 from ctk.images.request import Request
+
+_MAX_PATH_PARTS = 200  # `glob` is recursive
+
+_Found = tuple[str, os.stat_result, tuple[int, ...]]  # with the inodes of the folders above
 
 
 class DefinitionFile(source.ImportedSource):
@@ -28,6 +32,9 @@ class DefinitionFile(source.ImportedSource):
         self._bases = [stage.base_file for stage in self.stages if stage.base_file]
         self._copies = [copy for stage in self.stages for copy in stage.copies]
         sources = [*self._bases, *(pattern for pattern, _ in self._copies)]
+        for name in sources:
+            if "\0" in name or name.count("/") > _MAX_PATH_PARTS:
+                raise UsageError(f"{path}: {userfiles.excerpt(name)!r} cannot name a file.")
         self.context = source.choose_context(request, path, sources)
 
     @classmethod
@@ -46,10 +53,10 @@ class DefinitionFile(source.ImportedSource):
         """Yield the local files that the build copies. Relative paths start at `context`."""
         for name in self._bases:
             yield from _walk(self.context, name, follow_links=False)
-        for pattern, _ in self._copies:
+        for pattern in dict(self._copies):
             # Apptainer gives each source to a shell, which has no variables.
             if re.search(r"[{$`]", pattern):
-                pattern = re.sub(r"[^/]*[{$`].*", "", pattern) or "."
+                pattern = re.sub(r"(?<![^/])[^/]*[{$`].*", "", pattern) or "."
             for name in glob(pattern, root_dir=self.context):  # noqa: PTH207 (may be absolute)
                 yield from _walk(self.context, name, follow_links=True)  # as `cp -rL`
 
@@ -78,15 +85,19 @@ def _with_arguments(text: str, arguments: Mapping[str, str], path: Path) -> str:
     return definition_text.fill(text, arguments)
 
 
-def _walk(
-    root: Path, name: str, *, follow_links: bool, above: tuple[int, ...] = ()
-) -> Iterator[fingerprint.File]:
-    with suppress(OSError):  # Apptainer reports what it cannot read
-        status = (root / name).stat(follow_symlinks=follow_links or not above)
-        yield name, status
+def _walk(root: Path, top: str, *, follow_links: bool) -> Iterator[fingerprint.File]:
+    """Skip what cannot be read, which Apptainer reports. A loop of links is entered once."""
+
+    def found(names: Iterable[str], above: tuple[int, ...]) -> Iterator[_Found]:
+        for name in names:
+            with suppress(OSError):
+                yield name, (root / name).stat(follow_symlinks=follow_links or not above), above
+
+    def below(parent: _Found) -> Iterator[_Found]:
+        name, status, above = parent
         if stat.S_ISDIR(status.st_mode) and status.st_ino not in above:
-            for child in os.listdir(root / name):  # noqa: PTH208
-                inner = f"{name}/{child}"
-                yield from _walk(
-                    root, inner, follow_links=follow_links, above=(*above, status.st_ino)
-                )
+            with suppress(OSError):
+                children = [f"{name}/{child}" for child in os.listdir(root / name)]  # noqa: PTH208
+                yield from found(children, (*above, status.st_ino))
+
+    return ((name, status) for name, status, _ in trees.descend(found([top], ()), below))

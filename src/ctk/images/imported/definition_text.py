@@ -7,10 +7,13 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from ctk.common import messages, userfiles
+from ctk.common.errors import UsageError
+
 _ARGUMENT = re.compile(r"{{\s*(\w+)\s*}}")
 _STAGE_START = re.compile(r"(?im)^(?=bootstrap:)")
 _BOOTSTRAP = re.compile(r"(?im)^bootstrap:\s*(\S+)")
-_FROM = re.compile(r"(?im)^(\s*from:\s*)([^#\n]*[^#\s])")
+_FROM = re.compile(r"(?im)^([^\S\n]*from:\s*)(?=[^#\s])([^#\n]*[^#\s])")
 _SECTION = re.compile(r"(?m)^[ \t]*%(?P<name>\w+)(?P<options>.*)\n?(?P<body>(?:(?![ \t]*%).*\n?)*)")
 _COPY = re.compile(r'(?m)^[ \t]*(?:"(?P<quoted>[^"\n]+)"|(?P<bare>[^\s#]+))[ \t]*(?P<to>[^\s#]*)')
 _FROM_A_FILE = ("localimage", "oci", "oci-archive", "docker-archive")
@@ -21,6 +24,15 @@ def argument_names(text: str) -> set[str]:
 
 
 def fill(text: str, values: Mapping[str, str]) -> str:
+    if (
+        sum(len(values.get(name, "")) for name in _ARGUMENT.findall(text))
+        > userfiles.MAX_FILE_BYTES
+    ):
+        raise UsageError(
+            f"the build arguments add more than {messages.size(userfiles.MAX_FILE_BYTES)} to the "
+            "definition file.",
+            "Put long text in a file, and copy that with %files.",
+        )
     return _ARGUMENT.sub(lambda match: values.get(match[1], match[0]), text)
 
 
@@ -86,7 +98,8 @@ def _with_defaults(text: str) -> str:
     bodies = [
         section["body"] for section in _SECTION.finditer(text) if section["name"] == "arguments"
     ]
-    defaults = dict(re.findall(r"(?m)^\s*(\w+)[ \t]*=[ \t]*(.*?)\s*$", "".join(bodies)))
+    lines = re.findall(r"(?m)^[^\S\n]*(\w+)[ \t]*=[ \t]*(.*)", "".join(bodies))
+    defaults = {name: value.rstrip() for name, value in lines}
     return fill(fill(text, defaults), defaults)  # twice: a default may name another
 
 

@@ -6,9 +6,11 @@ import json
 import re
 import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 
 WHOLE_CONTEXT = "."
 
+_LONGEST_OPERANDS = 20_000  # the time that shlex takes grows with the square of a word's length
 _ELSEWHERE = re.compile(r"<<|[a-z]+://|git@")  # a here-document, a download or a repository
 
 
@@ -17,7 +19,7 @@ def context_sources(text: str) -> set[str]:
 
     In doubt, all of it.
     """
-    if re.search(r"^\s*#\s*escape\s*=", text, re.I | re.M):
+    if re.search(r"^[ \t]*#[ \t]*escape[ \t]*=", text, re.I | re.M):
         return {WHOLE_CONTEXT}
     sources: set[str] = set()
     for keyword, rest in _instructions(text):
@@ -44,11 +46,11 @@ def _split_flags(rest: str) -> tuple[list[str], str]:
 
 
 def _words(operands: str) -> list[str]:
-    try:
-        is_json = re.match(r'\[\s*"', operands)
-        return [str(word) for word in (json.loads if is_json else shlex.split)(operands)]
-    except ValueError:
-        return [WHOLE_CONTEXT, ""]
+    split = json.loads if re.match(r'\[\s*"', operands) else shlex.split
+    if len(operands) <= _LONGEST_OPERANDS:
+        with suppress(ValueError, RecursionError):
+            return [str(word) for word in split(operands)]
+    return [WHOLE_CONTEXT, ""]
 
 
 def _mounted(flags: list[str]) -> Iterator[str]:

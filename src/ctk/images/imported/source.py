@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from pathlib import Path
 
+from ctk.common import userfiles
 from ctk.common.errors import UsageError
 from ctk.images.request import Request
 
@@ -37,11 +39,12 @@ class OciSource(ImportedSource):
 def choose_context(request: Request, file: Path, sources: Collection[str]) -> Path:
     """Choose the folder to copy from: the file's own, or the project's if more is found there."""
     if request.context:
-        if not request.context.is_dir():
+        if not userfiles.checked_path(request.context).is_dir():
             raise UsageError(f"the build context {request.context} is not a folder.")
         return request.context.resolve()
 
     def found_in(folder: Path) -> int:
-        return sum((folder / source).exists() for source in sources)
+        # Unlike pathlib, os.path answers for a name that is too long.
+        return sum(os.path.exists(folder / source) for source in sources)  # noqa: PTH110
 
     return max((file.parent, request.project.root), key=found_in)

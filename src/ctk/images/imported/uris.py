@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 from pathlib import Path
 
-from ctk.common import messages
+from ctk.common import messages, userfiles
 from ctk.common.errors import UsageError
 from ctk.images import digests
 from ctk.images.imported import docker_engine, layout, source
@@ -82,8 +82,10 @@ class InArchive(source.OciSource):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         text = self.label.removeprefix("oci-archive:")
-        path, self.tag = (text, "") if Path(text).is_file() else text.partition(":")[::2]
-        self.path = Path(path).expanduser().absolute()
+        path, self.tag = (
+            (text, "") if userfiles.locate(text, Path.cwd()).is_file() else text.partition(":")[::2]
+        )
+        self.path = userfiles.locate(path, Path.cwd())
         if not self.path.is_file():
             raise UsageError(f"there is no file {self.path}.")
 

@@ -146,7 +146,7 @@ def _uv_config(project: Path) -> Path | None:
 def _certificates(pips: str | None) -> Path | None:
     named = [pips, *map(os.environ.get, _CA_VARIABLES), ssl.get_default_verify_paths().cafile]
     usual = ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"]
-    files = (Path(name).expanduser().absolute() for name in (*named, *usual) if name)
+    files = (userfiles.locate(name, Path.cwd()) for name in (*named, *usual) if name)
     return next((file for file in files if file.is_file()), None)
 
 
@@ -156,7 +156,7 @@ def _config_home() -> Path:
 
 def _as_url(location: str) -> str:
     is_path = location.startswith(("/", "~", "."))
-    return Path(location).expanduser().absolute().as_uri() if is_path else location
+    return userfiles.locate(location, Path.cwd()).as_uri() if is_path else location
 
 
 def _exists(url: str) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ctk.common import paths
+from ctk.common import paths, trees
 from ctk.common.files import FIXED_TIME
 from ctk.images import build_cache, build_folder, digests
 from ctk.images.recipes.plan import BUILDER_VERSION
@@ -100,12 +100,10 @@ def fix_times(tree: Path, *, newer_than: float | None = None) -> None:
     With `newer_than`, older files keep their times, and so do Python's sources, since the
     bytecode beside them holds those.
     """
-    for folder, folders, files in os.walk(tree):
-        for name in (".", *folders, *files):
-            path = f"{folder}/{name}"
-            keeps = newer_than and (name.endswith(".py") or os.lstat(path).st_mtime < newer_than)
-            if not keeps:
-                os.utime(path, (FIXED_TIME, FIXED_TIME), follow_symlinks=False)
+    for path in (str(tree), *(entry.path for entry in trees.entries_under(tree))):
+        is_source = path.endswith(".py") and not Path(path).is_dir()
+        if not (newer_than and (is_source or os.lstat(path).st_mtime < newer_than)):
+            os.utime(path, (FIXED_TIME, FIXED_TIME), follow_symlinks=False)
 
 
 def _is_intact(file: Path) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ctk.common import stored, units
+from ctk.common import stored, units, userfiles
 from ctk.common.errors import CtkError, UsageError
 from ctk.images import digests, gpus
 from ctk.images.recipes import cuda_choice, lock, recipe, torch_family
@@ -252,7 +252,7 @@ class BuildPlan:
     def _base_identity(self) -> str:
         if not self.base.startswith("/"):
             return without_credentials(self.base)
-        if not Path(self.base).is_file():
+        if not userfiles.checked_path(Path(self.base)).is_file():
             raise UsageError(f"the base image {self.base} does not exist.")
         return digests.of_large_file(Path(self.base))
 

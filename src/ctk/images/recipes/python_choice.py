@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.specifiers import SpecifierSet
 
 from ctk.common import userfiles
 from ctk.common.errors import UsageError
@@ -27,13 +27,15 @@ def fitting_python(requirements: Requirements, choices: Sequence[str] = PYTHONS)
         return choices[0]
     try:
         allowed = SpecifierSet(requirements.python)
-    except InvalidSpecifier:
+        fitting = [
+            version for version in choices if f"{version}.99" in allowed or version in allowed
+        ]
+    except ValueError:
         raise UsageError(f"'{requirements.python}' is not a range of Python versions.") from None
     if exact := re.fullmatch(r"==\s*(3\.\d+\.\d+)", requirements.python):
         return exact[1]
-    for version in choices:
-        if f"{version}.99" in allowed or version in allowed:
-            return version
+    if fitting:
+        return fitting[0]
     raise UsageError(
         f"the project asks for Python {requirements.python}, which is none of "
         f"{', '.join(PYTHONS)}.",

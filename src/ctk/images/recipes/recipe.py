@@ -153,7 +153,7 @@ def chain(top: RecipeFile) -> list[tuple[RecipeFile, Recipe]]:
 
 def _parent(child: RecipeFile, name: str) -> RecipeFile:
     if name.lower().endswith(".toml"):
-        return from_file((child.folder / name).resolve())
+        return from_file(userfiles.real_path(child.folder / name))
     if name not in built_ins.names():
         cause = f"{child.where} extends '{name}', which is not a built-in recipe or a .toml file."
         raise UsageError(cause, suggest(name, built_ins.names()))

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from ctk.common import process
+from ctk.common import process, userfiles
 from ctk.common.target import this_architecture
 from ctk.images import apptainer, build_folder, probes
 from ctk.images.apptainer import Mount
@@ -96,7 +96,8 @@ def make_mount_points(rootfs: Path, mounts: Sequence[Mount]) -> None:
     """Make the mount points, which Apptainer does not do in a writable container."""
     for source, destination, _ in mounts:
         point = rootfs / destination.lstrip("/")
-        if os.path.lexists(point) or not point.resolve().is_relative_to(rootfs.resolve()):
+        is_inside = userfiles.real_path(point).is_relative_to(rootfs.resolve())
+        if os.path.lexists(point) or not is_inside:
             continue
         point.parent.mkdir(parents=True, exist_ok=True)
         if source.is_dir():

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from ctk.common import messages, process
+from ctk.common import messages, process, trees
 from ctk.common.errors import CtkError
 from ctk.images import build_folder, tools
 from ctk.images.apptainer import Mount
@@ -75,7 +75,7 @@ def run_steps(state: BuildState, below: Sequence[Layer], start: Layer, inputs: o
             for step in state.plan.run:
                 with state.pool.step(f"Running {title(step)}"):
                     run(startup.bash_strict(step), f"step `{title(step)}`")
-        if any(path.is_file() for path in layer.glob("root/**/*")):
+        if any(Path(entry).is_file() for entry in trees.entries_under(layer / "root")):
             messages.warn(
                 "a `run` step wrote files under /root, where no job will look, since HOME is then "
                 "the user's own. Put them under /opt."

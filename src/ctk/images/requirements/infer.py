@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -13,7 +14,7 @@ from packaging.utils import canonicalize_name
 
 from ctk.common import messages, python_imports, userfiles
 from ctk.common.project import Project
-from ctk.images.requirements import project_files
+from ctk.images.requirements import project_files, pyproject
 from ctk.images.requirements.model import Requirements
 
 MAX_MODULES = 2000  # of the project's own that are read for their imports
@@ -69,13 +70,7 @@ def _guess(root: Path, script: Path | None) -> tuple[dict[str, Any], str]:
 
 
 def _lists_packages(path: Path) -> bool:
-    """Say whether the file lists packages. A pyproject.toml often only configures tools."""
-    if path.name != "pyproject.toml":
-        return True
-    content = userfiles.read_toml(path)
-    project = content.get("project", {})
-    is_dynamic = "dependencies" in project.get("dynamic", [])
-    return bool(project.get("dependencies") or is_dynamic or "poetry" in content.get("tool", {}))
+    return path.name != pyproject.NAME or pyproject.lists_packages(path)
 
 
 def _from_file(root: Path, path: Path) -> dict[str, Any]:
@@ -112,16 +107,21 @@ def _imported_packages(root: Path, scripts: list[Path]) -> list[str]:
 
 def _has_code(module: Path) -> bool:
     """Say whether this is a module or a folder of them. wandb/ often holds only data."""
-    return module.with_suffix(".py").is_file() or any(module.glob("*.py"))
+    # Unlike pathlib, os.path answers for a name that is too long.
+    is_folder = os.path.isdir(module)  # noqa: PTH112
+    return os.path.isfile(f"{module}.py") or (is_folder and any(module.glob("*.py")))  # noqa: PTH113
 
 
 def _required_imports(file: Path) -> Iterator[ast.AST]:
     """Yield the import statements that the file cannot do without."""
     try:
-        pending: list[ast.AST] = [python_imports.parse(file.read_bytes())]
-    except (SyntaxError, ValueError, RecursionError):
+        module = python_imports.parse(file)
+    except (SyntaxError, OSError):
+        module = None
+    if not module:
         messages.warn(f"cannot read the imports of {file.name}, so the image may lack some.")
         return
+    pending: list[ast.AST] = [module]
     for node in pending:
         if isinstance(node, ast.Import | ast.ImportFrom):
             yield node
@@ -131,9 +131,14 @@ def _required_imports(file: Path) -> Iterator[ast.AST]:
 
 def _is_optional(node: ast.AST) -> bool:
     if isinstance(node, ast.Try):
-        caught = " ".join(ast.dump(handler.type) for handler in node.handlers if handler.type)
+        caught = " ".join(_names(handler.type) for handler in node.handlers if handler.type)
         return "ImportError" in caught or "ModuleNotFoundError" in caught
-    return isinstance(node, ast.If) and "TYPE_CHECKING" in ast.dump(node.test)
+    return isinstance(node, ast.If) and "TYPE_CHECKING" in _names(node.test)
+
+
+def _names(expression: ast.expr) -> str:
+    nodes = ast.walk(expression)
+    return " ".join(getattr(node, "id", "") or getattr(node, "attr", "") for node in nodes)
 
 
 @cache

@@ -11,8 +11,11 @@ def applying(lines: list[str], python: str, arch: str) -> list[str]:
     """Leave out the requirements that are for other machines."""
 
     def applies(line: str) -> bool:
-        marker = Requirement(line).marker if ";" in line and name_of(line) else None
-        return not marker or marker.evaluate(values(python, arch))
+        try:
+            marker = Requirement(line).marker if ";" in line and name_of(line) else None
+            return not marker or marker.evaluate(values(python, arch))
+        except (ValueError, KeyError, RecursionError):  # uv takes more, and names what it cannot
+            return True
 
     return [line for line in lines if applies(line)]
 

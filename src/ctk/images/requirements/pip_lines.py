@@ -17,6 +17,8 @@ from ctk.images.requirements.model import Requirements, name_of, without_credent
 MAX_NESTING = 20
 MAX_FILES = 1000
 MAX_LINES = 100_000
+MAX_FILE_BYTES = 10_000_000  # with hashes, a file is far longer than anybody types
+_LONGEST_REQUIREMENT = 10_000  # without its hashes
 
 _OPTION = re.compile(r"(--[a-z-]+|-[a-z])[\s=]*(.*)")
 _LONG_NAMES = {
@@ -41,9 +43,10 @@ def read_file(
     as_constraints: bool = False,
     parents: tuple[Path, ...] = (),
 ) -> None:
-    if path.resolve() in parents or len(parents) > MAX_NESTING:
+    if userfiles.real_path(path) in parents or len(parents) > MAX_NESTING:
         raise UsageError(f"{path} includes itself, or is more than {MAX_NESTING} includes deep.")
-    read_text(requirements, userfiles.read_text(path), path, as_constraints, parents)
+    text = userfiles.read_text(path, max_bytes=MAX_FILE_BYTES)
+    read_text(requirements, text, path, as_constraints, parents)
 
 
 def read_text(
@@ -54,19 +57,26 @@ def read_text(
     parents: tuple[Path, ...] = (),
 ) -> None:
     lines = text.split("\n", MAX_LINES)
-    requirements.lines_read += len(lines)
     requirements.files_read += 1
     if requirements.files_read > MAX_FILES:
         raise UsageError(f"{path} makes more than {MAX_FILES} included files.")
+    count_lines(requirements, len(lines), path)
+    parents = (*parents, userfiles.real_path(path))
+    pending: list[str] = []  # the parts of a line that is continued
+    for number, line in enumerate([*lines, ""], start=1):
+        line = re.sub(r"(^|\s)#.*", "", line).strip()
+        pending.append(line.removesuffix("\\"))
+        if not line.endswith("\\"):
+            if whole := " ".join(pending).strip():
+                where = f"{path}, line {number}"
+                add(requirements, whole, path.parent, where, as_constraints, parents)
+            pending.clear()
+
+
+def count_lines(requirements: Requirements, count: int, path: Path) -> None:
+    requirements.lines_read += count
     if requirements.lines_read > MAX_LINES:
         raise UsageError(f"{path} makes more than {MAX_LINES} lines of requirements.")
-    pending = ""
-    for number, line in enumerate([*lines, ""], start=1):
-        line = pending + re.sub(r"(^|\s)#.*", "", line).strip()
-        pending = f"{line[:-1]} " if line.endswith("\\") else ""
-        if line and not pending:
-            where = f"{path}, line {number}"
-            add(requirements, line, path.parent, where, as_constraints, (*parents, path.resolve()))
 
 
 def add(
@@ -86,14 +96,15 @@ def add(
         return
     option, value = _LONG_NAMES.get(match[1], match[1]), match[2].strip("\"'")
     if option in ("--requirement", "--constraint"):
-        if not (folder / value).is_file():
+        if not userfiles.checked_path(folder / value).is_file():
             raise UsageError(f"{where}: there is no file {folder / value}.")
         as_constraints = as_constraint or option == "--constraint"
         read_file(requirements, folder / value, as_constraints=as_constraints, parents=parents)
     elif option == "--editable":
         _add_requirement(requirements, value, folder, where, as_constraint)
     elif option == "--find-links":
-        location = value if "://" in value else (folder / value).resolve().as_uri()
+        location = value if "://" in value else userfiles.real_path(folder / value).as_uri()
+        _path_in_url(location, where)  # refuses a broken address
         requirements.options.append(f"{option}={location}")
     elif option in _PASSED_ON or option in _RENAMED:
         option = _RENAMED.get(option, option)
@@ -106,9 +117,12 @@ def _add_requirement(
     requirements: Requirements, line: str, folder: Path, where: str, constraint: bool
 ) -> None:
     hashes = re.findall(r"\s--hash[=\s]+(\S+)", line)
-    line = re.sub(r"\s+--(?:hash|config-settings|global-option)[=\s]+\S+", "", line).strip()
+    line = re.sub(r"(?<!\s)\s+--(?:hash|config-settings|global-option)[=\s]+\S+", "", line).strip()
     line = re.sub(r"\+computecanada(?:[.\w]*)", "", line)
-    name, location = re.fullmatch(r"(?:([\w.\[\], -]+?)\s*@\s*)?(.*)", line, re.DOTALL).groups()  # type: ignore[union-attr]
+    if len(line) > _LONGEST_REQUIREMENT:
+        raise UsageError(f"{where}: this is too long for a requirement.", "Write one on each line.")
+    named = re.fullmatch(r"([\w.\[\], \t-]+)@(.*)", line, re.DOTALL)
+    name, location = (named[1].strip(), named[2].strip()) if named else (None, line)
     if location.startswith((".", "/", "~", "file:")) or _is_relative_path(location):
         line = _local(requirements, name, location, folder, where)
     elif "://" not in location or name:
@@ -135,8 +149,8 @@ def _local(
     location, semicolon, marker = location.partition(";")
     location, bracket, extras = location.strip().partition("[")
     if location.startswith("file:"):
-        location = unquote(urlsplit(location).path)
-    path = (folder / Path(location).expanduser()).resolve()
+        location = _path_in_url(location, where)
+    path = userfiles.real_path(userfiles.locate(location, folder))
     if path.is_file():
         requirements.contents.append(digests.of_file(path))
         prefix = f"{name} @ " if name else ""
@@ -151,9 +165,17 @@ def _local(
         )
     if not name:
         raise UsageError(f"{where}: there is no file or folder {path}.")
+    _check(name, where)
     # In a conda environment, `pip freeze` gives the folder in which each package was once built.
     requirements.notes.append(f"{where}: {location} is not here, so {name} comes from the index.")
     return name
+
+
+def _path_in_url(url: str, where: str) -> str:
+    try:
+        return unquote(urlsplit(url).path)
+    except ValueError:
+        raise UsageError(f"{where}: this is not a valid address.") from None
 
 
 def _check(line: str, where: str) -> None:
@@ -161,7 +183,7 @@ def _check(line: str, where: str) -> None:
         if (not line.isprintable() and "\t" not in line) or "\n" in line:
             raise InvalidRequirement
         Requirement(line)
-    except InvalidRequirement:
+    except (ValueError, RecursionError):
         advice = "Write it as pip reads it, such as numpy>=2.0."
         if conda_style := re.fullmatch(r"([\w.-]+)(?:=|\s+)(\d[\w.]*)(?:=.*)?", line):
             advice = f"Write {conda_style[1]}=={conda_style[2]}."

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import Any
 
 from ctk.common import userfiles
 from ctk.common.errors import UsageError
-from ctk.images.requirements import pip_lines, uv_lock
+from ctk.images.requirements import pip_lines, pyproject, uv_lock
 from ctk.images.requirements.model import Requirements
 
-_SCRIPT_METADATA = re.compile(r"^# /// script\s*$\n((?:#.*\n)+?)# ///\s*$", re.MULTILINE)
+MAX_ENVIRONMENT_BYTES = 250_000  # YAML is slow to parse, and a whole export has a tenth of this
+
+_METADATA_ONWARDS = re.compile(r"^# /// script[^\S\n]*\n+((?:#.*\n?)*)", re.MULTILINE)
+_METADATA_END = re.compile(r"\n# ///[^\S\n]*$", re.MULTILINE)
 _ANACONDA_CHANNELS = ("defaults", "nodefaults", "anaconda", "main")
 
 
 def read(requirements: Requirements, path: Path) -> None:
+    userfiles.checked_path(path)
     if path.name == "uv.lock":
         uv_lock.read(requirements, path)
     elif path.name in ("pyproject.toml", "setup.py"):
@@ -28,18 +31,17 @@ def read(requirements: Requirements, path: Path) -> None:
         pip_lines.read_file(requirements, path)
 
 
-def script_metadata(path: Path) -> dict[str, Any] | None:
+def script_metadata(path: Path) -> pyproject.Dependencies | None:
     """Return a script's PEP 723 block."""
-    text = userfiles.read_text(path, errors="replace")  # Python also runs scripts in Latin-1
-    if not (block := _SCRIPT_METADATA.search(text)):
-        return None
-    import tomlkit
-    from tomlkit.exceptions import TOMLKitError
-
-    try:
-        return tomlkit.parse(re.sub(r"(?m)^# ?", "", block[1])).unwrap()
-    except TOMLKitError as error:
-        raise UsageError(f"{path}: the `# /// script` block is not valid TOML: {error}") from None
+    # Python also runs scripts in Latin-1.
+    text = userfiles.read_text(path, errors="replace", max_bytes=userfiles.MAX_GENERATED_BYTES)
+    for comments in _METADATA_ONWARDS.findall(text[: userfiles.MAX_FILE_BYTES]):
+        if end := _METADATA_END.search(comments):
+            where = f"{path}: the `# /// script` block"
+            block = re.sub(r"(?m)^# ?", "", comments[: end.start()])
+            table = userfiles.parse_toml(block, where=where)
+            return userfiles.validate(pyproject.Dependencies, table, where=where)
+    return None
 
 
 def _read_pyproject(requirements: Requirements, path: Path) -> None:
@@ -51,18 +53,19 @@ def _read_pyproject(requirements: Requirements, path: Path) -> None:
 def _read_script(requirements: Requirements, path: Path) -> None:
     if not path.exists() or (metadata := script_metadata(path)) is None:
         raise UsageError(f"{path} has no `# /// script` block that lists its dependencies.")
-    requirements.python = requirements.python or metadata.get("requires-python")
-    for line in metadata.get("dependencies", []):
-        pip_lines.add(requirements, str(line), path.parent, str(path))
+    requirements.python = requirements.python or metadata.requires_python
+    for line in metadata.dependencies:
+        pip_lines.add(requirements, line, path.parent, str(path))
 
 
 def _read_environment(requirements: Requirements, path: Path) -> None:
     import yaml
 
+    text = userfiles.read_text(path, max_bytes=MAX_ENVIRONMENT_BYTES)
     try:
         # Every value stays text, so that version 3.10 does not become 3.1.
-        document = yaml.load(userfiles.read_text(path), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
+        document = yaml.load(text, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{path}, line {mark.line + 1}" if mark else str(path)
         problem = getattr(error, "problem", None) or "it cannot be read"
@@ -74,6 +77,7 @@ def _read_environment(requirements: Requirements, path: Path) -> None:
     is_from_anaconda = "conda-forge" not in channels
     for entry in document["dependencies"]:
         if isinstance(entry, dict) and set(entry) == {"pip"}:
+            pip_lines.count_lines(requirements, len(entry["pip"]), path)  # aliases multiply them
             for line in _texts(entry["pip"] or [], path):
                 pip_lines.add(requirements, line, path.parent, f"{path}, under pip")
         else:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from ctk.common import paths, stored, userfiles
 from ctk.common.errors import UsageError
@@ -23,7 +25,7 @@ class _Summary(stored.Record):
 
 
 def read(requirements: Requirements, path: Path) -> None:
-    digest = digests.of_data(userfiles.read_text(path))
+    digest = digests.of_data(read_text(path))
     summary = _cached_summary(path, digest)
     requirements.uv_locks.append(path)
     requirements.contents.append(digest)
@@ -37,8 +39,25 @@ def read(requirements: Requirements, path: Path) -> None:
         pip_lines.add(requirements, (path.parent / folder).as_uri(), path.parent, str(path))
 
 
+def read_text(path: Path) -> str:
+    return userfiles.read_text(path, max_bytes=userfiles.MAX_GENERATED_BYTES)
+
+
+def torch_indexes(path: Path) -> list[tuple[str, str]]:
+    """List each extra of the project that asks for torch, with the index that it comes from."""
+    with _parsed(path) as table:
+        return [
+            (extra, dependency.get("source", {}).get("registry", "").rstrip("/"))
+            for package in table.get("package", [])
+            if "." in package.get("source", {}).values()
+            for extra, needed in package.get("optional-dependencies", {}).items()
+            for dependency in needed
+            if dependency["name"] == "torch"
+        ]
+
+
 def _cached_summary(path: Path, digest: str) -> _Summary:
-    """Parse each lock only once. Every `ctk run` needs it, and 1 MB takes most of a second."""
+    """Parse each lock only once. Every `ctk run` needs it, and a large one takes a second."""
     cache = paths.cache_dir() / "uv-locks" / f"{digest[:32]}.json"
     with suppress(FileNotFoundError, stored.Unreadable):
         return stored.load(_Summary, cache)
@@ -48,8 +67,7 @@ def _cached_summary(path: Path, digest: str) -> _Summary:
 
 
 def _summarize(path: Path) -> _Summary:
-    table = userfiles.read_toml(path)
-    try:
+    with _parsed(path) as table:
         packages = table.get("package", [])
         sources = [pair for package in packages for pair in package.get("source", {}).items()]
         return _Summary(
@@ -58,5 +76,13 @@ def _summarize(path: Path) -> _Summary:
             folders=[place for kind, place in sources if kind in _LOCAL_SOURCES],
             python=table.get("requires-python"),
         )
+
+
+@contextmanager
+def _parsed(path: Path) -> Iterator[dict[str, Any]]:
+    """Yield the lock's tables to a block that may trust their shape."""
+    table = userfiles.parse_toml(read_text(path), where=str(path))
+    try:
+        yield table
     except (AttributeError, KeyError, TypeError, ValueError):
         raise UsageError(f"{path} is not a lock that uv wrote.", "Run `uv lock` again.") from None

@@ -5,14 +5,13 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from ctk.common import userfiles
 from ctk.common.errors import CtkError
 from ctk.images.recipes import lock, torch_family
 from ctk.images.recipes.indexes import Indexes
 from ctk.images.recipes.plan import BuildPlan
 from ctk.images.recipes.python import torch_builds, torch_search, uv_locks
 from ctk.images.recipes.python_choice import fitting_python
-from ctk.images.requirements import markers, own_code
+from ctk.images.requirements import markers, pyproject
 from ctk.images.requirements.model import Requirements, without_credentials
 
 
@@ -73,9 +72,8 @@ def _with_torch_build(plan: BuildPlan, lines: list[str], python: str) -> Install
 def _own_dependencies(requirements: Requirements) -> list[str]:
     lines: list[str] = []
     for folder in [] if requirements.uv_locks else requirements.own_code:
-        pyproject = folder / "pyproject.toml"
-        table = userfiles.read_toml(pyproject) if pyproject.exists() else {}
-        if own_code.is_static(table):
+        table = pyproject.read(folder)
+        if pyproject.is_static(table):
             lines += table["project"].get("dependencies", [])
             for extra in re.findall(r"[\w.-]+", requirements.own_code[folder]):
                 lines += table["project"].get("optional-dependencies", {}).get(extra, [])

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from ctk.common import userfiles
@@ -17,10 +17,11 @@ from ctk.images.recipes import lock
 from ctk.images.recipes.python import uv
 from ctk.images.recipes.python.uv import Uv
 from ctk.images.recipes.python.wheelhouses import Wheelhouses
-from ctk.images.requirements import own_code, pip_lines
+from ctk.images.requirements import pip_lines, pyproject
 from ctk.images.requirements.model import Requirements, name_of, without_credentials
 
 _LARGEST_SOURCE_BYTES = 1_000_000
+_DEEPEST_SOURCE = 100  # folders; copytree is recursive
 _NOT_SOURCE = (".git", ".venv", "venv", "__pycache__", "node_modules")
 
 
@@ -56,7 +57,8 @@ def resolve(
         _compile(runner, arguments, local, folder)
     except CtkError as error:
         raise (NoSolution(error.cause) if "No solution" in error.cause else error) from None
-    packages = userfiles.read_toml(folder / "pylock.toml").get("packages", [])
+    pylock = userfiles.read_toml(folder / "pylock.toml", max_bytes=userfiles.MAX_GENERATED_BYTES)
+    packages = pylock.get("packages", [])
     pins = [
         _pin(requirements, package, folder) for package in packages if "directory" not in package
     ]
@@ -83,11 +85,18 @@ def _provided(runner: Uv, lines: list[str]) -> list[str]:
     """List the packages of conda or the base that the recipe's versions allow to stay."""
     present = dict(runner.python.present)
     for line in lines:
-        if path := present.get(name_of(line)):
-            requirement, version = Requirement(line), path.stem.split("-")[1]
-            if requirement.url or not requirement.specifier.contains(version, prereleases=True):
-                del present[name_of(line)]
+        path = present.get(name_of(line))
+        if path and not _allows(line, version=path.stem.split("-")[1]):
+            del present[name_of(line)]
     return sorted(present)
+
+
+def _allows(line: str, *, version: str) -> bool:
+    try:
+        requirement = Requirement(line)
+    except InvalidRequirement:  # uv judges it
+        return False
+    return not requirement.url and requirement.specifier.contains(version, prereleases=True)
 
 
 def _own_code(requirements: Requirements, folder: Path) -> list[str]:
@@ -100,20 +109,17 @@ def _own_code(requirements: Requirements, folder: Path) -> list[str]:
             for file in files
             if file.name in _NOT_SOURCE
             or file in (folder, folder.parent)
+            or len(file.parts) > _DEEPEST_SOURCE
             or not (file.is_file() or (file.is_dir() and not file.is_symlink()))
             or (file.is_file() and file.stat().st_size > _LARGEST_SOURCE_BYTES)
         ]
 
     lines = []
     for code, extras in requirements.own_code.items():
-        copy, pyproject = (
-            folder / "project" / code.relative_to(requirements.root),
-            code / "pyproject.toml",
-        )
+        copy = folder / "project" / code.relative_to(requirements.root)
         copy.mkdir(parents=True, exist_ok=True)
-        table = userfiles.read_toml(pyproject) if pyproject.exists() else {}
-        if own_code.is_static(table):
-            (copy / pyproject.name).write_text(_with_fixed_version(table), encoding="utf-8")
+        if pyproject.is_static(table := pyproject.read(code)):
+            (copy / pyproject.NAME).write_text(_with_fixed_version(table), encoding="utf-8")
         else:
             shutil.copytree(code, copy, ignore=ignored, dirs_exist_ok=True)
         if not requirements.uv_locks:
@@ -121,13 +127,13 @@ def _own_code(requirements: Requirements, folder: Path) -> list[str]:
     return lines
 
 
-def _with_fixed_version(pyproject: dict[str, Any]) -> str:
+def _with_fixed_version(table: dict[str, Any]) -> str:
     """Write a pyproject.toml with a fixed version. A dynamic one makes uv build the package."""
     import tomlkit
 
-    project = {"version": "0", **pyproject["project"], "dynamic": []}
+    project = {"version": "0", **table["project"], "dynamic": []}
     project.pop("requires-python", None)
-    tool = {"uv": pyproject.get("tool", {}).get("uv", {})}
+    tool = {"uv": table.get("tool", {}).get("uv", {})}
     return tomlkit.dumps({"project": project, "tool": tool})
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import tomlkit
 from packaging.markers import Marker
 
 from ctk.common import process, userfiles
@@ -14,7 +13,7 @@ from ctk.images.recipes import torch_family
 from ctk.images.recipes.plan import BuildPlan
 from ctk.images.recipes.python import torch_builds
 from ctk.images.recipes.python.torch_builds import Wheel
-from ctk.images.requirements import markers, pip_lines
+from ctk.images.requirements import markers, pip_lines, uv_lock
 from ctk.images.requirements.model import Requirements, without_credentials
 
 _TORCH_INDEX_SIGN = "/whl/"  # in the address of PyTorch's index, and of most mirrors of it
@@ -29,7 +28,7 @@ class Locked:
 def read(plan: BuildPlan, python: str) -> Locked:
     locked = Locked(Requirements(plan.requirements.root))
     for path in plan.requirements.uv_locks:
-        text = userfiles.read_text(path)
+        text = uv_lock.read_text(path)
         uses_torch_index = _TORCH_INDEX_SIGN in text
         extra = _torch_extra(plan, path) if uses_torch_index and "\nconflicts = " in text else []
         pip_lines.read_text(locked.requirements, _export(path, *extra), path)
@@ -49,7 +48,7 @@ def _export(path: Path, *more: str) -> str:
 
 def _torch_wheels(pylock: str, python: str, arch: str) -> list[Wheel]:
     image, found = markers.values(python, arch), []
-    for package in tomlkit.parse(pylock).unwrap().get("packages", []):
+    for package in userfiles.parse_toml(pylock, where="what uv exported").get("packages", []):
         address, marker = package.get("index", "").rstrip("/"), package.get("marker")
         if _TORCH_INDEX_SIGN not in address or (marker and not Marker(marker).evaluate(image)):
             continue
@@ -67,13 +66,9 @@ def _torch_wheels(pylock: str, python: str, arch: str) -> list[Wheel]:
 def _torch_extra(plan: BuildPlan, path: Path) -> list[str]:
     """Return the option for the extra that suits the target, if each torch build is one."""
     extras: dict[str, str] = {}  # by the tag of their build
-    for package in userfiles.read_toml(path).get("package", []):
-        is_root = "." in package.get("source", {}).values()
-        for extra, needed in package.get("optional-dependencies", {}).items() if is_root else ():
-            for torch in (dependency for dependency in needed if dependency["name"] == "torch"):
-                address = torch.get("source", {}).get("registry", "").rstrip("/")
-                if _TORCH_INDEX_SIGN in address:
-                    extras.setdefault(address.rpartition("/")[2], extra)
+    for extra, address in uv_lock.torch_indexes(path):
+        if _TORCH_INDEX_SIGN in address:
+            extras.setdefault(address.rpartition("/")[2], extra)
 
     def fitness(tag: str) -> tuple[bool, ...]:
         is_for_gpus = tag.startswith("cu")

@@ -1,0 +1,104 @@
+"""Matches paths against the lines of a .gitignore, a .ctkignore or a .dockerignore."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ctk.common import userfiles
+from ctk.common.errors import UsageError
+
+if TYPE_CHECKING:
+    from pathspec import PathSpec
+
+MAX_LINES = 20_000
+_LONGEST_PATTERN = 1024
+
+_ESCAPE_OR_BRACKETS = re.compile(r"\\.|\[[!^]?\]?(?:\[:[a-z]+:\]|[^\]])*\]")
+_CLASSES = {
+    "alnum": "a-zA-Z0-9",
+    "alpha": "a-zA-Z",
+    "blank": " \t",
+    "digit": "0-9",
+    "lower": "a-z",
+    "space": " \t",
+    "upper": "A-Z",
+    "xdigit": "0-9a-fA-F",
+}
+
+
+def read_lines(path: Path, *, errors: str = "strict") -> list[str]:
+    lines = userfiles.read_text(path, errors=errors).removesuffix("\n").split("\n")
+    if len(lines) > MAX_LINES:
+        raise UsageError(
+            f"{path} has more than {MAX_LINES:,} lines, the most that ctk reads.",
+            "List folders, or patterns such as *.npy, instead of single files.",
+        )
+    return lines
+
+
+class Patterns:
+    """As in git, a line that is no valid pattern matches nothing."""
+
+    def __init__(self, lines: list[str], *, for_docker: bool = False) -> None:
+        self._for_docker = for_docker
+        self._spec_of = lru_cache(maxsize=1000)(self._compile)
+        self._patterns: list[tuple[str, str]] = []  # each with a text that all its matches hold
+        self.invalid: list[int] = []  # the numbers of such lines
+        for number, line in enumerate(lines, start=1):
+            if not line.strip() or line.startswith("#"):
+                continue
+            if len(line) <= _LONGEST_PATTERN and self._is_valid(pattern := _for_pathspec(line)):
+                self._patterns.append((_longest_literal(pattern), pattern))
+            else:
+                self.invalid.append(number)
+
+    def ignores(self, path: str) -> bool | None:
+        """Return False for a path that a `!` line takes back, and None if no line names it."""
+        # Looking for plain text is much faster than matching, and rules out most lines.
+        candidates = tuple([pattern for literal, pattern in self._patterns if literal in path])
+        return self._spec_of(candidates).check_file(path).include if candidates else None
+
+    def _is_valid(self, pattern: str) -> bool:
+        if re.fullmatch(r"[^\\\[]*", pattern) and pattern.lstrip("!").strip():
+            return True  # without compiling it, which a long list would make slow
+        try:
+            spec = self._compile((pattern,))
+        except (ValueError, re.error):
+            return False
+        return any(compiled.include is not None for compiled in spec.patterns)
+
+    def _compile(self, patterns: tuple[str, ...]) -> PathSpec[Any]:
+        from pathspec import GitIgnoreSpec, PathSpec
+
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)  # Python's, about sets such as [[a]
+            if self._for_docker:
+                return PathSpec.from_lines("gitignore", patterns, backend="simple")
+            return GitIgnoreSpec.from_lines(patterns, backend="simple")
+
+
+def _for_pathspec(line: str) -> str:
+    """Rewrite what git understands and pathspec does not."""
+    line = _ESCAPE_OR_BRACKETS.sub(lambda found: _plain_brackets(found[0]), line)
+    # Each further star of a row would multiply the time that a match takes.
+    return re.sub(r"(?<!\\)\*{3,}", "**", line)
+
+
+def _plain_brackets(text: str) -> str:
+    """Spell out classes such as [:digit:]. Of a backward range such as z-a, git keeps the z."""
+    if not text.startswith("["):
+        return text
+    start = 2 if text.startswith(("[!", "[^")) else 1
+    members = re.sub(r"\[:([a-z]+):\]", lambda name: _CLASSES.get(name[1], ""), text[start:-1])
+    members = re.sub(r"(.)-(.)", lambda span: span[0] if span[1] <= span[2] else span[1], members)
+    return f"{text[:start]}{members}]"
+
+
+def _longest_literal(pattern: str) -> str:
+    before, bracket, rest = pattern.partition("[")
+    outside_brackets = f"{before}*{rest.rpartition(']')[2]}" if bracket else pattern
+    return max(re.split(r"[*?!/\\\s]", outside_brackets), key=len)

@@ -1,0 +1,70 @@
+"""Reads a pyproject.toml, and checks the types of the keys that ctk uses."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import ConfigDict, Field
+
+from ctk.common import userfiles
+
+NAME = "pyproject.toml"
+
+
+class _Table(userfiles.Settings):
+    model_config = ConfigDict(extra="ignore")  # the other keys belong to other tools
+
+
+class Dependencies(_Table):
+    """What a script's metadata has in common with [project]."""
+
+    dependencies: list[str] = []
+    requires_python: str | None = Field(None, alias="requires-python")
+
+
+class _Project(Dependencies):
+    name: str = ""
+    dynamic: list[str] = []
+    optional_dependencies: dict[str, list[str]] = Field({}, alias="optional-dependencies")
+
+
+class _Source(_Table):
+    path: str = ""
+
+
+class _Uv(_Table):
+    sources: dict[str, _Source | list[_Source]] = {}
+
+
+class _Tools(_Table):
+    uv: dict[str, Any] = {}
+
+
+class _File(_Table):
+    project: dict[str, Any] = {}
+    tool: dict[str, Any] = {}
+
+
+def read(folder: Path) -> dict[str, Any]:
+    """Return the tables of the folder's pyproject.toml, or none if there is no such file."""
+    path = folder / NAME
+    table = userfiles.read_toml(path) if path.exists() else {}
+    file = userfiles.validate(_File, table, where=str(path))
+    userfiles.validate(_Project, file.project, where=f"{path} [project]")
+    tools = userfiles.validate(_Tools, file.tool, where=f"{path} [tool]")
+    userfiles.validate(_Uv, tools.uv, where=f"{path} [tool.uv]")
+    return table
+
+
+def lists_packages(path: Path) -> bool:
+    """Say whether the file lists packages. One that only configures tools is not checked."""
+    file = userfiles.validate(_File, userfiles.read_toml(path), where=str(path))
+    dynamic = file.project.get("dynamic")
+    is_dynamic = isinstance(dynamic, list | str) and "dependencies" in dynamic
+    return bool(file.project.get("dependencies") or is_dynamic or "poetry" in file.tool)
+
+
+def is_static(table: dict[str, Any]) -> bool:
+    """Say whether the dependencies can be read without running the package's build."""
+    return "project" in table and "dependencies" not in table["project"].get("dynamic", [])
