@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
+import secrets
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO
 
@@ -10,12 +13,14 @@ from ctk.clusters.cluster import Cluster
 from ctk.clusters.host import script
 from ctk.clusters.schedulers.base import Write
 from ctk.common.errors import CtkError, UsageError
-from ctk.common.files import BLOCK_BYTES
 from ctk.jobs.folder import RunFolder
 from ctk.jobs.launchers import LAUNCHERS
+from ctk.runs.log_lines import Lines, Output
 from ctk.runs.records import RunRecord
 
 _READ = script(__file__, "read_logs")
+_BLOCK_BYTES = 1 << 16  # small, so that a slow link shows output soon
+_LONGEST_HEADING = 256
 
 
 @dataclass(frozen=True)
@@ -46,77 +51,83 @@ class Reader:
     def __init__(
         self, record: RunRecord, cluster: Cluster, wanted: Filter, write: Write | None
     ) -> None:
-        self._run, self._host, self._wanted, self._write = record.run, cluster.host, wanted, write
+        self._record, self._host, self._wanted = record, cluster.host, wanted
+        self._output = Output(write) if write else None
         self._files: dict[str, _File] = {}
         self._by_rank = wanted.rank is not None and _has_rank_logs(record, wanted.rank)
         self.notes = b""
-        if wanted.task is not None and wanted.task not in (t.index for t in self._run.tasks):
-            raise UsageError(f"run {self._run.id} has no task {wanted.task}.")
-        if wanted.attempt and wanted.attempt > self._run.attempts and not self._run.is_active:
-            raise UsageError(f"run {self._run.id} had {self._run.attempts} attempt(s).")
+        run = record.run
+        if wanted.task is not None and wanted.task not in (task.index for task in run.tasks):
+            raise UsageError(f"run {run.id} has no task {wanted.task}.")
+        if wanted.attempt and wanted.attempt > run.attempts and not run.is_active:
+            raise UsageError(f"run {run.id} had {run.attempts} attempt(s).")
 
     def read(self) -> bool:
         """Write what is new, and say whether there was any."""
-        files = self._wanted_files()
-        offsets = [word for name, file in files.items() for word in (name, file.offset)]
-        before = sum(file.offset for file in files.values())
-        with self._host.stream(_READ, self._run.folder, *offsets) as output:
-            self.notes = output.readline()
+        run, here, found_any = self._record.run, _unguessable_spelling_of_here(), False
+        self._add_wanted_files()
+        offsets = "".join(f"{name} {file.offset}\n" for name, file in self._files.items()).encode()
+        with self._host.stream(
+            _READ, run.folder, here, feed=lambda pipe: pipe.write(offsets)
+        ) as reply:
+            self.notes = reply.readline()
             if self.notes == b"gone\n":
                 raise CtkError(
-                    f"the folder of run {self._run.id} is not on {self._host.name}.",
+                    f"the folder of run {run.id} is not on {self._host.name}.",
                     "It was purged, or `ctk gc` removed it after it had been fetched.",
                 )
-            for file in files.values():
-                file.take(output, int(output.readline()))
-        return sum(file.offset for file in files.values()) > before
+            for name, offset, block in _blocks(reply, here):
+                self._files[name].offset = offset + len(block)
+                self._files[name].lines.add(block)
+                found_any = True
+        return found_any
 
     def flush(self) -> None:
         for file in self._files.values():
-            file.flush()
+            file.lines.flush()
 
-    def _wanted_files(self) -> dict[str, _File]:
-        run, wanted = self._run, self._wanted
+    def _add_wanted_files(self) -> None:
+        run, wanted = self._record.run, self._wanted
         for index, part in run.parts:
-            if self._write and wanted.task in (None, index):
-                label = f"[task {index}] " if run.tasks and wanted.task is None else ""
+            if not self._output or wanted.task not in (None, index):
+                continue
+            label = f"[task {index}] " if run.tasks and wanted.task is None else ""
+            names, only_attempt = [RunFolder.LOG], wanted.attempt
+            if self._by_rank:
                 numbers = [wanted.attempt] if wanted.attempt else range(1, part.attempts + 1)
-                rank_logs = [RunFolder.rank_log(number, wanted.rank or 0) for number in numbers]
-                for name in rank_logs if self._by_rank else [RunFolder.LOG]:
-                    file = _File(self._write, label, None if self._by_rank else wanted.attempt)
-                    self._files.setdefault(f"{RunFolder.task(index)}/{name}", file)
-        return self._files
+                names = [RunFolder.rank_log(number, wanted.rank or 0) for number in numbers]
+                only_attempt = None
+            for name in names:
+                if (path := f"{RunFolder.task(index)}/{name}") not in self._files:
+                    self._files[path] = _File(Lines(self._output, label, only_attempt))
 
 
 @dataclass
 class _File:
-    write: Write
-    label: str
-    only_attempt: int | None
+    lines: Lines
     offset: int = 0
-    _unfinished_line: bytes = b""
-    _attempt: int = 0
 
-    def take(self, source: IO[bytes], count: int) -> None:
-        end = self.offset + count
-        while self.offset < end and (block := source.read(min(end - self.offset, BLOCK_BYTES))):
-            self.offset += len(block)
-            if not self.label and not self.only_attempt:
-                self.write(block)
-                continue
-            *lines, self._unfinished_line = (self._unfinished_line + block).split(b"\n")
-            self.write(b"".join(map(self._shown, lines)))
 
-    def flush(self) -> None:
-        if self._unfinished_line:
-            self.write(self._shown(self._unfinished_line))
+def _unguessable_spelling_of_here() -> str:
+    return "".join(secrets.choice(("./", ".//")) for _ in range(32))
 
-    def _shown(self, line: bytes) -> bytes:
-        text = line.decode(errors="replace") if self.only_attempt else ""
-        if header := RunFolder.ATTEMPT_HEADER.search(text):
-            self._attempt = int(header[1])
-        wanted = self.only_attempt in (None, self._attempt)
-        return self.label.encode() + line + b"\n" if wanted else b""
+
+def _blocks(reply: IO[bytes], here: str) -> Iterator[tuple[str, int, bytes]]:
+    """Yield the files' bytes in the reply of read_logs.sh, with their file's name and offset."""
+    heading = re.compile(rb"\n==> %b(\S*) ?(\d*) <==\n" % re.escape(here.encode()))
+    name, offset, unread = "", 0, b""
+    while block := reply.read(_BLOCK_BYTES):
+        unread += block
+        start = 0
+        for match in heading.finditer(unread):
+            if match.start() > start:
+                yield name, offset, unread[start : match.start()]
+            name, offset, start = match[1].decode(), int(match[2] or 0), match.end()
+        # The end may be the start of a heading. A last heading, with no name, ends the reply.
+        end = max(start, len(unread) - _LONGEST_HEADING)
+        if end > start:
+            yield name, offset, unread[start:end]
+        offset, unread = offset + end - start, unread[end:]
 
 
 def _has_rank_logs(record: RunRecord, rank: int) -> bool:

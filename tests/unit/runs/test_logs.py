@@ -1,0 +1,145 @@
+"""Reading logs: by attempt and by task, in any pieces, in flat memory and with few processes."""
+
+import os
+import shutil
+import tracemalloc
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ctk.clusters.host import Host
+from ctk.runs.log_lines import Lines, Output
+from ctk.runs.log_reader import Filter, Reader
+from ctk.runs.model import Run, Task
+
+FIRST, SECOND = (b"ctk: === attempt %d of run x, on n1 ===\n" % number for number in (1, 2))
+
+
+class Logs:
+    """A run's folder, and a reader of it."""
+
+    def __init__(self, folder, *, tasks=0, write=None, **wanted):
+        self.folder, self.pieces = folder, []
+        listed = [Task(index=index) for index in range(tasks)]
+        run = Run(id="x", name="x", cluster="c", folder=str(folder), submitted_at=0, tasks=listed)
+        self.record, cluster = SimpleNamespace(run=run), SimpleNamespace(host=Host("c"))
+        self.reader = Reader(self.record, cluster, Filter(**wanted), write or self.pieces.append)
+
+    def add(self, text, task=None):
+        path = Path(self.folder, "" if task is None else f"tasks/{task}", "log.txt")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab") as file:
+            file.write(text)
+        return path
+
+    def read(self):
+        self.pieces.clear()
+        self.reader.read()
+        return b"".join(self.pieces)
+
+
+@pytest.fixture
+def before_program(tmp_path, monkeypatch):
+    """Run this code whenever a script starts one of these programs."""
+
+    def install(code, *programs):
+        for name in programs:
+            path = tmp_path / "bin" / name
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(f'#!/bin/sh\n{code}\nexec {shutil.which(name)} "$@"\n')
+            path.chmod(0o755)
+        monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+
+    return install
+
+
+@pytest.mark.parametrize(
+    ("label", "attempt", "expected"),
+    [
+        ("", 1, FIRST + b"a\r\n\r1%\r2%" + b"." * 5000 + b"\n"),
+        ("", 2, SECOND + b"b\n"),
+        ("> ", 1, b"> " + FIRST + b"> a\r\n> \r> 1%\r> 2%" + b"." * 5000 + b"\n"),
+    ],
+    ids=["first", "second", "labelled"],
+)
+@given(size=st.integers(1, 3000))
+def test_an_attempt_is_picked_however_the_log_is_cut(label, attempt, expected, size):
+    log = b"early\n" + FIRST + b"a\r\n\r1%\r2%" + b"." * 5000 + SECOND + b"b"
+    pieces = []
+    lines = Lines(Output(pieces.append), label, attempt)
+
+    for start in range(0, len(log), size):
+        lines.add(log[start : start + size])
+    lines.flush()
+
+    assert b"".join(pieces) == expected
+
+
+def test_progress_bars_show_as_they_come_and_lines_of_tasks_stay_whole(tmp_path):
+    logs = Logs(tmp_path, tasks=3)
+    logs.add(b"1%\r2%\r3", task=0)
+    logs.add(b"one\nhal", task=2)
+    assert logs.read() == b"[task 0] 1%\r[task 0] 2%\r\n[task 2] one\n"
+
+    logs.add(b"%\n", task=0)
+    logs.add(b"late\n", task=1)
+    logs.add(b"f\n", task=2)
+    assert logs.read() == b"[task 0] 3%\n[task 1] late\n[task 2] half\n"
+    assert not logs.reader.read()
+
+
+def test_any_bytes_pass_unchanged(tmp_path):
+    logs = Logs(tmp_path)
+    text = b"\n==> ./log.txt <==\n\0\xff" * 10_000
+
+    for _ in range(2):
+        logs.add(text)
+        assert logs.read() == text
+
+
+@pytest.mark.parametrize(("tasks", "attempt"), [(0, 1), (1, None)])
+@pytest.mark.parametrize("update", [b"\r" + b"#" * 99, b"." * 100], ids=["bar", "dots"])
+def test_an_endless_line_takes_little_memory(tmp_path, tasks, attempt, update):
+    sizes = []
+    logs = Logs(tmp_path, tasks=tasks, attempt=attempt, write=lambda text: sizes.append(len(text)))
+    logs.add(FIRST + update * 50_000, task=0 if tasks else None)
+
+    tracemalloc.start()
+    logs.reader.read()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+
+    assert sum(sizes) > 4_990_000 and peak < 1_500_000
+
+
+def test_many_tasks_take_few_processes(tmp_path, before_program):
+    logs = Logs(tmp_path, tasks=600)
+    for task in range(600):
+        logs.add(b"%d\n" % task, task)
+    before_program(f"echo >>{tmp_path}/started", "stat", "dd", "head", "cat")
+
+    assert logs.read() == b"".join(b"[task %d] %d\n" % (task, task) for task in range(600))
+    assert logs.read() == b""
+    assert len((tmp_path / "started").read_text()) < 20
+
+
+def test_a_log_that_shrinks_while_it_is_read_disturbs_no_other(tmp_path, before_program):
+    logs = Logs(tmp_path, tasks=2)
+    for text in (b"old\n", b"new\n"):
+        logs.read()
+        shrinking, _ = logs.add(text, task=0), logs.add(text, task=1)
+    before_program(f"echo 0 >{shrinking}", "dd")
+
+    assert logs.read() == b"[task 1] new\n"
+    assert logs.read() == b"[task 0] 0\n"
+
+
+def test_the_reader_follows_a_run_that_a_refresh_has_replaced(tmp_path):
+    logs = Logs(tmp_path, tasks=1)
+    logs.add(b"text\n", task=1)
+    logs.record.run = logs.record.run.model_copy(update={"tasks": [Task(index=1)]})
+
+    assert logs.read() == b"[task 1] text\n"
