@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ctk.common.image import Image
     from ctk.images.catalog import inspect, list_images, list_recipes
     from ctk.maintenance.doctor import doctor
+    from ctk.maintenance.forget import forget
     from ctk.maintenance.gc import gc
     from ctk.maintenance.init import init
     from ctk.runs.cancel import cancel
@@ -44,6 +45,7 @@ __all__ = [
     "doctor",
     "dry_run",
     "fetch",
+    "forget",
     "gc",
     "init",
     "inspect",
@@ -75,6 +77,7 @@ _MODULES = {
     "common.image": ("Image",),
     "images.catalog": ("inspect", "list_images", "list_recipes"),
     "maintenance.doctor": ("doctor",),
+    "maintenance.forget": ("forget",),
     "maintenance.gc": ("gc",),
     "maintenance.init": ("init",),
     "runs.cancel": ("cancel",),

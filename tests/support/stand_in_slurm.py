@@ -14,6 +14,7 @@ from ctk.clusters.probe import Facts
 from ctk.common.image import Image
 from ctk.jobs.placement import place
 from ctk.jobs.spec import JobSpec, Runtime
+from ctk.runs import smoke
 from ctk.runs.launch import read_request
 from ctk.runs.submit import submit
 
@@ -30,13 +31,14 @@ class StandInSlurm:
         (folder / "image.sif").write_bytes(b"an image")
         digest = "sha256:" + hashlib.sha256(b"an image").hexdigest()
         self.image = Image(name="image", digest=digest, path=folder / "image.sif", size=8)
+        self.runtime = Runtime(folder=str(PROGRAMS))
         self.add_setup("true")
 
-    def add_setup(self, code):
+    def add_setup(self, code, *, name="sim"):
         """Save the profile with this set-up code, as if the cluster had been probed with it."""
         setup = f"PATH={PROGRAMS}:$PATH; {code}"
-        profile.save("sim", {"setup": setup, "default": True})
-        cluster = Cluster("sim")
+        profile.save(name, {"setup": setup, "default": True})
+        cluster = Cluster(name)
         cluster.facts = Facts(
             probed_at=time.time(),
             probed_with=[None, None, None, setup, None],
@@ -55,10 +57,11 @@ class StandInSlurm:
 
     def spec(self, *command, **options):
         placement = place(*read_request(command or ["true"], options))
-        return JobSpec(placement, self.image, Runtime(folder=str(PROGRAMS)))
+        return JobSpec(placement, self.image, self.runtime)
 
     def submit(self, *command, **options):
-        return submit(self.spec(*command, **options), after=options.get("after"))
+        spec = self.spec(*command, **options)
+        return submit(spec, after=lambda: smoke.run_to_wait_for(spec))
 
     def set_fault(self, name):
         (self.folder / "fault").write_text(name)
@@ -84,6 +87,12 @@ class StandInSlurm:
             script = ["bash", f"{run.folder}/job.sh"]
             subprocess.run(script, env=env, stdout=file, stderr=file, check=False)
         self.set_queue(run)
+
+    def finished(self, *command, work="true", **options):
+        """Submit a job that is no array, and run it."""
+        run = self.submit(*command, **options)
+        self.run_job(run, work.replace("/outputs", f"{run.folder}/outputs"))
+        return run
 
     def container(self):
         """The arguments that Apptainer last got, and the variables for its container."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,7 +12,7 @@ from ctk.cli.output import Cluster, Json, print_fields, print_json, print_result
 from ctk.common import messages
 
 if TYPE_CHECKING:
-    from ctk.maintenance.gc import Garbage
+    pass
 
 cluster = typer.Typer(help="Add, list and log in to clusters.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(metavar="NAME", help="Your name for the cluster.")]
@@ -120,34 +118,3 @@ def doctor(
             if check.remedy:
                 print(f"{'':7}{check.remedy}")
     raise typer.Exit(0 if all(check.ok or not check.required for check in checks) else 1)
-
-
-def gc(
-    cluster: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Clean this cluster, not this machine.")
-    ] = None,
-    everything: Annotated[
-        bool, typer.Option("--all", help="Current images and uploaded datasets too.")
-    ] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list it.")] = False,
-    json: Json = False,
-) -> None:
-    """Free space. What a job needs, and results that were not fetched, always stay."""
-
-    def confirm(found: list[Garbage]) -> bool:
-        with redirect_stdout(sys.stderr if json else sys.stdout):
-            print_table(
-                ("size", "what", "path"), ((messages.size(g.size), g.why, g.path) for g in found)
-            )
-        if yes or dry_run:
-            return not dry_run
-        if sys.stdin.isatty():
-            return typer.confirm("Remove these?", err=True)
-        messages.say("Pass --yes to remove these.")
-        return False
-
-    found = ctk.gc(cluster, everything=everything, confirm=confirm)
-    messages.say(f"Freed {messages.size(sum(item.size for item in found if item.removed))}.")
-    if json:
-        print_json(found)

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from ctk.common import messages
 from ctk.common.errors import UsageError
 
 _LOOKALIKE_DASHES = ("–", "—", "−")
@@ -49,7 +50,10 @@ def print_json(document: object) -> None:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Aligned columns that are never cut or wrapped, so that they can be copied and piped."""
-    lines = [[title.upper() for title in header], *([_cell(item) for item in row] for row in rows)]
+    lines = [
+        [_cell(title.upper()) for title in header],
+        *([_cell(item) for item in row] for row in rows),
+    ]
     widths = [max(len(cell) for cell in column) for column in zip(*lines, strict=True)]
     for number, line in enumerate(lines):
         text = "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True))
@@ -61,7 +65,7 @@ def print_fields(fields: Mapping[str, object]) -> None:
     shown = {name: str(value) for name, value in fields.items() if value not in (None, "", [])}
     width = max(map(len, shown), default=0) + 2
     for name, value in shown.items():
-        print(name.ljust(width) + value.replace("\n", "\n" + " " * width))
+        print(name.ljust(width) + messages.harmless(value).replace("\n", "\n" + " " * width))
 
 
 def _print(text: str, *, bold: bool) -> None:
@@ -74,7 +78,8 @@ def _print(text: str, *, bold: bool) -> None:
 
 
 def _cell(item: object) -> str:
-    return "-" if item is None or item == "" else " ".join(str(item).splitlines())
+    text = "-" if item is None or item == "" else " ".join(str(item).splitlines())
+    return messages.harmless(text)
 
 
 def _as_json(value: Any) -> object:

@@ -12,7 +12,7 @@ from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 from ctk.cli.output import print_fields, print_table
-from ctk.common import shell, units
+from ctk.common import messages, shell, units
 from ctk.jobs.folder import RunFolder
 
 if TYPE_CHECKING:
@@ -87,9 +87,9 @@ def print_provenance(run: Provenance) -> None:
     task = f" of task {run.tasks[0].index}" if run.tasks else ""
     for attempt, commands in run.commands.items():
         print(f"\nAttempt {attempt}{task} ran:")
-        print("\n".join(f"  {command}" for command in commands))
+        print(messages.harmless("\n".join(f"  {command}" for command in commands)))
     if git and git.diff:
-        print(f"\n{git.diff}", end="")
+        print(f"\n{messages.harmless(git.diff) if sys.stdout.isatty() else git.diff}", end="")
 
 
 def spreadsheet_safe(value: object) -> str:
@@ -107,7 +107,8 @@ def _summary(run: Run) -> dict[str, object]:
         "attempts": run.attempts if run.attempts > 1 else None,
         "why": run.reason,
         "may start": _time(run.estimated_start),
-        "metrics": ", ".join(f"{name}={_text(value)}" for name, value in run.metrics.items()),
+        "metrics": run.metrics_error
+        or ", ".join(f"{name}={_text(value)}" for name, value in run.metrics.items()),
         "output": run.error,
         "next": run.next_step,
     }
@@ -125,7 +126,9 @@ def _describe(attempt: Attempt) -> str:
 
 def _print_rows(header: Sequence[str], rows: Sequence[Sequence[object]], as_csv: bool) -> None:
     if as_csv:
-        csv.writer(sys.stdout).writerows(map(spreadsheet_safe, row) for row in (header, *rows))
+        shown = messages.harmless if sys.stdout.isatty() else str  # a file gets the text as it is
+        cells = ([shown(spreadsheet_safe(value)) for value in row] for row in (header, *rows))
+        csv.writer(sys.stdout).writerows(cells)
     else:
         print_table(header, ([None if v is None else _text(v) for v in row] for row in rows))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 import threading
 import time
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 _SECONDS_BETWEEN_PLAIN_UPDATES = 10
 _SECONDS_BETWEEN_REMINDERS = 30  # in a log, where each is a new line
 _SECONDS_BETWEEN_REDRAWS = 0.1
+# All but tabs and line ends, and the marks that reverse the direction of text.
+_CONTROL_CHARACTER = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def say(text: str) -> None:
@@ -55,7 +58,7 @@ def step(title: str) -> Iterator[Callable[[str], None]]:
 
     def show(line: str) -> None:
         nonlocal latest
-        latest = line.strip() or latest
+        latest = harmless(line.strip()) or latest
         detail(line)
 
     def so_far() -> str:
@@ -93,6 +96,12 @@ def transfer(title: str, total_bytes: int) -> Iterator[Callable[[int], None]]:
     with Progress(*columns, console=_console()) as bar:
         task = bar.add_task(escape(title), total=total_bytes)
         yield lambda count: bar.advance(task, count)
+
+
+def harmless(text: str) -> str:
+    """Spell out control characters, so that a job's text cannot give orders to the terminal."""
+    plain_lines = text.replace("\r\n", "\n")
+    return _CONTROL_CHARACTER.sub(lambda found: ascii(found[0]).strip("'"), plain_lines)
 
 
 def size(byte_count: float) -> str:
@@ -138,6 +147,7 @@ def _is_verbose() -> bool:
 
 
 def _show(label: str, style: str, text: str) -> None:
+    text = harmless(text)
     if not sys.stderr.isatty():
         print(label + text, file=sys.stderr, flush=True)
         return

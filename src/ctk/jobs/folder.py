@@ -18,12 +18,15 @@ class RunFolder:
     LIBRARY = "lib"
     ENTRYPOINT = "entrypoint.sh"
     TERMINAL_SCRIPT = "terminal.sh"
-    SECRETS = "secrets"
+    NEEDS = "needs"
+    SUBMITTING = "submitting"
     CANCELLED = "cancelled"
-    JOB_ID = "job_id."  # then the submission's number
+    TRIED = "tried."  # then the submission's number
+    JOB_ID = "job_id."  # likewise
     # In a task's folder, which is the run's own unless the run is an array.
     TASKS = "tasks"
     COMMAND = "command.sh"
+    SECRETS = "secrets"
     LOG = "log.txt"
     ATTEMPTS = "attempts"
     # In an attempt's folder. The last three are the starts of names.
@@ -77,6 +80,11 @@ class RunFolder:
     def code_layer(self, layer: str) -> PurePosixPath:
         """Layers are beside the runs, which share them."""
         return self.root / "code" / f"{layer}.tar.gz"
+
+    @staticmethod
+    def records(submission: int) -> str:
+        """The folder of a submission's record, from the run's."""
+        return f"records/{submission}"
 
     @classmethod
     def task(cls, number: int | str | None) -> str:

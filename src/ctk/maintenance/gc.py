@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from ctk.clusters.cluster import Cluster
-from ctk.clusters.host import read_reply, script
 from ctk.clusters.profile import LOCAL
 from ctk.common import messages, stored
 from ctk.common.api import public
+from ctk.common.errors import CtkError, Unreachable
 from ctk.images import garbage, store
-from ctk.runs import fetch, records
-from ctk.runs.records import RunRecord
+from ctk.jobs import snapshot
+from ctk.maintenance import cleanup
+from ctk.maintenance.cleanup import Garbage, Listing
+from ctk.runs import fetch, records, sync
+from ctk.runs.records import RunRecord, SubmittedJob
+from ctk.runs.results.ledger import Ledger
 from ctk.runs.state import status
 
-_CLEANUP = script(__file__, "cleanup")
 _RESUMABLE = ("timeout", "preempted", "out_of_memory")
-
-
-class Garbage(stored.Record):
-    path: str
-    size: int
-    why: str
-    removed: bool = False
 
 
 @public(all="everything")
@@ -41,92 +38,143 @@ def gc(
     """
     cleaned = Cluster(cluster or LOCAL)
     cleaned.ensure_probed()
-    runs = list(records.newest_first())
-    status.refresh([record for record in runs if record.run.cluster == cleaned.name], cleaned)
-    keep = _digests_to_keep(runs, everything)
-    in_store = _store_garbage(keep, everything) if cleaned.is_local else []
-    in_root = list(_root_garbage(cleaned, runs, keep, everything))
-    found = [*in_store, *in_root]
+    plan = _Plan(cleaned, everything)
+    found = [*plan.in_store, *cleanup.measure(cleaned, plan.in_root)]
     if dry_run or not found or (confirm and not confirm(found)):
         return found
+    if confirm:  # the user may have taken hours to answer
+        plan = _Plan(cleaned, everything)
 
-    for item in in_store:
-        garbage.discard(Path(item.path))
-        item.removed = not Path(item.path).exists()
-    removed = _call(cleaned, "remove", *(item.path for item in in_root)).get("removed", [])
-    for item in in_root:
-        item.removed = item.path in removed
-        cleaned.note_upload(PurePosixPath(item.path), present=False)
+    in_store = {item.path for item in plan.in_store}
+    for item in found:
+        if item.path in in_store:
+            garbage.discard(Path(item.path))
+            item.removed = not Path(item.path).exists()
+    in_root = [item for item in found if item.path in plan.in_root]
+    cleanup.remove(cleaned, cleaned.root, in_root, plan.runs)
+    _close_removed_runs(plan.runs, found)
+    if kept := [item.path for item in found if not item.removed]:
+        messages.say(f"{len(kept)} of these could not go after all, such as {kept[0]}.")
     return found
 
 
-def _digests_to_keep(runs: list[RunRecord], everything: bool) -> set[str]:
-    """The images of unfinished runs and, so that it can be repeated, of each project's latest."""
-    latest = {(record.project, record.run.cluster): record for record in reversed(runs)}
-    kept = [r for r in runs if r.run.is_active] + ([] if everything else list(latest.values()))
-    digests = set() if everything else {image.digest for image in store.images()}
-    for record in kept:
-        with suppress(stored.Unreadable, FileNotFoundError):
-            digests.add(record.job().experiment.image.digest)
-    return digests
-
-
-def _store_garbage(keep: set[str], everything: bool) -> list[Garbage]:
-    found = {str(path): (size, why) for path, size, why in garbage.find(keep)}
-    for image in store.images() if everything else []:
-        if image.digest not in keep:
-            found[str(image.path)] = (image.size, f"image '{image.name}'")
-    return [Garbage(path=path, size=size, why=why) for path, (size, why) in found.items()]
-
-
-def _root_garbage(
-    cluster: Cluster, runs: list[RunRecord], keep: set[str], everything: bool
-) -> Iterator[Garbage]:
-    reply = _call(cluster, "list")
-    by_folder = {r.run.folder: r for r in runs if r.run.cluster == cluster.name}
-    uploads = _uploads(list(by_folder.values())) if everything else set()
-    for kind in ("litter", "unused"):
-        for size, _, path in (line.partition(" ") for line in reply.get(kind, [])):
-            folder, name = PurePosixPath(path).parent.name, PurePosixPath(path).stem
-            if kind == "litter":
-                why = "left by an interrupted transfer"
-            elif folder == "images" and f"sha256:{name}" not in keep:
-                why = "image that no job needs"
-            elif folder == "code" and not cluster.is_local:  # this machine has the only copies
-                why = "code that no run refers to"
-            elif folder == "datasets" and everything and _was_uploaded(path, uploads, cluster):
-                why = "uploaded dataset"
-            elif path in by_folder and _all_results_fetched(by_folder[path], cluster):
-                why = "run whose results were all fetched"
-            else:
-                continue
-            yield Garbage(path=path, size=int(size), why=why)
-
-
-def _uploads(runs: list[RunRecord]) -> set[PurePosixPath]:
-    """The datasets that these runs sent from this machine, by their paths on the cluster."""
-    found: set[PurePosixPath] = set()
+def _close_removed_runs(runs: Sequence[RunRecord], found: Sequence[Garbage]) -> None:
+    """A run that is gone is no longer the answer to an interrupted command."""
+    removed = {item.path for item in found if item.removed}
     for record in runs:
-        with suppress(stored.Unreadable, FileNotFoundError):
-            uploaded = (dataset for dataset in record.job().datasets if dataset.uploaded_from)
-            found.update(PurePosixPath(dataset.path) for dataset in uploaded)
-    return found
+        if record.run.folder in removed and not record.confirmed:
+            with stored.unless_disk_is_full():
+                record.confirm()
 
 
-def _was_uploaded(path: str, uploads: set[PurePosixPath], cluster: Cluster) -> bool:
-    """Whether ctk made this folder. Other tools name datasets by a hash too."""
-    folder = PurePosixPath(path)
-    return cluster.was_uploaded(folder) or any(copy.is_relative_to(folder) for copy in uploads)
+@dataclass(frozen=True)
+class _Known:
+    record: RunRecord
+    job: SubmittedJob
 
 
-def _all_results_fetched(record: RunRecord, cluster: Cluster) -> bool:
-    if not record.settled or record.run.state in _RESUMABLE:
-        return False
-    if not fetch.unfetched(record, cluster):
-        return True
-    messages.detail(f"Keeping run {record.run.id}: not all of its results have a copy here.")
-    return False
+class _Plan:
+    """What can go at this moment."""
+
+    def __init__(self, cluster: Cluster, everything: bool) -> None:
+        self._cluster, self._everything = cluster, everything
+        sync.one_cluster(cluster)
+        every_run = list(records.newest_first())
+        self.runs = [record for record in every_run if record.run.cluster == cluster.name]
+        status.refresh(self.runs, cluster)
+        self._jobs = [_Known(each, job) for each in every_run if (job := each.job_if_known())]
+        self._digests = self._digests_to_keep()
+        self.in_store = self._store_garbage() if cluster.is_local else []
+        self.in_root = self._root_garbage(cleanup.survey(cluster, self.runs))
+
+    def _digests_to_keep(self) -> set[str]:
+        """The images of unfinished runs, and of each project's latest so that it can be rerun."""
+        kept = [known for known in self._jobs if known.record.run.is_active]
+        current = []
+        if not self._everything:
+            oldest_first = reversed(self._jobs)
+            kept += {(k.record.project, k.record.run.cluster): k for k in oldest_first}.values()
+            current = store.images()
+        return {image.digest for image in (*current, *(k.job.experiment.image for k in kept))}
+
+    def _store_garbage(self) -> list[Garbage]:
+        found = {str(path): (size, why) for path, size, why in garbage.find(self._digests)}
+        for image in store.images() if self._everything else []:
+            if image.digest not in self._digests:
+                found[str(image.path)] = (image.size, f"image '{image.name}'")
+        return [Garbage(path=path, size=size, why=why) for path, (size, why) in found.items()]
+
+    def _root_garbage(self, listing: Listing) -> dict[str, str]:
+        """The reason why each path can go."""
+        unused = set(map(str, listing.unused))
+        runs = {
+            record.run.folder: why
+            for record in self.runs
+            if record.run.folder in unused and (why := self._why_run_can_go(record))
+        }
+        going = {PurePosixPath(folder).name for folder in runs}
+        resumable = {path for path, ids in listing.referrers.items() if ids - going}
+        shared = {
+            str(path): why
+            for path in listing.unused
+            if (why := self._why_shared_can_go(path, path in resumable, listing))
+        }
+        litter = dict.fromkeys(map(str, listing.litter), "left by an interrupted transfer")
+        half_removed = dict.fromkeys(map(str, listing.half_removed), "left by an interrupted gc")
+        return runs | shared | litter | half_removed
+
+    def _why_shared_can_go(
+        self, path: PurePosixPath, is_used: bool, listing: Listing
+    ) -> str | None:
+        """`is_used` says that a run which stays would be resumed with it."""
+        match path.parent.name:
+            case "images" if f"sha256:{path.stem}" not in self._digests:
+                return "image that no job needs"
+            case "code" if not is_used and path.name.partition(".")[0] not in self._layers_to_keep:
+                return "code that no run refers to"
+            case "datasets" if self._everything and self._is_upload(path):
+                return "uploaded dataset"
+            case "datasets" if path.suffix and not is_used:
+                is_newest = path.name in listing.newest_versions
+                return None if is_newest else "earlier version of an uploaded dataset"
+        return None
+
+    def _why_run_can_go(self, record: RunRecord) -> str | None:
+        if not record.settled or record.run.state in _RESUMABLE:
+            return None
+        if self._everything and _never_started(record):
+            why = "run that never started"
+        elif Ledger(record, None).folders:  # so that a run which nobody fetched costs no call
+            why = "run whose results were all fetched"
+        else:
+            return None
+        try:
+            if not fetch.unfetched(record, self._cluster):
+                return why
+        except Unreachable:
+            raise
+        except CtkError as error:
+            messages.warn(error.cause)
+        messages.detail(f"Keeping run {record.run.id}: not all of its results have a copy here.")
+        return None
+
+    @cached_property
+    def _layers_to_keep(self) -> set[str]:
+        """This machine's copies are what `ctk rerun` sends, so they stay as long as the records."""
+        if not self._cluster.is_local:
+            return set()
+        layers = snapshot.latest_layers(only_in_use=self._everything)
+        for known in self._jobs:
+            if not (self._everything and _never_started(known.record)):
+                layers.update(known.job.experiment.code_layers)
+        return layers
+
+    def _is_upload(self, path: PurePosixPath) -> bool:
+        """Format 1 named an upload by one hash, as other tools do, so only a record can tell."""
+        if path.suffix or self._cluster.was_uploaded(path):
+            return True
+        return any(each.upload_folder == path for k in self._jobs for each in k.job.datasets)
 
 
-def _call(cluster: Cluster, action: str, *paths: str) -> dict[str, list[str]]:
-    return read_reply(cluster.scheduler.call(_CLEANUP, action, cluster.root, *paths))
+def _never_started(record: RunRecord) -> bool:
+    return record.settled and record.run.attempts == 0

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ctk.builds.for_jobs import DRY_RUN_DIGEST, dry_run_image, obtain_image, runtime_on
 from ctk.clusters.cluster import Cluster
-from ctk.common import messages, units
-from ctk.common.errors import UsageError
+from ctk.common import messages
 from ctk.common.project import Project
 from ctk.jobs import combining, script
 from ctk.jobs.experiment import DRY_RUN_LAYER, Experiment
@@ -19,11 +16,9 @@ from ctk.jobs.folder import RunFolder
 from ctk.jobs.options import RunOptions, Use
 from ctk.jobs.placement import Placement, place
 from ctk.jobs.spec import JobSpec
-from ctk.runs import control
+from ctk.runs import control, smoke
 from ctk.runs.model import Run
 from ctk.runs.submit import submit
-
-_TRIAL_SECONDS = 15 * 60
 
 
 def run(*command: str | Path, **options: Any) -> Run:
@@ -36,7 +31,7 @@ def run(*command: str | Path, **options: Any) -> Run:
     placement = place(experiment, cluster)
     image = obtain_image(placement)
     spec = JobSpec(placement, image, runtime_on(cluster))
-    started = submit(spec, after=_run_to_wait_for(spec))
+    started = submit(spec, after=lambda: smoke.run_to_wait_for(spec))
     return follow_if_asked(started, spec)
 
 
@@ -84,34 +79,3 @@ def follow_if_asked(started: Run, spec: JobSpec) -> Run:
     if spec.placement.options.follow and started.is_active:
         return control.wait(started, follow=True)
     return started
-
-
-def _run_to_wait_for(spec: JobSpec) -> str | None:
-    """Return the run that has to complete first. With --smoke, submit the trial and return that."""
-    options = spec.placement.options
-    if options.smoke is None:
-        return options.after
-    trial = replace(spec, placement=place(_trial_of(spec), spec.cluster))
-    return submit(trial, after=options.after).id
-
-
-def _trial_of(spec: JobSpec) -> Experiment:
-    """The same job, once and briefly, with the trial's arguments added to the command."""
-    placement, experiment = spec.placement, spec.experiment
-    try:
-        arguments = shlex.split(placement.options.smoke or "")
-    except ValueError as error:
-        raise UsageError(f"--smoke: {error}.") from None
-    shortest_allowed = units.parse_seconds(spec.cluster.profile.min_time or "0")
-    seconds = max(_TRIAL_SECONDS, shortest_allowed)
-    flags = RunOptions(
-        name=f"{placement.name}-smoke",
-        time=units.slurm_time(min(placement.resources.seconds or _TRIAL_SECONDS, seconds)),
-        launcher=placement.launcher.name,
-        requeue=None,
-        warn=None,
-        signal=None,
-        smoke=None,
-    )
-    first_command = experiment.command_of(next(iter(experiment.tasks), None))
-    return experiment.with_flags(flags).changed(command=[*first_command, *arguments], tasks={})

@@ -1,16 +1,84 @@
-"""Finds the run that the user means."""
+"""Finds the runs that the user means, on this machine or else on the clusters."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ctk.runs import records
-from ctk.runs.records import RunRecord, RunRef
+from ctk.clusters.cluster import Cluster
+from ctk.common import messages, stored
+from ctk.common.errors import CtkError, UsageError
+from ctk.common.project import Project
+from ctk.runs import projects, records, sync
+from ctk.runs.model import Run
+from ctk.runs.records import Entry, RunRecord, RunRef, SubmittedJob
+
+_CHOICES_SHOWN = 10
 
 
 def find(ref: RunRef) -> RunRecord:
-    return records.find(ref)
+    """Like `find_cached`, but an ended run is checked: another laptop may have resumed it."""
+    record = find_cached(ref)
+    if record.settled:
+        sync.check(record)
+    return record
+
+
+def find_cached(ref: RunRef) -> RunRecord:
+    """Find a run by id, by a unique start of one, or by Slurm job id. None is the latest."""
+    if ref is None:
+        return _latest(Project.find().root)
+    text = ref.id if isinstance(ref, Run) else str(ref).strip()
+    if not (found := _matching(text)):
+        sync.all_clusters()
+        found = _matching(text)
+    if not found:
+        named = (entry for entry in records.entries() if entry.run_id.startswith(text or "-"))
+        missing = UsageError(f"there is no run '{text}'.", "`ctk status --all` lists them.")
+        raise next(filter(None, map(Entry.damage, named)), missing)
+    if len(found) > 1:
+        choices = ", ".join(f"{record.run.id} (on {record.run.cluster})" for record in found)
+        raise UsageError(f"'{text}' could be {choices}.", "Give more of the run's id.")
+    return found[0]
+
+
+def job_of(record: RunRecord) -> SubmittedJob:
+    """What was submitted. If this machine's copy is lost or damaged, it takes the cluster's."""
+    try:
+        return record.job()
+    except stored.Unreadable:
+        sync.renew([record], Cluster(record.run.cluster))
+        return record.job()
+
+
+def readable(entries: Sequence[Entry]) -> Iterator[RunRecord]:
+    """Load these records, and name those that are damaged."""
+    for entry in entries:
+        if record := entry.load():
+            yield record
+        elif error := entry.damage():
+            messages.warn(f"skipping a run: {error.cause}")
 
 
 def project_folder(record: RunRecord) -> Path:
-    return record.job().experiment.project_root
+    return projects.folder_of(record)
+
+
+def _latest(root: Path) -> RunRecord:
+    """A run that this machine started comes first, so that two laptops cannot confuse a script."""
+    for entry in projects.entries_of(root):
+        record = entry.load() or (entry.damage() and find_cached(entry.run_id))
+        if record and record.is_own:
+            return record
+    sync.all_clusters()
+    if latest := next(readable(projects.entries_of(root)), None):
+        return latest
+    raise CtkError(f"{root} has no runs yet.", "`ctk status --all` lists every project's.")
+
+
+def _matching(text: str) -> list[RunRecord]:
+    if text.isdigit():
+        found = [r for r in records.newest_first() if text in (r.run.job_id, *r.earlier_jobs)]
+        return list({record.run.cluster: record for record in reversed(found)}.values())
+    named = [entry for entry in records.entries() if entry.run_id.startswith(text or "-")]
+    return list(filter(None, map(Entry.load, named[:_CHOICES_SHOWN])))

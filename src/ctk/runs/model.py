@@ -39,6 +39,7 @@ class Progress(stored.Record):
     error: str | None = None  # the end of the first failing rank's output
     estimated_start: datetime | None = None
     metrics: dict[str, Any] = {}  # from /outputs/metrics.json
+    metrics_error: str | None = None  # why that file could not be read
     history: list[Attempt] = []
 
     @property

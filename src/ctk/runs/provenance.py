@@ -11,7 +11,7 @@ from ctk.jobs.commit import Git
 from ctk.jobs.datasets import Dataset
 from ctk.jobs.options import LauncherName
 from ctk.jobs.resources import Resources
-from ctk.runs import records
+from ctk.runs import lookup
 from ctk.runs.model import Run
 from ctk.runs.records import RunRef
 from ctk.runs.state import status
@@ -47,9 +47,8 @@ class Provenance(Run):
 @public()
 def show(run: RunRef = None) -> Provenance:
     """A run's state with its image, code, command, resources, script and use."""
-    current = status.status(run)
-    record = records.find(current)
-    job = record.job()
+    record = status.current(run)
+    current, job = record.run, lookup.job_of(record)
     experiment = job.experiment
     options = experiment.options(current.cluster)
     return Provenance(

@@ -1,4 +1,4 @@
-"""The runs started from this machine.
+"""This machine's copies of the runs' records. sync.py renews them from the cluster's.
 
 Each has a folder named TIME-PROJECT-ID, so that one listing orders and finds them. In it,
 run.json is small and changes; job.json holds what was submitted, and commands.json what the job
@@ -10,13 +10,13 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from datetime import datetime, timezone
 from pathlib import Path, PurePosixPath
 
-from ctk.common import locks, messages, paths, stored
-from ctk.common.errors import CtkError, UsageError
+from ctk.common import locks, paths, stored
 from ctk.common.image import Image
-from ctk.common.project import Project, project_key
 from ctk.jobs.datasets import Dataset
 from ctk.jobs.experiment import Experiment
 from ctk.jobs.folder import RunFolder
@@ -26,6 +26,9 @@ from ctk.jobs.spec import JobSpec
 from ctk.runs.model import Progress, Run
 
 RunRef = Run | str | int | None
+
+RUN, JOB, COMMANDS = "run.json", "job.json", "commands.json"
+_TIME_FORMAT = "%Y%m%dT%H%M%S%f"
 
 
 class ExperimentWithImage(Experiment):
@@ -52,24 +55,29 @@ class SubmittedJob(stored.Record):
         )
 
 
-class _Commands(stored.Record):
+class Commands(stored.Record):
+    """Each attempt's srun and apptainer commands. Of an array, those of its first task."""
+
     by_attempt: dict[int, list[str]]
 
 
 class RunRecord(stored.Record):
     run: Run
-    project: str
-    fingerprint: str = ""  # of the request, to recognise the same command being run again
+    project: str  # the key of the project's path
+    project_inode: int | None = None  # which the project's folder keeps when it is renamed
+    machine: str | None = None  # that started the run. Records without one are this machine's
+    fingerprint: str = ""  # only records of format 1 have one, and nothing reads it
     submission: int = 1  # `ctk resume` makes further ones
+    token: str = ""  # random, and new for each try at a submission. The cluster keeps the winner's
     earlier_jobs: list[str] = []
     earlier_attempts: dict[int, int] = {}  # those of earlier submissions, by task
-    confirmed: bool = False  # whether this submission is known to have been accepted
-    settled: bool = False  # whether the cluster has nothing more to say
+    confirmed: bool = False  # whether the user has had the answer to this submission
+    settled: bool = False  # whether this submission's outcome is final
     runner_pid: int | None = None  # of the ctk that submitted it, and that starts a local run
 
     @property
     def folder(self) -> Path:
-        moment = self.run.submitted_at.strftime("%Y%m%dT%H%M%S%f")
+        moment = self.run.submitted_at.strftime(_TIME_FORMAT)
         return _folder() / f"{moment}-{self.project}-{self.run.id}"
 
     @property
@@ -82,13 +90,23 @@ class RunRecord(stored.Record):
         """Whether this submission is known to have reached the cluster."""
         return self.confirmed or self.run.job_id is not None
 
-    def confirm(self, job_id: str | None, tasks: Sequence[int], *, runner_pid: int) -> None:
-        """Save that this submission, of these tasks, was accepted."""
-        self.confirmed, self.runner_pid = True, runner_pid
+    @property
+    def is_own(self) -> bool:
+        return self.machine in (None, paths.machine_id())
+
+    @property
+    def version(self) -> tuple[int, str, bool]:
+        """What changes with each step of a submission."""
+        return self.submission, self.token, self.confirmed
+
+    def accept(self, job_id: str | None, tasks: Sequence[int]) -> None:
+        """Note the job that this submission, of these tasks, has become."""
         for part in self._parts(tasks):
             part.job_id = job_id
-            if part.state == "unknown":  # as it is while an interrupted submission has no job
-                part.state, part.reason, part.next_step = "pending", None, None
+
+    def confirm(self) -> None:
+        """Save that the same command would now be a new request."""
+        self.confirmed = True
         self.save()
 
     def begin_next_submission(self, tasks: Sequence[int]) -> None:
@@ -106,82 +124,117 @@ class RunRecord(stored.Record):
         chosen = set(tasks)
         return [self.run, *(task for task in self.run.tasks if task.index in chosen)]
 
-    def exists(self) -> bool:
-        return (self.folder / "run.json").exists()
+    def become(self, newer: RunRecord) -> None:
+        """Take all of another record's values, so that whoever holds this one sees them."""
+        for name, value in newer:
+            setattr(self, name, value)
 
     def save(self) -> None:
-        stored.save(self.folder / "run.json", self)
+        with self.saving():
+            stored.save(self.folder / RUN, self)
 
-    def reload(self) -> RunRecord:
-        return _load(self.folder)
+    def reload(self):  # TEMPORARY
+        return self.on_disk() or self
+
+    def on_disk(self) -> RunRecord | None:
+        return Entry(self.folder).load()
 
     def job(self) -> SubmittedJob:
-        return stored.load(SubmittedJob, self.folder / "job.json")
+        try:
+            return stored.load(SubmittedJob, self.folder / JOB)
+        except FileNotFoundError:
+            raise stored.Unreadable(
+                f"this machine has no record of how run {self.run.id} was submitted.",
+                f"Its job script is {self.run_folder.script}, on {self.run.cluster}.",
+            ) from None
+
+    def job_if_known(self) -> SubmittedJob | None:
+        with suppress(stored.Unreadable):
+            return self.job()
+        return None
 
     def save_job(self, job: SubmittedJob) -> None:
-        stored.save(self.folder / "job.json", job)
+        stored.save(self.folder / JOB, job)
 
     def commands(self) -> dict[int, list[str]]:
-        """Each attempt's srun and apptainer commands. Of an array, those of its first task."""
-        path = self.folder / "commands.json"
-        return stored.load(_Commands, path).by_attempt if path.exists() else {}
+        with suppress(FileNotFoundError, stored.Unreadable):
+            return stored.load(Commands, self.folder / COMMANDS).by_attempt
+        return {}
 
-    def save_commands(self, by_attempt: dict[int, list[str]]) -> None:
-        if by_attempt:
-            stored.save(self.folder / "commands.json", _Commands(by_attempt=by_attempt))
+    def save_commands(self, commands: Commands) -> None:
+        if commands.by_attempt:
+            stored.save(self.folder / COMMANDS, commands)
+
+    def discard(self) -> None:
+        Entry(self.folder).discard()
+
+    def submitting(self) -> AbstractContextManager[None]:
+        """The lock that is held from the start of a submission to its answer."""
+        waiting_for = f"another ctk to submit run {self.run.id}"
+        return locks.exclusive(self.folder / "lock", waiting_for=waiting_for)
+
+    @property
+    def is_being_submitted(self) -> bool:
+        return locks.is_held(self.folder / "lock")
+
+    def saving(self) -> AbstractContextManager[None]:
+        """The lock that is held, only for a moment, to compare run.json and replace it."""
+        return locks.exclusive(self.folder / "save.lock")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A record's folder. Its name says a little, even if the record in it is damaged."""
+
+    folder: Path
+
+    @property
+    def run_id(self) -> str:
+        return self.folder.name.rpartition("-")[2]
+
+    @property
+    def project(self) -> str:
+        return self.folder.name.split("-")[1]
+
+    @property
+    def submitted_at(self) -> datetime:
+        moment = self.folder.name.partition("-")[0]
+        return datetime.strptime(moment, _TIME_FORMAT).replace(tzinfo=timezone.utc)
+
+    def load(self) -> RunRecord | None:
+        """Return None if the record is just being made, or is damaged."""
+        with suppress(FileNotFoundError, stored.Unreadable):
+            return stored.load(RunRecord, self.folder / RUN)
+        return None
+
+    def damage(self) -> stored.Unreadable | None:
+        try:
+            stored.load(RunRecord, self.folder / RUN)
+        except FileNotFoundError:
+            return None
+        except stored.Unreadable as error:
+            return error
+        return None
 
     def discard(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    @contextmanager
-    def claim(self) -> Iterator[bool]:
-        """Lock the record for a change. This yields False while another process holds the lock."""
-        self.folder.parent.mkdir(parents=True, exist_ok=True)
-        self.folder.mkdir(mode=0o700, exist_ok=True)
-        with locks.try_exclusive(self.folder / "lock") as claimed:
-            yield claimed
+
+def entries() -> list[Entry]:
+    """Newest first."""
+    return [Entry(path) for path in sorted(_folder().glob("[0-9]*-*-*"), key=os.fspath)[::-1]]
 
 
-def newest_first(project_root: Path | None = None) -> Iterator[RunRecord]:
-    key = f"-{project_key(project_root)}-" if project_root else "-"
-    for name in _names():
-        if key in name:
-            try:
-                yield _load(_folder() / name)
-            except FileNotFoundError:  # it is just being made
-                continue
-            except stored.Unreadable as error:
-                messages.warn(f"skipping a run: {error.cause}")
+def newest_first(root=None) -> Iterator[RunRecord]:  # TEMPORARY
+    from ctk.runs import projects
+
+    return filter(None, map(Entry.load, projects.entries_of(root) if root else entries()))
 
 
-def find(ref: RunRef) -> RunRecord:
-    """Find a run by id, by a unique start of one, or by Slurm job id. None is the latest."""
-    if ref is None:
-        root = Project.find().root
-        if latest := next(newest_first(root), None):
-            return latest
-        raise CtkError(f"{root} has no runs yet.", "`ctk status --all` lists every project's.")
-    text = ref.id if isinstance(ref, Run) else str(ref).strip()
-    if text.isdigit():
-        found = [r for r in newest_first() if text in (r.run.job_id, *r.earlier_jobs)]
-        found = list({record.run.cluster: record for record in reversed(found)}.values())
-    else:
-        names = [name for name in _names() if name.rpartition("-")[2].startswith(text or "-")]
-        found = [_load(_folder() / name) for name in names[:10]]
-    if not found:
-        raise UsageError(f"there is no run '{text}'.", "`ctk status --all` lists them.")
-    if len(found) > 1:
-        choices = ", ".join(f"{record.run.id} (on {record.run.cluster})" for record in found)
-        raise UsageError(f"'{text}' could be {choices}.", "Give more of the run's id.")
-    return found[0]
+def find(ref):  # TEMPORARY
+    from ctk.runs import lookup
 
-
-def _names() -> list[str]:
-    return sorted(os.listdir(_folder()), reverse=True) if _folder().is_dir() else []  # noqa: PTH208
-
-
-def _load(folder: Path) -> RunRecord:
-    return stored.load(RunRecord, folder / "run.json")
+    return lookup.find_cached(ref)
 
 
 def _folder() -> Path:

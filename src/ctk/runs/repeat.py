@@ -6,20 +6,23 @@ from typing import Any
 
 from ctk.builds.for_jobs import check_image, obtain_again, runtime_on
 from ctk.clusters.cluster import Cluster
+from ctk.common import messages, stored
 from ctk.common.errors import CtkError, UsageError
 from ctk.common.image import Image
+from ctk.common.project import Project
 from ctk.jobs import combining, snapshot
+from ctk.jobs.datasets import Dataset
 from ctk.jobs.experiment import Experiment
 from ctk.jobs.launchers import LAUNCHERS
 from ctk.jobs.options import OPTIONS, RunOptions, Use
 from ctk.jobs.placement import Placement, place
 from ctk.jobs.spec import JobSpec
-from ctk.runs import records
+from ctk.runs import control, interrupted, lookup, projects, script_resume
 from ctk.runs.launch import follow_if_asked
 from ctk.runs.model import Run
-from ctk.runs.records import RunRef, SubmittedJob
+from ctk.runs.records import RunRecord, RunRef, SubmittedJob
 from ctk.runs.state import status
-from ctk.runs.submit import submit
+from ctk.runs.submit import submit, submit_again
 
 # With any of these, the cores and the memory are chosen anew. Otherwise they stay as they were.
 _RESHAPING_OPTIONS = {"gpus", "nodes", "procs", "partition"}
@@ -28,48 +31,93 @@ _RESHAPING_OPTIONS = {"gpus", "nodes", "procs", "partition"}
 def rerun(run: RunRef = None, *, failed: bool = False, **options: Any) -> Run:
     """Start a new run with the same image, code and command. `failed` picks an array's tasks."""
     flags = combining.parse_flags(options, Use.RERUN)
-    before = status.status(run) if failed else records.find(run).run
-    job, cluster = records.find(before).job(), Cluster(flags.cluster or before.cluster)
+    record = status.current(run) if failed else lookup.find_cached(run)
+    job, before = lookup.job_of(record), record.run
+    cluster = Cluster(flags.cluster or before.cluster)
 
-    experiment = _experiment_to_repeat(job, before.cluster, flags, cluster)
+    experiment = _experiment_to_repeat(record, job, flags, cluster)
     if failed:
         experiment = experiment.changed(tasks=_failed_tasks(before))
-    placement = place(experiment, cluster)
+    uploads = _uploads(job, flags) if cluster.name == before.cluster else []
+    placement = place(experiment, cluster, kept=[each for each in uploads if _is_elsewhere(each)])
     image = _same_image(job, before.cluster, placement)
     check_image(image, placement)
     spec = JobSpec(placement, image, runtime_on(cluster))
-    return follow_if_asked(submit(spec), spec)
+    # Reruns of different runs can have the same command and flags.
+    return follow_if_asked(submit(spec, only_same_contents=True), spec)
 
 
 def resume(run: RunRef = None, **options: Any) -> Run:
     """Queue a run that has ended once more, with the outputs and the log that it has."""
     other_cluster = options.pop("cluster", None)
     flags = combining.parse_flags(options, Use.RESUME)
-    before = status.status(run)
-    if before.is_active:
-        raise CtkError(f"run {before.id} is still {before.state}.", "Wait for it, or cancel it.")
+    record = status.current(run)
+    before = record.run
     if other_cluster not in (None, before.cluster):
         cause = f"the outputs of run {before.id} are on {before.cluster}."
         raise UsageError(cause, "To run it on another cluster, use `ctk rerun`.")
-    record, cluster = records.find(before), Cluster(before.cluster)
-    job = record.job()
-    unfinished = [task.index for task in before.tasks if task.state != "completed"]
+    if interrupted.has_resumed(record):
+        resumed = interrupted.answer(record, None)
+    elif before.is_active:
+        raise CtkError(f"run {before.id} is still {before.state}.", "Wait for it, or cancel it.")
+    elif before.tasks and all(task.state == "completed" for task in before.tasks):
+        messages.say(f"Every task has completed. `ctk rerun {before.id}` runs them all again.")
+        resumed = before
+    else:
+        resumed = _queue_unfinished(record, flags)
+    return control.wait(resumed, follow=True) if flags.follow and resumed.is_active else resumed
 
-    experiment = _experiment_to_repeat(job, before.cluster, flags, cluster)
-    placement = place(experiment, cluster)
-    image = _same_image(job, before.cluster, placement)
+
+def _queue_unfinished(record: RunRecord, flags: RunOptions) -> Run:
+    cluster = Cluster(record.run.cluster)
+    unfinished = [task.index for task in record.run.tasks if task.state != "completed"]
+    try:
+        job = lookup.job_of(record)
+    except stored.Unreadable:
+        has_new_options = bool(flags.model_fields_set - {"follow"})
+        return script_resume.resume(record, unfinished, has_new_options=has_new_options)
+
+    experiment = _experiment_to_repeat(record, job, flags, cluster)
+    # The run goes on with the data that it began with. Format 1 kept no versions to go back to.
+    kept = [each for each in _uploads(job, flags) if _has_versions(each) or _is_elsewhere(each)]
+    placement = place(experiment, cluster, kept=kept)
+    image = _same_image(job, cluster.name, placement)
     spec = JobSpec(placement, image, runtime_on(cluster), only_tasks=unfinished or None)
-    return follow_if_asked(submit(spec, resuming=record), spec)
+    return submit_again(spec, record)
+
+
+def _uploads(job: SubmittedJob, flags: RunOptions) -> list[Dataset]:
+    """The job's `local:` datasets, except those that the user has given again."""
+    given = flags.data | flags.stage
+    return [each for each in job.datasets if each.uploaded_from and each.name not in given]
+
+
+def _has_versions(upload: Dataset) -> bool:
+    return bool(upload.upload_folder and upload.upload_folder.suffix)
+
+
+def _is_elsewhere(upload: Dataset) -> bool:
+    """Whether it came from another laptop, or from a folder that has since moved."""
+    return not (upload.uploaded_from and upload.uploaded_from.exists())
 
 
 def _experiment_to_repeat(
-    job: SubmittedJob, ran_on: str, flags: RunOptions, cluster: Cluster
+    record: RunRecord, job: SubmittedJob, flags: RunOptions, cluster: Cluster
 ) -> Experiment:
     """The job's experiment, held to what the job really got, with the user's new flags on top."""
     experiment: Experiment = job.experiment
-    if not all(snapshot.layer_path(layer).exists() for layer in experiment.code_layers):
-        raise CtkError("this run's code is no longer on this machine.", "Start a new run: ctk run")
+    ran_on = record.run.cluster
+    is_here = all(snapshot.layer_path(layer).exists() for layer in experiment.code_layers)
+    if not is_here and cluster.name != ran_on:
+        raise CtkError(
+            "this run's code is not on this machine.",
+            f"Repeat it on {ran_on}, or from the machine that started it.",
+        )
     cluster.ensure_probed()
+    if not experiment.project_root.is_dir():
+        root = Project.find().root
+        if projects.has_moved_to(root, record):
+            experiment = experiment.changed(project_root=root)
 
     if cluster.name != ran_on:
         portable = {

@@ -6,167 +6,131 @@ If the image is already on the cluster and there is no data to upload, that take
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Literal
 
 from ctk.builds.obtain import send as send_image
 from ctk.clusters import transfer, uploads
-from ctk.clusters.host import read_reply, script
-from ctk.common import messages, process
-from ctk.common.errors import CtkError
+from ctk.common import messages
 from ctk.jobs import environment, snapshot
 from ctk.jobs import script as job_script
 from ctk.jobs.spec import JobSpec
+from ctk.runs import cluster_record, submit_call
 from ctk.runs.records import RunRecord, SubmittedJob
+from ctk.runs.submit_call import Mode, Precondition, Refused, RefusedBySlurm, Reply
 
-_SUBMIT = script(__file__, "submit")
 _TRIES = 3
-
-Mode = Literal["check", "upload", "queue"]  # submit.sh describes them
-
-
-class Refused(CtkError):
-    """The job was certainly not queued."""
-
-
-@dataclass(frozen=True)
-class _Precondition:
-    """What has to be on the cluster before the job is queued."""
-
-    kind: Literal["image", "code", "path", "program"]
-    subject: str
-    needed_by: str = ""
 
 
 class Submission:
-    """The caller holds the record's claim."""
+    """The caller holds the record's lock for submitting."""
 
     def __init__(self, spec: JobSpec, record: RunRecord, job_to_wait_for: str | None) -> None:
         self._spec, self._record, self._job_to_wait_for = spec, record, job_to_wait_for
         self._cluster, self._folder = spec.cluster, record.run_folder
-        self._script = job_script.render(spec, self._folder)
+        self._job = SubmittedJob.of(spec, job_script.render(spec, self._folder))
         self._layers = {
             self._folder.code_layer(layer): snapshot.layer_path(layer)
             for layer in spec.experiment.code_layers
         }
         self.may_be_queued = False
 
-    def send(self) -> str | None:
-        """Upload what the job needs and queue it. Return its id, if the scheduler gave it one."""
+    def send(self) -> Reply:
+        """Upload what the job needs and queue it."""
         spec, cluster = self._spec, self._cluster
         if self._must_upload(spec.image_path):
-            self._call("check")  # so that a long upload is not followed by a refusal
-        self._upload_datasets()
+            self._check()  # so that a long upload is not followed by a refusal
 
         # The cluster may have lost what ctk uploaded earlier. It is then sent again.
         for _ in range(_TRIES):
+            for dataset in spec.placement.datasets:
+                if dataset.uploaded_from and dataset.upload_folder:
+                    uploads.send(cluster.host, dataset.uploaded_from, dataset.upload_folder)
             if self._must_upload(spec.image_path):
                 send_image(spec.image, cluster)
+            files = self._files()
             cluster.host.connect()  # a login that fails must leave no record
-            self._record.save_job(SubmittedJob.of(spec, self._script))
+            self._record.save_job(self._job)
             self._record.save()
             self.may_be_queued = True
-            job_id, missing = self._call("upload" if spec.kind == "terminal" else "queue")
+            reply = self._call("upload" if spec.kind == "terminal" else "queue", files)
+            if reply.was_queued_earlier:
+                return reply
+            self.may_be_queued = not reply.missing
+            gone = {each.subject for each in reply.missing}
             for path in (spec.image_path, *self._layers):
-                cluster.note_upload(path, present=path not in missing)
-            if not missing:
-                return job_id
-            self.may_be_queued = False
-            if spec.image_path in missing:
-                messages.say(f"The image is gone from {cluster.name}, or was changed there.")
-        raise Refused(f"{missing[0]} keeps disappearing from {cluster.name}.")
+                cluster.note_upload(path, present=str(path) not in gone)
+            if not reply.missing:
+                return reply
+            self._name_losses(reply.missing)
+        raise Refused(f"{reply.missing[0].subject} keeps disappearing from {cluster.name}.")
+
+    def _check(self) -> None:
+        try:
+            self._call("check", {self._folder.SCRIPT: os.fsencode(self._job.script)})
+        except RefusedBySlurm:
+            if not self._spec.placement.options.force:
+                raise
 
     def _must_upload(self, path: PurePosixPath) -> bool:
         """A job on this machine reads the image and the code where they are."""
         return not self._cluster.is_local and not self._cluster.was_uploaded(path)
 
-    def _upload_datasets(self) -> None:
-        for dataset in self._spec.placement.datasets:
-            if (source := dataset.uploaded_from) and (folder := dataset.upload_folder):
-                # Noted first, so that gc can free an upload that was cut short.
-                self._cluster.note_upload(folder, present=True)
-                uploads.send(self._cluster.host, source, folder)
+    def _name_losses(self, missing: list[Precondition]) -> None:
+        where = self._cluster.scheduler.where
+        for each in missing:
+            layer = self._layers.get(PurePosixPath(each.subject))
+            if layer and (self._cluster.is_local or not layer.exists()):
+                raise Refused(
+                    f"this run's code is neither on {where} nor on this machine any more.",
+                    "Start a new run: ctk run",
+                )
+        for name in dict.fromkeys(each.needed_by for each in missing):
+            messages.say(f"{name[0].upper()}{name[1:]} is gone from {where}, or was changed there.")
 
-    def _call(self, mode: Mode) -> tuple[str | None, list[PurePosixPath]]:
-        """Run submit.sh. Return the job's id, and the uploads that are not there after all."""
-        record, preconditions = self._record, self._preconditions(mode)
-        output = self._cluster.scheduler.call(
-            _SUBMIT,
-            mode,
-            self._folder.path,
-            record.submission,
-            self._job_to_wait_for or "",
-            " ".join(record.earlier_jobs),
-            *(word for each in preconditions for word in (each.kind, each.subject)),
-            feed=transfer.tar_of(self._files(mode)),
+    def _call(self, mode: Mode, files: transfer.Files) -> Reply:
+        preconditions = self._preconditions(is_uploaded=mode != "check")
+        return submit_call.call(
+            self._cluster, self._record, mode, files, preconditions, self._job_to_wait_for
         )
-        reply = read_reply(output)
-        missing = self._missing_uploads(reply, preconditions)
-        if "rejected" in reply and not (mode == "check" and self._spec.placement.options.force):
-            said = process.last_lines("\n".join(reply["rejected"]))
-            raise Refused(
-                f"Slurm on {self._cluster.name} refuses this job:\n{said}",
-                "`ctk run --dry-run` shows what was asked of it.",
-            )
-        return reply.get("job_id", [None])[0], missing
 
-    def _files(self, mode: Mode) -> transfer.Files:
+    def _files(self) -> transfer.Files:
         folder, spec = self._folder, self._spec
-        texts = {folder.SCRIPT: self._script}
-        if mode == "check":
-            return _as_bytes(texts)
-        texts |= job_script.other_files(spec, folder)
+        texts = {folder.SCRIPT: self._job.script, **job_script.other_files(spec, folder)}
         if secrets := {
             **environment.read_secrets(spec.placement.options.secret),
             **spec.own_secrets,
         }:
-            texts[folder.SECRETS] = "".join(f"{name}={value}\0" for name, value in secrets.items())
+            # Each task has a copy that it deletes, so none has to know whether it is the last.
+            text = "".join(f"{name}={value}\0" for name, value in secrets.items())
+            tasks = [folder.task(task) for task in spec.tasks] or [folder.task(None)]
+            texts |= {f"{task}/{folder.SECRETS}": text for task in tasks}
+        # A laptop that resumes another's run has no copy of the code, and relies on the cluster's.
         code = {
-            there.name: here for there, here in self._layers.items() if self._must_upload(there)
+            there.name: here
+            for there, here in self._layers.items()
+            if self._must_upload(there) and here.exists()
         }
-        return {**_as_bytes(texts), **code}
+        return {
+            **{name: os.fsencode(text) for name, text in texts.items()},
+            **cluster_record.files_for(self._record, self._job),
+            **code,
+        }
 
-    def _preconditions(self, mode: Mode) -> list[_Precondition]:
+    def _preconditions(self, *, is_uploaded: bool) -> list[Precondition]:
         """A check comes before the uploads, so it leaves out what they bring."""
-        placement, is_uploaded = self._spec.placement, mode != "check"
+        placement = self._spec.placement
         found = []
-        if is_uploaded:
-            found += [_Precondition("code", str(path)) for path in self._layers]
+        for there, here in self._layers.items() if is_uploaded else []:
+            size = here.stat().st_size if here.exists() else None
+            found.append(Precondition("code", str(there), "the code", size))
         if is_uploaded and not self._cluster.is_local:
-            found.append(_Precondition("image", str(self._spec.image_path)))
+            found.append(Precondition("image", str(self._spec.image_path), "the image"))
         for dataset in placement.datasets:
             name = f"dataset '{dataset.name}'"
-            if is_uploaded or not dataset.uploaded_from:
-                found.append(_Precondition("path", dataset.path, name))
+            if not dataset.uploaded_from:
+                found.append(Precondition("path", dataset.path, name))
+            elif is_uploaded:
+                found.append(Precondition("upload", dataset.path, name))
             if dataset.archive_tool:
-                found.append(_Precondition("program", dataset.archive_tool, name))
-        return found + [_Precondition("path", bind.source, "--bind") for bind in placement.binds]
-
-    def _missing_uploads(
-        self, reply: dict[str, list[str]], preconditions: list[_Precondition]
-    ) -> list[PurePosixPath]:
-        """Return the image and code layers that are gone. Any other unmet precondition raises."""
-        where, nothing = self._cluster.scheduler.where, "Nothing was submitted."
-        if "gone" in reply:
-            raise Refused(f"the run's folder, with its outputs, is no longer on {where}.", nothing)
-        if "unset" in reply:
-            number, _, sentence = reply["unset"][0].partition(" ")
-            raise Refused(
-                f"{preconditions[int(number)].needed_by}, on {where}: {sentence}", nothing
-            )
-        missing = []
-        for line in reply.get("unmet", []):
-            number, _, path = line.partition(" ")
-            kind, needed_by = preconditions[int(number)].kind, preconditions[int(number)].needed_by
-            if kind == "program":
-                raise Refused(f"{needed_by} needs {path}, which is not on {where}.", nothing)
-            if kind == "path":
-                cause = f"{needed_by}: {path} does not exist, or cannot be read, on {where}."
-                raise Refused(cause, nothing)
-            missing.append(PurePosixPath(path))
-        return missing
-
-
-def _as_bytes(texts: dict[str, str]) -> dict[str, bytes]:
-    return {name: os.fsencode(text) for name, text in texts.items()}
+                found.append(Precondition("program", dataset.archive_tool, name))
+        return found + [Precondition("path", bind.source, "--bind") for bind in placement.binds]

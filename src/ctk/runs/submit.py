@@ -1,118 +1,146 @@
 """The one way to start a run. It queues a job exactly once, whatever is lost on the way.
 
-The run's record is saved before its job can be queued, and is `confirmed` afterwards. So the same
-command finds the record of an interrupted submission, and finishes that one.
+The run's record is saved before its job can be queued, and is `confirmed` once the user has the
+answer. So the same command finds the record of an interrupted submission, and finishes that one.
 """
 
 from __future__ import annotations
 
-import hashlib
-import itertools
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from datetime import datetime, timezone
+from typing import Protocol
 
 from ctk.clusters.cluster import Cluster
-from ctk.common import messages
+from ctk.common import messages, paths, stored
 from ctk.common.errors import CtkError, Unreachable, UsageError
 from ctk.common.project import project_key
 from ctk.jobs.folder import RunFolder
 from ctk.jobs.spec import JobSpec
-from ctk.runs import log_reader, records
+from ctk.runs import interrupted, log_reader
 from ctk.runs.model import Run, Task
 from ctk.runs.records import RunRecord
 from ctk.runs.state import status
-from ctk.runs.submission import Refused, Submission
+from ctk.runs.submission import Submission
+from ctk.runs.submit_call import Refused, Reply
 
-_RECORDS_SEARCHED = 20  # for an interrupted submission
+
+class Sender(Protocol):
+    may_be_queued: bool
+
+    def send(self) -> Reply: ...
 
 
-def submit(spec: JobSpec, *, after: str | None = None, resuming: RunRecord | None = None) -> Run:
+def submit(
+    spec: JobSpec,
+    *,
+    after: Callable[[], str | None] = lambda: None,
+    only_same_contents: bool = False,
+) -> Run:
     """Put the job's folder on its cluster, and queue or start the job.
 
-    `after` names a run that has to complete first. With `resuming`, the job continues that run.
+    `after` names a run that has to complete first. It is called only if a job is to be queued.
+    With `only_same_contents`, an interrupted submission counts only if it has the same files.
     """
-    wait_for = _job_to_wait_for(after, spec.cluster) if after else None
-    claim = _claim_ended_run(resuming, spec) if resuming else _claim_new_run(spec)
-    with claim as record:
-        job_id = _send(Submission(spec, record, wait_for), record)
-        record.confirm(job_id, spec.tasks, runner_pid=os.getpid())
-    if job_id:
-        tasks = f"{len(spec.tasks)} tasks of " if spec.tasks else ""
-        messages.say(
-            f"Queued run {record.run.id} as job {job_id} on {spec.cluster.name}: "
-            f"{tasks}{spec.placement.resources}."
-        )
+    earlier = interrupted.find(spec, only_same_contents=only_same_contents)
+    if earlier and earlier.run.job_id:
+        return interrupted.answer(earlier, spec)
+    wait_for = _job_to_wait_for(after(), spec.cluster)
+    if earlier:
+        messages.say(f"Finishing the interrupted submission of run {earlier.run.id}.")
+    record = _new_record(spec, earlier)
+    return _queue_and_start(spec, record, earlier, wait_for)
+
+
+def submit_again(spec: JobSpec, ended: RunRecord) -> Run:
+    """Queue a job that continues a run."""
+    return _queue_and_start(spec, next_submission(ended, spec.tasks), ended, None)
+
+
+def next_submission(ended: RunRecord, tasks: Sequence[int]) -> RunRecord:
+    record = ended.model_copy(deep=True, update={"token": _new_token()})
+    record.begin_next_submission(tasks)
+    return record
+
+
+def queue(
+    sender: Sender, record: RunRecord, before: RunRecord | None, tasks: Sequence[int], what: str
+) -> bool:
+    """Send the job, in place of `before`. Return False if an earlier call had queued it."""
+    with record.submitting():
+        if (saved := record.on_disk()) and (not before or saved.version != before.version):
+            raise CtkError(f"another ctk is at work on run {record.run.id}.", "Try again.")
+        reply = _send(sender, record, before)
+        if reply.was_queued_earlier:
+            return False
+        record.accept(reply.job_id, tasks)
+        if reply.job_id:
+            count = f"{len(tasks)} tasks of " if tasks else ""
+            run = record.run
+            messages.say(
+                f"Queued run {run.id} as job {run.job_id} on {run.cluster}: {count}{what}."
+            )
+        record.runner_pid = os.getpid()
+        with stored.unless_disk_is_full():
+            record.confirm()
+    return True
+
+
+def _queue_and_start(
+    spec: JobSpec, record: RunRecord, before: RunRecord | None, wait_for: str | None
+) -> Run:
+    submission = Submission(spec, record, wait_for)
+    if not queue(submission, record, before, spec.tasks, str(spec.placement.resources)):
+        status.refresh([record], spec.cluster)  # which takes the record of that job
+        return interrupted.answer(record, spec)
     return record.run if spec.kind == "terminal" else _start(spec, record)
 
 
-@contextmanager
-def _claim_new_run(spec: JobSpec) -> Iterator[RunRecord]:
-    """Yield a new record, or that of an interrupted submission of the same request."""
-    fingerprint = _fingerprint(spec)
-    recent = records.newest_first(spec.experiment.project_root)
-    for earlier in itertools.islice(recent, _RECORDS_SEARCHED):
-        if _is_interrupted(earlier, spec, fingerprint):
-            with earlier.claim() as claimed:
-                if claimed and earlier.exists() and not earlier.reload().confirmed:
-                    messages.say(f"Finishing the interrupted submission of run {earlier.run.id}.")
-                    yield earlier
-                    return
-    record = _new_record(spec, fingerprint)
-    with record.claim():
-        yield record
-
-
-def _is_interrupted(earlier: RunRecord, spec: JobSpec, fingerprint: str) -> bool:
-    if earlier.confirmed or earlier.fingerprint != fingerprint:
-        return False
-    # A batch job that has ended is still the answer to this request. A server or a shell is not.
-    return spec.kind == "batch" or not earlier.settled
-
-
-@contextmanager
-def _claim_ended_run(record: RunRecord, spec: JobSpec) -> Iterator[RunRecord]:
-    """Yield the record, ready for another submission. If that is refused, it stays as it was."""
-    with record.claim() as claimed:
-        if not claimed or record.reload() != record:
-            raise CtkError(f"another ctk is at work on run {record.run.id}.", "Try again.")
-        untouched, job = record.model_copy(deep=True), record.job()
-        record.begin_next_submission(spec.tasks)
-        try:
-            yield record
-        except Refused:
-            untouched.save()
-            record.save_job(job)
-            raise
-
-
-def _new_record(spec: JobSpec, fingerprint: str) -> RunRecord:
-    folder, experiment = RunFolder.new(spec.cluster.root), spec.experiment
+def _new_record(spec: JobSpec, earlier: RunRecord | None) -> RunRecord:
+    """An interrupted submission keeps its folders, where its job may still appear."""
+    experiment, root = spec.experiment, spec.experiment.project_root
+    folder = earlier.run_folder if earlier else RunFolder.new(spec.cluster.root)
     run = Run(
         id=folder.run_id,
         name=spec.placement.name,
         cluster=spec.cluster.name,
         folder=str(folder.path),
-        submitted_at=datetime.now(timezone.utc),
+        submitted_at=earlier.run.submitted_at if earlier else datetime.now(timezone.utc),
         tasks=[Task(index=index, parameters=row) for index, row in experiment.tasks.items()],
     )
-    return RunRecord(run=run, project=project_key(experiment.project_root), fingerprint=fingerprint)
+    return RunRecord(
+        run=run,
+        project=project_key(root),
+        project_inode=root.stat().st_ino if root.is_dir() else None,
+        machine=paths.machine_id(),
+        token=_new_token(),
+    )
 
 
-def _send(submission: Submission, record: RunRecord) -> str | None:
-    """Send it. A new run keeps its record only if its job was, or may have been, queued."""
-    is_new = not record.exists()
+def _new_token() -> str:
+    return os.urandom(8).hex()
+
+
+def _send(sender: Sender, record: RunRecord, before: RunRecord | None) -> Reply:
+    """Send it. The record stays changed only if its job was, or may have been, queued."""
+    job_before = before and before.job_if_known()
     try:
-        return submission.send()
+        return sender.send()
     except BaseException as error:
-        if is_new and (isinstance(error, Refused) or not submission.may_be_queued):
+        is_refused = isinstance(error, Refused)
+        if sender.may_be_queued and not is_refused:
+            if isinstance(error, Unreachable):
+                raise Unreachable(
+                    f"{error.cause}\nWhether run {record.run.id} was queued is not known yet.",
+                    "Run the same command again: it finds the job, or queues it, but never twice.",
+                ) from None
+        elif not before or (is_refused and record.submission == 1):
             record.discard()
-        elif isinstance(error, Unreachable):
-            raise Unreachable(
-                f"{error.cause}\nWhether run {record.run.id} was queued is not known yet.",
-                "Run the same command again: it finds the job, or queues it, but never twice.",
-            ) from None
+        else:
+            with stored.unless_disk_is_full():
+                before.save()
+                if job_before:
+                    before.save_job(job_before)
         raise
 
 
@@ -124,24 +152,13 @@ def _start(spec: JobSpec, record: RunRecord) -> Run:
         return record.run
     record.runner_pid = None
     record.save()
-    return status.status(record.run)
+    status.refresh([record], spec.cluster)
+    return record.run
 
 
-def _fingerprint(spec: JobSpec) -> str:
-    """A digest that is the same when the same command is run again on the same code."""
-    experiment = spec.experiment
-    request = experiment.model_dump(
-        include={"command", "config", "tasks", "code_layers", "workdir"}
-    )
-    flags = {key: value for key, value in experiment.flags.items() if key != "follow"}
-    text = ascii((spec.cluster.name, request, flags, spec.image.digest))
-    return hashlib.sha256(text.encode()).hexdigest()
-
-
-def _job_to_wait_for(after: str, cluster: Cluster) -> str | None:
+def _job_to_wait_for(after: str | None, cluster: Cluster) -> str | None:
     """Return None if that run has completed already: Slurm may no longer know its job."""
-    earlier = status.status(after)
-    if earlier.state == "completed":
+    if not after or (earlier := status.status(after)).state == "completed":
         return None
     if not earlier.is_active:
         raise CtkError(

@@ -1,11 +1,14 @@
 """What gc frees on a cluster, and what it spares. Slurm is a stand-in."""
 
+import os
 import shutil
 from pathlib import Path
 
 import pytest
 
 import ctk
+from ctk.jobs import snapshot
+from ctk.runs import lookup
 
 
 def removed(**options):
@@ -30,9 +33,9 @@ def test_the_latest_runs_image_goes_only_with_all(ended):
     assert removed(all=True) == {"images"}
 
 
-def test_a_run_goes_once_it_was_fetched_and_its_code_after_it(ended):
+def test_a_run_goes_once_it_was_fetched_with_its_code(ended):
     ctk.fetch(ended)
-    assert [removed(), removed()] == [{"runs"}, {"code"}]
+    assert removed() == {"runs", "code"}
 
 
 @pytest.mark.parametrize("change", ["copy deleted", "copy edited", "new result"])
@@ -67,3 +70,92 @@ def test_nothing_goes_in_a_dry_run_or_while_slurm_is_silent(sim, ended):
     with pytest.raises(ctk.Unreachable):
         ctk.gc("sim", all=True)
     assert len(list(sim.root.glob("images/*.sif"))) == 1
+
+
+def test_a_run_that_is_resumed_while_the_user_confirms_stays(sim, ended):
+    def confirm(found):
+        assert found[0].path == ended.folder
+        sim.run_job(ctk.resume(ended), f"touch {ended.folder}/outputs/result2")
+        return True
+
+    ctk.fetch(ended)
+    assert removed(confirm=confirm) == set()
+    assert Path(ended.folder, "outputs/result2").exists()
+
+
+@pytest.mark.parametrize("link_to", ["root", "outputs", "a link in the dataset", "all runs"])
+def test_a_run_stays_while_a_job_reads_it_through_a_link(sim, ended, tmp_path, link_to):
+    outputs, link = Path(ended.folder, "outputs"), tmp_path / "set/link"
+    link.parent.mkdir()
+    link.symlink_to(outputs if "link" in link_to or link_to == "outputs" else sim.root)
+    data = {"root": link / outputs.relative_to(sim.root), "outputs": link, "all runs": link}
+    reader = sim.submit("reader", data=f"earlier={data.get(link_to, link.parent)}")
+    ctk.fetch(ended)
+
+    assert removed() == set()
+    with pytest.raises(ctk.CtkError, match="may be using it"):
+        ctk.forget(ended)
+    ctk.cancel(reader)
+    assert removed() == {"runs"}
+
+
+def test_what_an_interrupted_gc_left_is_removed(sim, ended):
+    left = Path(ended.folder).rename(f"{ended.folder}.removing")
+    (left / "outputs").chmod(0)
+    assert "runs" in removed()
+    assert not left.exists()
+
+
+def test_a_run_that_never_started_goes_with_all_and_so_does_its_code(sim):
+    run = ctk.cancel(sim.submit())
+    (layer,) = map(snapshot.layer_path, lookup.find(run).job().experiment.code_layers)
+    assert removed() == set()
+    ctk.gc()
+    assert layer.exists()
+
+    assert removed(all=True) == {"runs", "code", "images"}
+    ctk.gc(all=True)
+    assert not layer.exists()
+
+
+def test_versions_of_an_upload_go_once_nothing_would_use_them(sim, ended):
+    names = [f"{'a' * 16}.{digit * 16}" for digit in "1234"]
+    unused, resumable, claimed, newest = paths = [sim.root / "datasets" / name for name in names]
+    for age, path in enumerate(paths):
+        path.mkdir(parents=True)
+        Path(f"{path}.manifest").touch()
+        os.utime(f"{path}.manifest", (age, age))
+    Path(f"{claimed}.claimed").touch()
+    with Path(ended.folder, "needs").open("a") as needs:
+        print(resumable / "one.file", file=needs)
+
+    assert [item.path for item in ctk.gc("sim")] == [str(unused)]
+    removed(all=True)
+
+    assert {path.name[:33] for path in newest.parent.iterdir()} == {claimed.name}
+
+
+def test_forget_deletes_a_run_that_has_ended_after_saying_what_is_lost(sim, tmp_path):
+    run = sim.submit()
+    with pytest.raises(ctk.CtkError, match="is still pending"):
+        ctk.forget(run)
+    sim.run_job(run, f"touch {run.folder}/outputs/model.pt; exit 1")
+
+    (item,) = ctk.forget(run, confirm=lambda _: False)
+    assert "failed, with 2 file(s) NOT FETCHED" in item.why and Path(run.folder).exists()
+
+    assert ctk.forget(run.id, run.job_id)[0].removed
+    assert (ctk.list_runs(), Path(run.folder).exists()) == ([], False)
+    assert removed() == {"code", "images"}
+    ctk.gc(all=True)
+    assert not list(tmp_path.glob("ctk/state/**/*.tar.gz"))
+
+
+def test_a_run_whose_folder_was_purged_can_be_forgotten(sim):
+    run = sim.submit()
+    sim.set_queue(run)
+    shutil.rmtree(sim.root)
+
+    assert "ctk forget" in ctk.status(run).next_step
+    ctk.forget(run)
+    assert ctk.list_runs() == []

@@ -17,7 +17,7 @@ from ctk.jobs import script, snapshot
 from ctk.jobs.options import RunOptions
 from ctk.jobs.placement import place
 from ctk.jobs.spec import JobSpec, Runtime
-from ctk.runs import records
+from ctk.runs import lookup, records
 from ctk.runs.results.ledger import Ledger
 from ctk.runs.results.listing import Stamp
 from ctk.runs.state import evidence
@@ -31,7 +31,7 @@ def home(request, project, tmp_path):
 
 @pytest.fixture
 def record(home):
-    return records.find("r9s3myjd")
+    return lookup.find_cached("r9s3myjd")
 
 
 def assert_holds(found, expected):
@@ -93,7 +93,7 @@ def test_the_notes_of_a_job_are_read(home, record):
     assert found.job_ids(1)[0] == record.run.job_id
     for task in record.run.tasks:
         assert found.of_task(task.index).history() == task.history
-        assert found.of_task(task.index).metrics() == {"loss": 0.5}
+        assert found.of_task(task.index).metrics() == b'{"loss": 0.5}'
 
 
 def test_fetched_files_are_still_known_in_a_project_that_has_moved(record, project):

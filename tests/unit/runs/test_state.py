@@ -1,10 +1,13 @@
 """A run's state from the queue and the job's own files together. Slurm is a stand-in."""
 
+import errno
 from pathlib import Path
 
 import pytest
 
 import ctk
+from ctk.cli import reports
+from ctk.common import stored
 
 OUT_OF_MEMORY = "echo 'Detected 1 oom_kill event'; exit 137"
 
@@ -83,3 +86,68 @@ def test_the_secrets_of_a_job_that_never_ran_are_removed(sim, monkeypatch):
     sim.set_queue(run, "CANCELLED")
 
     assert (ctk.status(run).state, secrets.exists()) == ("cancelled", False)
+
+
+def test_the_secrets_of_a_job_that_vanished_are_removed(sim, monkeypatch):
+    monkeypatch.setenv("KEY", "value")
+    run = sim.submit(secret="KEY", array="0-1")
+    sim.set_queue(run)
+
+    assert ctk.status(run).state == "unknown"
+    assert not list(Path(run.folder).rglob("secrets"))
+
+
+def test_each_task_removes_its_own_secrets(sim, monkeypatch):
+    monkeypatch.setenv("KEY", "value")
+    run = sim.submit(secret="KEY", array="0-1")
+    for task, left in enumerate([1, 0]):
+        sim.run_job(run, task=task)
+        assert sim.container()[1]["KEY"] == "value"
+        assert len(list(Path(run.folder).rglob("secrets"))) == left
+
+
+@pytest.mark.parametrize(
+    ("content", "metrics", "error"),
+    [
+        ('{"a":' * 300 + "1" + "}" * 300, {}, "nested more than"),
+        ("[" * 50_000, {}, "not valid JSON"),
+        ('{"a": "' + "x" * 130_000 + '"}', {}, "larger than 100 kB"),
+        ("[1]", {}, "not a JSON object"),
+        (r'{"\ud83d": ["\ud83d", NaN, 1e999]}', {"?": ["?", "NaN", "1e999"]}, None),
+    ],
+    ids=["deep", "deeper", "large", "list", "odd"],
+)
+def test_odd_metrics_are_explained(sim, content, metrics, error):
+    run = sim.submit()
+    Path(run.folder, "outputs").mkdir()
+    Path(run.folder, "outputs/metrics.json").write_text(content)
+
+    (found,) = ctk.list_runs()
+
+    assert found.metrics == metrics
+    assert error in found.metrics_error if error else found.metrics_error is None
+
+
+def test_a_jobs_text_cannot_drive_the_terminal(sim, capsys):
+    title = r"\033]0;title\007 \033[?1049h"
+    metrics = r'{"a\u001b[2J": "\u009b2J"}'
+    run = sim.submit(array="0")
+    work = f"printf '{title}'; echo '{metrics}' >{run.folder}/tasks/0/outputs/metrics.json; exit 1"
+    sim.run_job(run, work, task=0)
+
+    reports.print_run(ctk.status(run))
+
+    shown = capsys.readouterr().out
+    assert all(line.isprintable() for line in shown.split("\n"))
+    assert r"\x1b]0;title\x07" in shown and r"\x9b2J" in shown
+
+
+def test_cancel_works_while_the_laptops_disk_is_full(sim, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    run = sim.submit()
+    monkeypatch.setattr(stored, "write_atomically", full)
+
+    assert ctk.cancel(run).state == ctk.status(run).state == "cancelled"
+    assert ctk.gc("sim", all=True)[0].removed

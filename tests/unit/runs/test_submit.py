@@ -1,15 +1,15 @@
 """One request makes one job. The scripts are the real ones; Slurm is a stand-in."""
 
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import ctk
-from ctk.runs import records
-from ctk.runs.submission import Refused
+from ctk.runs import interrupted, lookup
+from ctk.runs.submission import Submission
 from ctk.runs.submit import submit
+from ctk.runs.submit_call import Refused
 
 
 def runs_on(sim):
@@ -53,7 +53,7 @@ def test_a_job_that_slurm_has_forgotten_is_still_not_queued_twice(sim):
     with pytest.raises(ctk.Unreachable):
         sim.submit()
     sim.set_fault("")
-    sim.run_job(records.find(None).run.model_copy(update={"job_id": "101"}))
+    sim.run_job(lookup.find_cached(None).run.model_copy(update={"job_id": "101"}))
 
     assert ctk.status(sim.submit()).state == "completed"
     assert len(sim.submitted) == 1
@@ -69,6 +69,51 @@ def test_a_server_whose_submission_was_interrupted_is_started_anew_once_it_has_e
     assert ctk.status().state == "completed"
 
     assert submit(server).job_id == "102"
+
+
+def interrupt(sim, fault, start):
+    sim.set_fault(fault)
+    with pytest.raises(ctk.Unreachable):
+        start()
+    sim.set_fault("")
+
+
+@pytest.mark.parametrize(("fault", "rate"), [("dies_after_queueing", "0.1"), ("down", "0.5")])
+@pytest.mark.parametrize("is_noticed_first", [True, False])
+def test_the_record_describes_the_job_that_was_queued(
+    sim, project, monkeypatch, capsys, fault, rate, is_noticed_first
+):
+    (project / ".env").write_text("LR=0.1")
+    interrupt(sim, fault, lambda: sim.submit(env_file=".env"))
+    (project / ".env").write_text("LR=0.5")
+    if not is_noticed_first:  # as when the first call arrives only after the second has looked
+        monkeypatch.setattr(interrupted, "find", lambda *_, **__: lookup.find_cached(None))
+
+    run = sim.submit(env_file=".env")
+
+    assert len(sim.submitted) == 1
+    assert ctk.show(run).env == {"LR": rate}
+    assert f"LR={rate}" in Path(run.folder, "job.sh").read_text()
+    assert ("does not have the changes" in capsys.readouterr().err) == (rate == "0.1")
+
+
+@pytest.mark.parametrize("fault", ["down", "dies_after_queueing"])
+@pytest.mark.parametrize("at_job", [1, 2])
+def test_a_trial_is_queued_once(sim, monkeypatch, fault, at_job):
+    send = Submission.send
+
+    def send_with_fault(submission):
+        if len(sim.submitted) == at_job - 1:
+            sim.set_fault(fault)
+        return send(submission)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Submission, "send", send_with_fault)
+        interrupt(sim, "", lambda: sim.submit(smoke="--steps 1"))
+
+    assert sim.submit(smoke="--steps 1").job_id == "102"
+    assert ["--dependency=afterok:101" in line for line in sim.submitted] == [False, True]
+    assert sim.submit(smoke="--steps 1").job_id == "104"
 
 
 def test_the_same_command_after_a_finished_submission_is_a_new_run(sim):
@@ -93,17 +138,6 @@ def test_a_refusal_leaves_nothing_behind(sim, is_first_run, fault, options, mess
 
     assert runs_on(sim) == [run.id for run in ctk.list_runs()] == earlier
     assert len(list(sim.root.glob("images/*.sif"))) == len(earlier)
-
-
-@pytest.mark.parametrize("folder", ["images", "code"])
-def test_what_was_purged_is_sent_again(sim, folder):
-    sim.submit()
-    shutil.rmtree(sim.root / folder)
-
-    run = sim.submit()
-
-    assert run.job_id == "102"
-    assert all(Path(line).exists() for line in Path(run.folder, "needs").read_text().split())
 
 
 def test_a_run_waits_only_for_a_run_that_can_still_complete(sim):
@@ -148,6 +182,13 @@ def test_a_refused_resume_leaves_the_run_as_it_was(sim):
         ctk.resume(run, time="5m")
 
     assert ctk.show(run) == before
+    assert Path(run.folder, "job.sh").read_text() == before.script
+
+
+def test_resume_leaves_an_array_alone_whose_tasks_all_completed(sim):
+    run = sim.submit(array="0")
+    sim.run_job(run, task=0)
+    assert (ctk.resume(run).state, len(sim.submitted)) == ("completed", 1)
 
 
 def test_rerun_repeats_the_failed_tasks_with_the_resources_that_they_had(sim):

@@ -88,4 +88,5 @@ class Scheduler(ABC):
         """The name by which the host reaches a node."""
 
     def _with_functions(self, own: Script) -> Script:
-        return dataclasses.replace(own, includes=(script(__file__, self.name).path,), login=True)
+        includes = (*own.includes, script(__file__, self.name).path)
+        return dataclasses.replace(own, includes=includes, login=True)

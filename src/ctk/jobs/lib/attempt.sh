@@ -12,8 +12,7 @@ begin_attempt() {
     cd "$task_dir" || exit
     exit_if_already_ended
 
-    local earlier=(attempts/*)
-    export CTK_RUN_ID=$run_id CTK_ATTEMPT=$((${#earlier[@]} + 1))
+    export CTK_RUN_ID=$run_id CTK_ATTEMPT=$(($(last_attempt) + 1))
     attempt_dir=$task_dir/attempts/$CTK_ATTEMPT
     mkdir -p "$attempt_dir" outputs || exit
     note_start
@@ -22,6 +21,15 @@ begin_attempt() {
 
     trap 'terminated=yes' TERM INT HUP
     notice_preemption
+}
+
+# The folders are not counted, because a purge may have taken the oldest.
+last_attempt() {
+    local folder last=0
+    for folder in attempts/[1-9]*; do
+        if ((${folder#*/} > last)); then last=${folder#*/}; fi
+    done
+    echo "$last"
 }
 
 note_start() {
@@ -58,6 +66,17 @@ save_settings() {
     done
 }
 
+# The image or an uploaded dataset may have been purged while the job waited.
+check_inputs() {
+    if [[ ! -s $image ]] || { [[ -s $image.verified ]] && ! has_verified_size "$image"; }; then
+        say "the image was purged or damaged on the cluster: $image"
+        return 1
+    fi
+    check_uploads
+}
+
+has_verified_size() { [[ $(<"$1.verified") == "$(stat -Lc %s "$1") "* ]]; }
+
 # end_attempt STATUS: cleans up, and exits with the job's exit code.
 end_attempt() {
     local rank
@@ -77,14 +96,14 @@ end_attempt() {
     fi
     if has_stop_policy; then requeue_if_stopped; fi
 
-    # Slurm may start a terminated job again, and it then needs its code and its secrets.
-    if [[ ! $terminated ]]; then
-        remove_unchanged_code
-        if [[ $is_array == no ]]; then rm -f "$run_dir/secrets"; fi
-    fi
+    if ! may_start_again; then rm -f "$task_dir/secrets"; fi
     note_end "$exit_code"
+    remove_unchanged_code # last, since Slurm soon kills a job that it has terminated
     exit "$exit_code"
 }
+
+# Slurm itself requeues a job that it has preempted, if the job allows that.
+may_start_again() { [[ $terminated && ! -e $run_dir/cancelled ]] && ((max_requeues > 0)); }
 
 note_end() {
     note exit_code "$1"

@@ -81,8 +81,8 @@ pass_network() {
 
 pass_secrets() {
     local assignment
-    if [[ ! -r $run_dir/secrets ]]; then
+    if [[ ! -r $task_dir/secrets ]]; then
         die "the secrets were deleted when the job ended; use ctk resume"
     fi
-    while IFS= read -rd '' assignment; do pass "$assignment"; done <"$run_dir/secrets"
+    while IFS= read -rd '' assignment; do pass "$assignment"; done <"$task_dir/secrets"
 }

@@ -1,83 +1,156 @@
 # shellcheck shell=bash
-# `list ROOT` prints ROOT's files and folders that no queued or running job needs.
-# `remove ROOT PATH...` removes those that are still not needed.
-action=$1 root=$2
-shift 2
-shopt -s nullglob
-cd "$root" 2>/dev/null || exit 0
+# `list` prints what ctk made in its folder and no job needs now. `remove` removes the given paths,
+# if that is still so. Arguments: the action; ctk's folder; the folders of runs that ctk knows to be
+# active, one on each line. For `remove`, each path follows, with its latest submission if it is a run.
+action=$1 root=$2 known_active=$3
+shift 3
+cd "$root" 2>/dev/null || { echo no_root && exit 0; }
+real_root=$(pwd -P)
+HEX='[0-9a-f]'
+VERSION="$HEX{16}\.$HEX{16}" # of an uploaded dataset
+declare -A is_in_use is_bound_whole
 
-# Sets $needed. Runs that are being submitted are read first: they join the queue afterwards.
-# Code is small, and stays for as long as a run's folder refers to it.
-find_needed() {
-    local run active=() queue
-    for run in "$root"/runs/*/submitting; do active+=("${run%/*}"); done
-    queue=$(busy_folders) || return
-    if [[ $queue ]]; then mapfile -t -O "${#active[@]}" active <<<"$queue"; fi
-    needed=$'\n'$(
-        for run in "${active[@]}"; do echo "$run" && cat "$run/needs" 2>/dev/null; done
-        find runs -maxdepth 2 -name needs -exec grep -hF "$root/code/" {} + 2>/dev/null
-    )$'\n'
-    return 0 # to find no run, or none with code, is no failure
+# Runs that are being submitted are read first: they join the queue afterwards.
+active_folders() {
+    local lock
+    for lock in "$root"/runs/*/submittin[g]; do
+        if is_being_submitted "${lock%/*}"; then echo "${lock%/*}"; fi
+    done
+    echo "$known_active"
+    busy_folders
 }
 
-is_needed() { [[ $needed == *$'\n'"$1"[$'\n'/]* ]]; }
+# Prints what the jobs in the folders on stdin use, and what the links in their datasets lead to.
+paths_in_use() {
+    local folder path
+    while IFS= read -r folder; do
+        echo "${folder%.removing}"
+        cat "$folder/needs" 2>/dev/null
+    done | sort -u | while IFS= read -r path; do
+        echo "$path"
+        if [[ -d $path && ! -e $path/job.sh ]]; then timeout 10 find -H "$path" -maxdepth 3 -type l; fi
+    done 2>/dev/null
+    return 0
+}
+
+# Fills $is_in_use with each such path and the folders above it, as written and with links resolved.
+find_needed() {
+    local folders paths path
+    folders=$(active_folders) || return
+    paths=$(grep . <<<"$folders" | sort -u | paths_in_use | grep .)
+    is_in_use=() is_bound_whole=()
+    if [[ ! $paths ]]; then return 0; fi
+    while IFS= read -r path; do
+        path=${path/#"$real_root"\//$root/}
+        while [[ $path == "$root"/* && ! ${is_in_use[$path]} ]]; do
+            is_in_use[$path]=yes
+            path=${path%/*}
+        done
+    done < <(echo "$paths" && xargs -d '\n' realpath -m -- <<<"$paths")
+
+    # A job that is given a folder above the runs can read each of them.
+    while IFS= read -r path; do
+        if [[ $real_root/runs/ == "${path%/}"/* ]]; then is_bound_whole[runs]=yes; fi
+    done < <(grep . <<<"$folders" | sort -u | sed 's|$|/needs|' | xargs -rd '\n' cat 2>/dev/null |
+        xargs -rd '\n' realpath -m --)
+}
+
+is_needed() {
+    if [[ ${is_in_use[$1]} ]]; then return 0; fi
+    if [[ ${1%/*} == "$root/runs" && ${is_bound_whole[runs]} ]]; then return 0; fi
+    [[ -e $1.claimed && $(find "$1.claimed" -mmin -1440) ]]
+}
+
+# Prints `refers RUN PATH` for the code and the uploads that each run's folder would be resumed with.
+list_references() {
+    printf '%s\0' "$root"/runs/????????/need[s] |
+        xargs -0r grep -HsF -e "$root/code/" -e "$root/datasets/" |
+        sed -E 's|^.*/runs/([^/]*)/needs:|refers \1 |'
+    return 0
+}
 
 # ROOT may be a folder that the user also keeps files in. So a path counts only if it has a name
 # that ctk generates and, where a person could have chosen that name, a file that ctk puts with it.
 is_ours() {
-    local name=${1#"$root"/} hex='[0-9a-f]'
+    local name=${1#"$root"/}
     name=${name%.removing}
     if [[ -L $1 ]]; then return 1; fi
-    if [[ $name =~ ^images/$hex{64}\.sif$ ]]; then
+    if [[ $name =~ ^images/$HEX{64}\.sif$ ]]; then
         [[ -e $root/$name.verified || -e $root/$name.chunks ]]
-    elif [[ $name =~ ^builds/$hex{16}$ ]]; then
+    elif [[ $name =~ ^builds/$HEX{16}$ ]]; then
         [[ -e $1/build.sh || $1 == *.removing ]]
     elif [[ $name =~ ^probe\.[[:alnum:]]{6}$ ]]; then
         [[ -e $1/zstd.sif || -e $1/rootfs/ask-birth-time ]]
     else
-        [[ $name =~ ^images/$hex{64}\.($hex{12}\.part(\.[0-9]+\.(chunks|whole))?|[0-9]+\.pull)$ ||
-            $name =~ ^(code/$hex{20}\.tar\.gz|datasets/$hex{16}|runs/[b-z][b-z2-9]{7})$ ]]
+        [[ $name =~ ^images/$HEX{64}\.($HEX{12}\.part(\.[0-9]+\.(chunks|whole))?|[0-9]+\.pull)$ ||
+            $name =~ ^datasets/($HEX{16}|$VERSION|$HEX{16}(\.$HEX{16})?\.part.*)$ ||
+            $name =~ ^(code/$HEX{20}\.tar\.gz|runs/[b-z][b-z2-9]{7})$ ]]
     fi
 }
 
-report() { echo "$1 $(du -sB1 "$2" | cut -f1) $2"; }
+is_older() { [[ $(find "$2" -maxdepth 0 -mtime "+$(($1 - 1))") ]]; } # DAYS PATH
+
+# A submission that was cut off before it called sbatch leaves only its own files.
+is_unfinished_run() {
+    local signs=("$1"/incoming.??????)
+    [[ ${1%/*} == "$root/runs" ]] && ! is_run "$1" && { [[ ${signs[0]} ]] || has_job_script "$1"; }
+}
 
 list() {
     local path
-    for path in "$root"/{images/*.sif,code/*,runs/*,datasets/*}; do
-        if [[ $path != *.removing ]] && is_ours "$path" && ! is_needed "$path"; then
-            report unused "$path"
+    for path in "$root"/{images/*,code/*,runs/*,datasets/*,probe.*,builds/*}; do
+        if ! is_ours "$path" || is_needed "${path%.removing}"; then continue; fi
+        if [[ $path == *.removing ]]; then
+            echo "half_removed $path"
+        elif [[ $path == "$root"/builds/* ]]; then
+            if is_older 15 "$path"; then echo "litter $path"; fi
+        elif [[ ${path##*/} == @(*.part*|*.pull|probe.*) ]] || is_unfinished_run "$path"; then
+            if is_older 1 "$path"; then echo "litter $path"; fi
+        else
+            echo "unused $path"
         fi
     done
-    for path in "$root"/{images/*.{part*,pull},probe.*,{images,code,runs,datasets}/*.removing}; do
-        if is_ours "$path" && [[ $(find "$path" -maxdepth 0 -mmin +1440) ]]; then
-            report litter "$path"
-        fi
-    done
-    for path in "$root"/builds/*; do
-        if is_ours "$path" && [[ $(find "$path" -maxdepth 0 -mtime +14) ]]; then
-            report litter "$path"
-        fi
-    done
+    list_references
+    find datasets -maxdepth 1 -name '*.manifest' -printf 'version %T@ %f\n' 2>/dev/null
     return 0
 }
 
-# A file is hidden first, and put back if a job turns out to have claimed it in that moment.
+# shellcheck disable=SC2154  # set by find_submission
+was_resumed() { # FOLDER SUBMISSION
+    find_submission "$1"
+    [[ $2 ]] && ((latest > $2))
+}
+
+delete() {
+    rm -rf "$1" 2>/dev/null || { chmod -R u+rwX "$1" && rm -rf "$1"; }
+}
+
+# A path is hidden first, and put back if a job turns out to have claimed it in that moment.
 # A submission that finds it hidden sends it again.
 remove() {
-    local path hidden=()
-    for path; do
-        if ! is_needed "$path" && mv -T "$path" "$path.removing"; then hidden+=("$path"); fi
-    done
-    find_needed || needed=unknown
-    for path in "${hidden[@]}"; do
-        if [[ $needed == unknown ]] || is_needed "$path"; then
-            mv -T "$path.removing" "$path"
-        else
-            chmod -R u+w "$path.removing" 2>/dev/null
-            rm -rf "$path.removing" && echo "removed $path"
-            if [[ ! -e $path ]]; then rm -f "$path".{chunks,verified}; fi
+    local path hidden=() is_sure=yes
+    trap '' HUP PIPE TERM # so that nothing stays hidden
+    while (($#)); do
+        if is_needed "${1%.removing}" || was_resumed "$1" "$2"; then
+            echo "kept $1"
+        elif [[ $1 == *.removing ]]; then
+            delete "$1" && echo "removed $1"
+        elif [[ ! -e $1 ]] || { delete "$1.removing" && mv -T "$1" "$1.removing"; }; then
+            hidden+=("$1" "$2")
         fi
+        shift 2
+    done
+    find_needed || is_sure=no
+    set -- "${hidden[@]}"
+    while (($#)); do
+        if [[ $is_sure == no ]] || is_needed "$1" || was_resumed "$1.removing" "$2"; then
+            mv -T "$1.removing" "$1"
+            echo "kept $1"
+        elif delete "$1.removing"; then
+            echo "removed $1"
+            if [[ ! -e $1 ]]; then rm -f "$1".{chunks,verified,manifest,claimed}; fi
+        fi
+        shift 2
     done
     return 0
 }

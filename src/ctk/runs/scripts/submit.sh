@@ -1,15 +1,16 @@
 # shellcheck shell=bash
 # Makes a run's folder from the tar file on stdin and queues its job, unless an earlier call whose
-# answer was lost has done so. Python sends two files of functions ahead of this one:
-# clusters/scripts/_shared.sh, and the scheduler's, from clusters/schedulers/scripts.
+# answer was lost has done so. Python sends three files of functions ahead of this one:
+# clusters/scripts/_shared.sh, _run_folder.sh, and the scheduler's, from clusters/schedulers/scripts.
 mode=$1        # `queue`; `upload`, which queues nothing; `check`, which also keeps nothing
 run=$2         # the run's folder
 submission=$3  # 1, and one more for each `ctk resume`
-wait_for=$4    # the id of a job that has to complete first, if any
-earlier_ids=$5 # the jobs of earlier submissions
-shift 5
+token=$4       # tells this call's record from that of an earlier call
+wait_for=$5    # the id of a job that has to complete first, if any
+earlier_ids=$6 # the jobs of earlier submissions
+shift 6
 preconditions=("$@") # two words each: the kind, and a path or a name
-code_dir=${run%/runs/*}/code
+root=${run%/runs/*}
 trap '' HUP PIPE # once begun, this finishes even if the connection breaks
 
 # Prints `unmet NUMBER PATH` or `unset NUMBER MESSAGE` for each precondition that does not hold.
@@ -33,17 +34,36 @@ check_preconditions() {
 is_met() {
     case $1 in
         image) image_is_sound "$2" ;;
-        code) [[ -s $2 ]] ;;
-        path) [[ -r $2 ]] ;;
+        code) gzip -t "$2" 2>/dev/null ;;
+        code=*) [[ $(stat -c %s "$2" 2>/dev/null) == "${1#*=}" ]] ;; # the size, where ctk knows it
+        upload | path) [[ -r $2 ]] ;;
         program) command -v "$2" >/dev/null ;;
     esac
 }
 
-wait_for_earlier_call() {
-    for _ in {1..60}; do
-        if [[ ! -e $run/submitting || ! $(find "$run/submitting" -mmin -1) ]]; then break; fi
-        sleep 1
+# An upload claims its dataset until `needs` names it, so that gc spares it in between.
+release_claims() {
+    local path
+    while IFS= read -r path; do
+        if [[ ${path#"$root"/} =~ ^datasets/[0-9a-f]{16}\.[0-9a-f]{16} ]]; then
+            rm -f "$root/${BASH_REMATCH[0]}.claimed"
+        fi
+    done <"$run/needs"
+} 2>/dev/null
+
+# Only one call at a time, from any laptop, may work on a run.
+lock_run() {
+    for _ in {1..300}; do
+        if is_being_submitted "$run"; then
+            sleep 0.2
+        else
+            if [[ -e $run/submitting ]]; then rm -f "$run/submitting"; fi # its owner has died
+            if (set -o noclobber && echo "$HOSTNAME $$" >"$run/submitting"); then return 0; fi
+            if [[ ! -s $run/submitting ]]; then rm -f "$run/submitting" && return 1; fi
+        fi
     done
+    echo "An earlier submission of this run is still waiting for sbatch." >&2
+    slurm_is_down
 }
 
 # Prints the id of the job that an earlier call queued. Once the scheduler has forgotten a job,
@@ -57,9 +77,13 @@ find_earlier_job() {
     } | first_new_id "$earlier_ids"
 }
 
+# What a refusal has to put back is kept in $incoming/.before.
 move_files_into_place() {
     local entry
-    find "$incoming" -maxdepth 1 -name '*.tar.gz' -exec mv -ft "$code_dir" {} + || return
+    find "$incoming" -maxdepth 1 -name '*.tar.gz' -exec mv -ft "$root/code" {} + || return
+    if ((submission > 1)); then
+        mkdir "$incoming/.before" && cp -p "$run"/{job.sh,cancelle[d]} "$incoming/.before" || return
+    fi
     for entry in "$incoming"/*; do
         if [[ -d $run/${entry##*/} ]]; then
             cp -Rf "$entry" "$run" || return # a resumed run's tasks keep their outputs
@@ -72,26 +96,34 @@ move_files_into_place() {
 
 # On a login node the secrets are in this environment, of which Slurm keeps a copy.
 unset_secrets() {
-    local assignment
-    if [[ ! -e $run/secrets ]]; then return 0; fi
-    while IFS= read -rd '' assignment; do unset "${assignment%%=*}"; done <"$run/secrets"
+    local assignment files=("$run"/secret[s] "$run"/tasks/*/secret[s])
+    if [[ ! ${files[0]} ]]; then return 0; fi
+    while IFS= read -rd '' assignment; do unset "${assignment%%=*}"; done <"${files[0]}"
 }
 
-# Nothing was queued, and the reply says why. A run that never ran leaves no folder.
-give_up() {
-    if ((submission == 1)) && [[ ! -e $run/attempts ]]; then rm -rf "$run"; fi
-    exit 0
+# Nothing was queued, so the folder is left as it was. A run that never ran leaves none.
+undo() {
+    if ((submission == 1)) && [[ ! -e $run/attempts ]]; then
+        rm -rf "$run"
+    else
+        remove_secrets "$run"
+        rm -rf "$run/tried.$submission" "$run/records/$submission"
+        find "$incoming/.before" -type f -exec mv -ft "$run" {} + 2>/dev/null
+    fi
 }
+
+# The reply says why.
+give_up() { undo; exit 0; }
 
 if ((submission > 1)) && [[ ! -e $run/job.sh ]]; then
     echo gone
     exit 0
 fi
-
-wait_for_earlier_call
-mkdir -p "$code_dir" "$run" && incoming=$(mktemp -d "$run/incoming.XXXXXX") || exit
-trap 'rm -rf "$incoming" "$run/submitting"; rmdir "$run" 2>/dev/null' EXIT
-touch "$run/submitting"
+mkdir -p "$root/code" || exit
+if ((submission == 1)); then mkdir -p "$run" || exit; fi
+incoming=$(mktemp -d "$run/incoming.XXXXXX") || exit
+is_locked=
+trap 'rm -rf "$incoming" ${is_locked:+"$run/submitting"}; rmdir "$run" 2>/dev/null' EXIT
 tar -xmf - --no-same-owner -C "$incoming" || exit
 
 if [[ $mode == check ]]; then
@@ -99,13 +131,18 @@ if [[ $mode == check ]]; then
     exit 0
 fi
 
+lock_run && is_locked=yes || exit
 job=
 if [[ -e $run/tried.$submission ]]; then job=$(find_earlier_job) || exit; fi
-if [[ ! $job ]]; then
-    move_files_into_place || exit
-    check_preconditions || give_up
+if [[ $job ]]; then
+    echo earlier
+else
+    move_files_into_place || { undo; exit 1; }
+    check_preconditions || { release_claims; give_up; }
+    release_claims
+    keep_from_purge "$run"
+    echo "$token" >"$run/tried.$submission" || { undo; exit 1; }
     if [[ $mode == upload ]]; then exit 0; fi
-    touch "$run/tried.$submission" || exit
     unset_secrets
     queue_job "$run" "$earlier_ids" "$wait_for" || give_up # sets $job
 fi

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import json
-import math
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
-from typing import Any
 
 from ctk.clusters import slurm
 from ctk.clusters.cluster import Cluster
-from ctk.clusters.host import read_reply, script
+from ctk.clusters.host import read_reply
 from ctk.jobs.folder import RunFolder
+from ctk.runs.folder_scripts import folder_script
 from ctk.runs.model import Attempt, Progress, Run
 
-_STATUS = script(__file__, "status")
+_STATUS = folder_script(__file__, "status")
+# The ends of logs explain failures. With thousands of tasks, each gets less.
+_LOG_BYTES_IN_ALL, _MOST_LOG_BYTES, _FEWEST_LOG_BYTES = 8_000_000, 8000, 400
 
 Files = dict[str, list[str]]
 
@@ -37,6 +38,26 @@ class Evidence:
     @property
     def has_secrets(self) -> bool:
         return RunFolder.SECRETS in self.folders["."]
+
+    @property
+    def has_folder(self) -> bool:
+        return "folder" in self.folders["."]
+
+    @property
+    def is_being_submitted(self) -> bool:
+        return RunFolder.SUBMITTING in self.folders["."]
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether the queue has no job of the run in a state that ctk does not know."""
+        return all(report.state != "unknown" for report in self.reports.values())
+
+    def contradicts(self, submission: int, token: str) -> bool:
+        """Whether the cluster has a later submission, or another try at this one."""
+        files = self.folders["."]
+        numbers = (name.removeprefix(RunFolder.TRIED) for name in files)
+        is_behind = any(number.isdigit() and int(number) > submission for number in numbers)
+        return is_behind or files.get(f"{RunFolder.TRIED}{submission}", [token]) != [token]
 
     def job_ids(self, submission: int) -> list[str]:
         """Every job that may be this submission's."""
@@ -76,13 +97,9 @@ class TaskFiles:
         }
         return {number: commands for number, commands in found.items() if commands}
 
-    def metrics(self) -> dict[str, Any]:
-        try:
-            # JSON has no NaN, which is just what a diverged loss is.
-            found = json.loads(self.text("metrics"), parse_constant=str, parse_float=_finite)
-        except (ValueError, RecursionError):
-            return {}
-        return found if isinstance(found, dict) else {}
+    def metrics(self) -> bytes | None:
+        lines = self.files.get("metrics")
+        return None if lines is None else os.fsencode("\n".join(lines))
 
     def _attempt_numbers(self) -> list[int]:
         paths = (name.split("/") for name in self.files)
@@ -135,13 +152,17 @@ def first_task(run: Run) -> int | None:
 
 
 def gather(cluster: Cluster, runs: Sequence[Run]) -> dict[str, Evidence]:
+    if not runs:
+        return {}
     job_ids, arguments = [], []
     for run in runs:
         parts = open_parts(run)
         job_ids += [slurm.task_id(part.job_id, index) for index, part in parts if part.job_id]
         open_tasks = " ".join(RunFolder.task(index) for index, _ in parts)
         arguments += [run.folder, open_tasks, RunFolder.task(first_task(run))]
-    output = cluster.scheduler.call(_STATUS, " ".join(job_ids), *arguments)
+    share = _LOG_BYTES_IN_ALL // (len(job_ids) + 1)
+    log_bytes = max(_FEWEST_LOG_BYTES, min(share, _MOST_LOG_BYTES))
+    output = cluster.scheduler.call(_STATUS, " ".join(job_ids), log_bytes, *arguments)
     head, *sections = f"\n{output}".split("\nrun ")
 
     evidence = {run.id: Evidence() for run in runs}
@@ -175,8 +196,4 @@ def _as_text(output: str) -> str:
 
 
 def _number(text: str | None) -> int | None:
-    return int(text) if text and text.isdigit() else None
-
-
-def _finite(text: str) -> float | str:
-    return float(text) if math.isfinite(float(text)) else text
+    return int(text) if text and text.isdecimal() and len(text) < 12 else None

@@ -10,7 +10,7 @@ from ctk.clusters.slurm import State
 from ctk.jobs.folder import RunFolder
 from ctk.runs.model import Progress, Run
 from ctk.runs.records import RunRecord
-from ctk.runs.state import diagnosis
+from ctk.runs.state import diagnosis, metrics
 from ctk.runs.state.evidence import Evidence, moment, open_parts
 
 # What slurmstepd writes to the log as it ends a job, which outlives Slurm's memory of it.
@@ -54,7 +54,9 @@ def _adopt_job(record: RunRecord, evidence: Evidence) -> bool:
     run.job_id = next(new, None)
     for _, part in open_parts(run):
         part.job_id = run.job_id
-    if not run.job_id:
+    if not run.job_id and evidence.is_being_submitted:
+        run.state, run.reason, run.next_step = "pending", "it is just being submitted", None
+    elif not run.job_id:
         run.state, run.reason = "unknown", "its submission was interrupted, and Slurm has no job"
         run.next_step = "Run the same command again."
     return run.job_id is not None
@@ -65,10 +67,10 @@ def _update_part(
 ) -> None:
     """Decide the state of one task, or of a run that is no array."""
     files = evidence.of_task(index)
-    part.history, part.metrics = files.history(), files.metrics()
-    # The notes of an attempt before the latest `ctk resume` say nothing about this submission.
-    is_new = len(part.history) > record.earlier_attempts.get(index or 0, 0)
-    part.attempts = len(part.history)
+    part.history = files.history()
+    _read_metrics(part, files.metrics())
+    part.attempts = part.history[-1].number if part.history else 0
+    is_new = _has_started(record, index, part)
     notes = files.notes(part.attempts) if is_new else {}
     log = (
         RunFolder.ATTEMPT_HEADER.split(files.text("log"))[-1] if is_new or not part.history else ""
@@ -95,12 +97,33 @@ def _update_part(
         part.estimated_start = moment(report.start)
     elif state == "completed":
         part.exit_code = 0
+    elif state == "unknown" and not evidence.has_folder:
+        part.reason = f"its folder is no longer on {scheduler.where}"
+        part.next_step = f"`ctk forget {record.run.id}` removes it from this list."
     elif not part.is_active:
         part.exit_code = (part.history[-1].exit_code or None) if is_new else None
         facts = {"slurm": f"{report.slurm_state} {report.reason}" if report else "", **notes}
         diagnosis.explain(
             part, run_id=record.run.id, facts=facts, log=log, rank_log=files.text("rank_log")
         )
+
+
+def _has_started(record: RunRecord, index: int | None, part: Progress) -> bool:
+    """Whether the last attempt is of this submission. An earlier one says nothing about it."""
+    if not part.history:
+        return False
+    job_id = part.history[-1].job_id
+    if part.job_id and job_id in (part.job_id, *record.earlier_jobs):
+        return job_id == part.job_id
+    return part.attempts > record.earlier_attempts.get(index or 0, 0)
+
+
+def _read_metrics(part: Progress, content: bytes | None) -> None:
+    part.metrics, part.metrics_error = {}, None
+    try:
+        part.metrics = {} if content is None else metrics.parse(content)
+    except metrics.Unusable as error:
+        part.metrics_error = str(error)
 
 
 def state_from_files(notes: dict[str, str], log: str, *, was_cancelled: bool) -> State:
@@ -126,6 +149,8 @@ def _sum_up(run: Run) -> None:
     run.reason = ", ".join(f"{count} {state}" for state, count in counts.most_common())
     if worst.reason:
         run.reason += f"; task {worst.index}: {worst.reason}"
+    broken = (f"task {t.index}: {t.metrics_error}" for t in run.tasks if t.metrics_error)
+    run.metrics_error = next(broken, None)
     run.error, run.next_step = worst.error, worst.next_step
     if not run.is_active and run.state != "completed":
         again = f"`ctk rerun --failed {run.id}` repeats the tasks that did not complete."

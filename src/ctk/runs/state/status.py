@@ -1,4 +1,4 @@
-"""Brings records up to date, with one call to each cluster."""
+"""Brings records up to date, with one question to each cluster's scheduler."""
 
 from __future__ import annotations
 
@@ -7,42 +7,50 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ctk.clusters.cluster import Cluster
-from ctk.clusters.host import script
-from ctk.common import messages
+from ctk.common import messages, stored
 from ctk.common.api import public
 from ctk.common.errors import CtkError
 from ctk.common.project import Project
-from ctk.runs import records
+from ctk.runs import lookup, projects, records, sync
 from ctk.runs.model import Run
-from ctk.runs.records import RunRecord, RunRef
-from ctk.runs.state import evidence, outcome
+from ctk.runs.records import Commands, RunRecord, RunRef
+from ctk.runs.state import closing, evidence, outcome
+from ctk.runs.state.evidence import Evidence
 
-_REMOVE_SECRETS = script(__file__, "remove_secrets")
 _RECENT = 6
 
 
 @public()
 def status(run: RunRef = None) -> Run:
     """A run's present state. By default, the run is the project's latest."""
-    record = records.find(run)
+    return current(run).run
+
+
+def current(run: RunRef) -> RunRecord:
+    """Find the run, and bring its record up to date."""
+    record = lookup.find(run)
     if not record.settled:
         refresh([record], Cluster(record.run.cluster))
-    return record.run
+    return record
 
 
 @public()
 def list_runs(project: str | Path | None = None) -> list[Run]:
     """The runs of the project in this folder, or of all projects, newest first."""
-    found = list(records.newest_first(Path(project).resolve() if project else None))
+    sync.all_clusters()
+    entries = projects.entries_of(Path(project).resolve()) if project else records.entries()
+    found = list(lookup.readable(entries))
     refresh_all(found)
     return [record.run for record in found]
 
 
 def recent() -> list[Run]:
-    """The project's latest run, then the few before it and any others that are unfinished."""
-    latest = records.find(None)
-    found = enumerate(records.newest_first(Project.find().root))
-    shown = [record for age, record in found if age < _RECENT or record.run.is_active] or [latest]
+    """The project's latest run, then a few others and all that are unfinished."""
+    latest = lookup.find_cached(None)
+    sync.check(latest, find_others=True)
+    found = enumerate(lookup.readable(projects.entries_of(Project.find().root)))
+    others = [record for age, record in found if age < _RECENT or record.run.is_active]
+    shown = [latest, *(record for record in others if record.run.id != latest.run.id)]
     refresh_all(shown)
     return [record.run for record in shown]
 
@@ -63,36 +71,73 @@ def refresh_all(found: Sequence[RunRecord]) -> None:
 
 
 def refresh(group: Sequence[RunRecord], cluster: Cluster) -> None:
-    group = [record for record in group if not record.settled]
-    if not group:
-        return
-    gathered = evidence.gather(cluster, [record.run for record in group])
-    for record in group:
-        found = gathered[record.run.id]
-        with record.claim() as claimed:
-            on_disk = record.reload()
-            is_being_submitted = not claimed and not record.confirmed
-            if is_being_submitted or _submission_of(on_disk) != _submission_of(record):
-                continue  # the cluster's answer may be older than what another ctk did
-            outcome.update(record, found, cluster.scheduler)
-            record.runner_pid = on_disk.runner_pid
-            if claimed:
-                if record.settled and found.has_secrets:
-                    cluster.host.call(_REMOVE_SECRETS, record.run_folder.secrets)
-                record.save_commands(found.of_task(evidence.first_task(record.run)).commands())
-                record.save()
+    """Update these records in place, and save them."""
+    group = [record for record in group if not record.settled and _catch_up(record)]
+    gathered = _gather(group, cluster)
+    endings, updated = [], []
+    for record in filter(_is_current, group):
+        found, had_job = gathered[record.run.id], bool(record.run.job_id)
+        outcome.update(record, found, cluster.scheduler)
+        commands = Commands(by_attempt=found.of_task(evidence.first_task(record.run)).commands())
+        if record.settled or (found.has_secrets and not record.run.is_active and found.is_quiet):
+            endings.append(closing.Ending(record, commands, had_job or record.settled))
+        updated.append((record, commands))
+    closing.close(endings, cluster)
+    for record, commands in updated:
+        with stored.unless_disk_is_full():
+            _save(record, commands)
         _remember_driver(record, cluster)
 
 
-def _submission_of(record: RunRecord) -> tuple[int, bool]:
-    return record.submission, record.confirmed
+def _gather(group: Sequence[RunRecord], cluster: Cluster) -> dict[str, Evidence]:
+    """Where the cluster has another submission than a record describes, renew the record."""
+    gathered = evidence.gather(cluster, [record.run for record in group])
+    outdated = [
+        record
+        for record in group
+        if gathered[record.run.id].contradicts(record.submission, record.token)
+        and _is_current(record)
+    ]
+    if outdated:
+        sync.renew(outdated, cluster)
+        gathered |= evidence.gather(cluster, [record.run for record in outdated])
+    return gathered
+
+
+def _catch_up(record: RunRecord) -> bool:
+    """Take what another ctk on this machine has submitted. Return False while it is at work."""
+    if record.is_being_submitted:
+        return False
+    if (saved := record.on_disk()) and saved.submission >= record.submission:
+        if saved.version != record.version:
+            record.become(saved)
+        record.runner_pid = saved.runner_pid
+    return not record.settled
+
+
+def _is_current(record: RunRecord) -> bool:
+    """If not, the cluster's answer may be older than what another ctk has just done."""
+    saved = record.on_disk()
+    is_replaced = (
+        saved and saved.submission >= record.submission and saved.version != record.version
+    )
+    return not is_replaced and not record.is_being_submitted
+
+
+def _save(record: RunRecord, commands: Commands) -> None:
+    if not record.folder.exists():  # the run has been forgotten
+        return
+    with record.saving():
+        if _is_current(record):
+            record.save_commands(commands)
+            stored.save(record.folder / records.RUN, record)
 
 
 def _remember_driver(record: RunRecord, cluster: Cluster) -> None:
     attempts = [attempt for part in (record.run, *record.run.tasks) for attempt in part.history]
     driver = next((attempt.driver for attempt in reversed(attempts) if attempt.driver), None)
-    if driver and cluster.facts:
-        kind = record.job().resources.gpu_type or ""
+    if driver and cluster.facts and (job := record.job_if_known()):
+        kind = job.resources.gpu_type or ""
         if cluster.facts.drivers.get(kind) != driver:
             cluster.facts.drivers[kind] = driver
             cluster.save_facts()

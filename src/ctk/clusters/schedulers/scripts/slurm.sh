@@ -10,7 +10,8 @@ report_jobs() {
     export SLURM_TIME_FORMAT=%s
     queue=$(squeue --noheader --all --array --states=all --user="$(id -u)" \
         --format='%i|%T|%r|%S|%Z') || slurm_is_down
-    echo "queue ${queue//$'\n'/$'\n'queue }"
+    # shellcheck disable=SC2001  # bash's own replacement takes quadratic time
+    sed 's/^/queue /' <<<"$queue"
 
     local -A is_listed=()
     while IFS='|' read -r job _; do is_listed[id$job]=yes; done <<<"$queue"

@@ -1,8 +1,8 @@
 # shellcheck shell=bash
-# Reports on many runs with one question to the scheduler. $1 is the ids of their unfinished jobs.
-# Then come three words for each run: its folder, the folders of its unfinished tasks, and the
-# folder of the task whose commands are wanted.
-shopt -s nullglob
+# Reports on many runs with one question to the scheduler. $1 is the ids of their unfinished jobs,
+# and $2 how many bytes to send from the end of a log. Then come three words for each run: its
+# folder, the folders of its unfinished tasks, and the folder of the task whose commands are wanted.
+METRICS_BYTES=100001 # one more than ctk reads, so that it can tell when a file is too large
 
 # Each line as `line NAME:TEXT`.
 show() { sed "s|^|line $1:|" && echo; }
@@ -12,32 +12,50 @@ show_files() {
 }
 
 report_task() {
-    local notes=("$1"/attempts/*/{job,failure,gpus.*,use.*}) attempts=("$1"/attempts/*) rank
-    local last=$1/attempts/${#attempts[@]}
-    show_files "${notes[@]}"
+    local folder last=0 rank
+    for folder in "$1"/attempts/[1-9]*; do
+        if ((${folder##*/} > last)); then last=${folder##*/}; fi
+    done
+    last=$1/attempts/$last
+    show_files "$1"/attempts/*/{jo[b],failur[e],gpus.*,use.*}
     if [[ -f $1/outputs/metrics.json ]]; then
-        head -c 100000 "$1/outputs/metrics.json" | show "$1/metrics"
+        head -c "$METRICS_BYTES" "$1/outputs/metrics.json" | show "$1/metrics"
     fi
     if [[ -f $1/log.txt ]] && ! grep -qsx 'exit_code 0' "$last/job"; then
-        tail -c 8000 "$1/log.txt" | show "$1/log"
+        tail -c "$log_bytes" "$1/log.txt" | show "$1/log"
         if [[ -s $last/failure ]] && read -r _ rank <"$last/failure" && [[ -f $last/rank.$rank.log ]]; then
-            tail -c 8000 "$last/rank.$rank.log" | show "$1/rank_log"
+            tail -c "$log_bytes" "$last/rank.$rank.log" | show "$1/rank_log"
         fi
     fi
 }
 
+report_run() {
+    local file task
+    echo "line ./folder:"
+    if is_being_submitted .; then echo "line ./submitting:"; fi
+    for file in job_id.* tried.*; do echo "line ./$file:$(<"$file")"; done
+    # As a pattern, this name is looked up afresh, where NFS would answer from its cache.
+    for file in cancelle[d]; do echo "line ./$file:"; done
+    if has_secrets .; then echo "line ./secrets:"; fi
+    for task in $1; do report_task "$task"; done
+    show_files "$2"/attempts/*/commands*
+}
+
+is_queued() { grep -E '^queue [^|]*\|(PENDING|RUNNING)' <<<"$report" | grep -F "|$1" >/dev/null; }
+
 # The scheduler first: a job that it calls finished has written its notes by the time they are read.
 read -ra job_ids <<<"$1"
-report_jobs "${job_ids[@]}"
-shift
+log_bytes=$2
+report=$(report_jobs "${job_ids[@]}")
+if (($? == 75)); then slurm_is_down; fi
+echo "$report"
+shift 2
 while (($#)); do
     echo "run ${1##*/}"
     if cd "$1" 2>/dev/null; then
-        for file in job_id.*; do show "./$file" <"$file"; done
-        # As patterns, these names are looked up afresh, where NFS would answer from its cache.
-        for file in cancelle[d] secret[s]; do echo "line ./$file:"; done
-        for task in $2; do report_task "$task"; done
-        show_files "$3"/attempts/*/commands*
+        report_run "$2" "$3"
+        if [[ $(find needs -mtime +0 2>/dev/null) ]] && is_queued "$1"; then keep_from_purge "$1"; fi
     fi
     shift 3
 done
+exit 0

@@ -1,0 +1,13 @@
+"""Scripts that use the functions of scripts/_run_folder.sh."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from ctk.clusters.host import Script, script
+
+
+def folder_script(module_file: str, name: str) -> Script:
+    """The script of this name in the scripts/ folder beside a module."""
+    functions = script(__file__, "_run_folder").path
+    return dataclasses.replace(script(module_file, name), includes=(functions,))
