@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import os
-import tempfile
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from ctk.clusters import session
 from ctk.common import messages, process, shell
 from ctk.common.errors import CtkError, Unreachable
 
-Feed = Callable[[IO[bytes]], object]
+Feed = session.Feed
 
 _SHARED_SCRIPT = Path(__file__).with_name("scripts") / "_shared.sh"
 _LINK_FAILED = 255  # ssh's own exit status
 _TRY_LATER = 75  # how a script says that Slurm did not answer
-_SECONDS_TO_START = 120
 _DISK_IS_FULL = ("No space left on device", "Disk quota exceeded", "Wrote only")
 
 # The script travels on stdin, so that the user's login shell, which may be tcsh or fish, has
@@ -79,6 +77,12 @@ class Host:
         Without `may_ask` it never prompts, and raises Unreachable within about five seconds.
         """
 
+    def reconnect(self) -> None:
+        """Like `connect`, but test a connection that is open, and try even after a refusal."""
+
+    def check_connection(self) -> None:
+        """Raise Unreachable if the host no longer answers. The next `connect` then starts anew."""
+
     def disconnect(self) -> None:
         """Close what `connect` opened."""
 
@@ -112,75 +116,42 @@ class Host:
         self.connect()
         messages.detail(f"{self.name}: {script.path.name}")
         command = self.command(["bash", "-l"] if login else ["bash"])
-        pipe = process.PIPE
-        with (
-            tempfile.TemporaryFile() as errors,
-            process.start(command, stdin=pipe, stdout=pipe, stderr=errors) as child,
-        ):
-            assert child.stdin and child.stdout
-            sender = _Sender(child.stdin, os.fsencode(program), feed)
-            sender.start()
-            # A connection of the user's own may have died unnoticed while the laptop slept.
-            watchdog = threading.Timer(_SECONDS_TO_START, child.terminate)
-            watchdog.start()
-            try:
-                started = any(line.rstrip() == marker.encode() for line in child.stdout)
-            finally:
-                watchdog.cancel()
+
+        def send(pipe: IO[bytes]) -> None:
+            pipe.write(os.fsencode(program))
+            pipe.flush()
+            if feed:
+                feed(pipe)
+
+        check = self.check_connection
+        with session.start(command, send, host=self.name, check_connection=check) as running:
+            started = any(line.rstrip() == marker.encode() for line in running.output)
             try:
                 if started:
-                    yield child.stdout
-            except KeyboardInterrupt:
-                child.terminate()
-                raise
+                    yield running.output
             except Exception:
                 # A reader trips over output that ends early; the reason why says more.
-                if child.stdout.read(1) or child.wait() == 0:
-                    child.terminate()
+                if running.output.read(1) or running.finish()[0] == 0:
                     raise
-            child.stdout.read()
-            status = child.wait()
-            sender.finish()
+            status, errors = running.finish()
             if status or not started:
-                errors.seek(0)
-                raise self._failure(status, os.fsdecode(errors.read()).rpartition(marker)[2])
+                raise self._failure(status, errors.rpartition(marker)[2])
+
+    def _connection_lost(self, said: str) -> Unreachable:
+        return Unreachable(
+            f"the connection to {self.name} was lost.\n{said}".strip(),
+            "Run the same command again: it continues where it stopped.",
+        )
 
     def _failure(self, status: int, errors: str) -> CtkError:
         said = process.last_lines(errors)
         if status == _LINK_FAILED or status < 0:
-            return Unreachable(
-                f"the connection to {self.name} was lost.\n{said}".strip(),
-                "Run the same command again: it continues where it stopped.",
-            )
+            return self._connection_lost(said)
         if status == _TRY_LATER:
             return Unreachable(f"Slurm on {self.name} did not answer:\n{said}", "Try again later.")
         full = any(words in said for words in _DISK_IS_FULL)
         advice = f"A disk there is full. `ctk gc --cluster {self.name}` frees some space."
         return CtkError(f"on {self.name}:\n{said}", advice if full else "")
-
-
-class _Sender(threading.Thread):
-    """Writes a script's input while its output is being read, so that neither side blocks."""
-
-    def __init__(self, pipe: IO[bytes], program: bytes, feed: Feed | None) -> None:
-        super().__init__(daemon=True)
-        self._pipe, self._program, self._feed = pipe, program, feed
-        self._error: Exception | None = None
-
-    def run(self) -> None:
-        try:
-            # If the other side stops reading, its exit status says why.
-            with suppress(BrokenPipeError), self._pipe:
-                self._pipe.write(self._program)
-                if self._feed:
-                    self._feed(self._pipe)
-        except Exception as error:
-            self._error = error
-
-    def finish(self) -> None:
-        self.join()
-        if self._error:
-            raise self._error
 
 
 def read_reply(output: str) -> dict[str, list[str]]:

@@ -107,7 +107,7 @@ def remove_cluster(name: str) -> None:
 @public()
 def login(name: str) -> None:
     """Open the connection that later commands share, asking for a second factor if need be."""
-    Cluster(name).host.connect()
+    Cluster(name).host.reconnect()
 
 
 def _summary(cluster: Cluster) -> ClusterSummary:

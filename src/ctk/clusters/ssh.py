@@ -3,28 +3,21 @@
 from __future__ import annotations
 
 import hashlib
-import os
-import re
 import socket
-import sys
-import tempfile
-import threading
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
+from ctk.clusters import deadline, login, sockets
 from ctk.clusters.host import Host
+from ctk.clusters.master import Master
 from ctk.clusters.profile import Profile
-from ctk.common import locks, paths, process, shell
+from ctk.common import locks, paths, process
 from ctk.common.errors import CtkError, Unreachable
 
-_KEEP_OPEN = "12h"
-_MAX_SOCKET_FOLDER_BYTES = 60  # macOS allows a socket 104, of which OpenSSH's suffix takes 17
-_SECONDS_TO_TRY_QUIETLY = 5
-
-_quiet_failures: dict[str, tuple[float, Unreachable]] = {}  # when to try again, by socket
+_SECONDS_WITHOUT_ASKING = 5
+_SECONDS_FOR_A_SECOND_CHANCE = 2
 
 
 class SshHost(Host):
@@ -37,136 +30,170 @@ class SshHost(Host):
         self._ssh = ["ssh"]
         for flag, value in (("-F", profile.ssh_config), ("-p", profile.port), ("-l", profile.user)):
             self._ssh += [flag, str(value)] if value else []
-        self._connected = False
+        identity = repr((self._ssh, self._destination, paths.state_dir()))
+        self._key = hashlib.sha256(identity.encode()).hexdigest()[:12]  # names ctk's own socket
+        self._silence_note = f"{self._key}.silent"  # says that the user's master did not answer
+        self._master: Master | None = None
 
     def command(self, words: Sequence[str], *, terminal: bool = False) -> list[str]:
-        # Only `connect` may ask questions; these ride on its connection or fail.
-        options = _options(
-            BatchMode="yes",
-            ControlMaster="no",
-            ProxyCommand="false",
-            RemoteCommand="none",
-            ClearAllForwardings="yes",
-        )
-        return [*self._line("-tt" if terminal else "-T", *options), shell.join(words)]
+        return self._connected().command(words, "-tt" if terminal else "-T")
 
     def connect(self, *, may_ask: bool = True) -> None:
-        if self._connected or self._control("check").ok:
-            self._connected = True
+        if self._master:
             return
-        if not may_ask:
-            self._log_in_quietly()
-            return
-        lock = paths.state_dir() / "clusters" / self.name / "login.lock"
-        with locks.exclusive(lock, waiting_for=f"another ctk to log in to {self.name}"):
-            if not self._control("check").ok:
-                self._log_in()
-        self._connected = True
+        with deadline.within(None if may_ask else _SECONDS_WITHOUT_ASKING):
+            master = self._running_master()
+            if master and not may_ask and not self._answers(master):
+                master = None
+            self._master = master or self._log_in(login.Effort.possible(may_ask=may_ask))
+        login.forget_failures(self._key)
+
+    def reconnect(self) -> None:
+        login.forget_failures(self._key)
+        master = self._running_master()
+        self._master = master if master and self._answers(master) else None
+        self.connect()
+
+    def check_connection(self) -> None:
+        if self._master and not self._answers(self._master):
+            raise self._connection_lost("  It stopped answering.")
 
     def disconnect(self) -> None:
-        if not self._users_own_socket:
-            self._control("exit")
+        self._master = None
+        if (master := self._ctks_master()) and master.request("exit") is None:
+            master.kill()
 
     @contextmanager
     def tunnel(self, node: str, port: int) -> Iterator[str]:
-        self.connect()
+        master = self._connected()
         with socket.create_server(("127.0.0.1", 0)) as free:
             near_end = f"127.0.0.1:{free.getsockname()[1]}"
         forward = ("-L", f"{near_end}:{node}:{port}")
-        if not (result := self._control("forward", *forward)).ok:
+        result = master.request("forward", *forward)
+        if result is None:
+            self._give_up(master)
+            raise self._connection_lost("  It stopped answering.")
+        if not result.ok:
             raise process.CommandFailed(f"opening a tunnel through {self.name}", result)
         try:
             yield near_end
         finally:
-            self._control("cancel", *forward)
+            master.request("cancel", *forward)
 
-    def _failure(self, status: int, errors: str) -> CtkError:
-        self._connected = False
-        return super()._failure(status, errors)
+    def _connection_lost(self, said: str) -> Unreachable:
+        self._master = None
+        return super()._connection_lost(said)
 
-    def _log_in_quietly(self) -> None:
-        due, failure = _quiet_failures.get(self._socket, (0, None))
-        if failure and time.monotonic() < due:
-            raise Unreachable(failure.cause, failure.next_step)
+    def _connected(self) -> Master:
+        self.connect()
+        assert self._master
+        return self._master
+
+    def _running_master(self, *, second_chance: bool = True) -> Master | None:
+        """ctk's own master comes first: where the user has one too, theirs once failed."""
+        if (ctks := self._ctks_master()) and self._is_running(ctks):
+            return ctks
+        users = self._users_master
+        if not users:
+            return None
+        if not sockets.has_note(self._silence_note):
+            return users if self._is_running(users) else None
+        return users if second_chance and self._is_back(users) else None
+
+    def _is_back(self, users: Master) -> bool:
+        """Without keep-alives, a master outlasts a break in the network and then works again."""
+        with suppress(deadline.Late), deadline.within(_SECONDS_FOR_A_SECOND_CHANCE):
+            answers = users.answers()
+            sockets.remove_note(self._silence_note)  # if it has ended instead, its socket is free
+            return answers
+        return False
+
+    def _is_running(self, master: Master) -> bool:
+        """Ask only the master's process, which takes no trip to the cluster."""
+        with self._noting_lateness(master):
+            check = master.request("check")
+        if check is None:
+            self._give_up(master)
+        return check is not None and check.ok
+
+    def _answers(self, master: Master) -> bool:
+        with self._noting_lateness(master):
+            if master.answers():
+                return True
+        self._give_up(master)
+        return False
+
+    def _give_up(self, master: Master) -> None:
+        """Keep later commands off a dead master. The user's own is never ended."""
+        if master.is_ctks:
+            master.kill()
+        else:
+            sockets.leave_note(self._silence_note)
+
+    @contextmanager
+    def _noting_lateness(self, master: Master) -> Iterator[None]:
+        """A short wait proves too little to end a master, but enough to test the user's again."""
         try:
-            self._log_in(may_ask=False)
-        except Unreachable as error:
-            pause = float("inf") if "Permission denied" in error.cause else 60
-            _quiet_failures[self._socket] = (time.monotonic() + pause, error)
+            yield
+        except deadline.Late:
+            if not master.is_ctks:
+                sockets.leave_note(self._silence_note)
             raise
 
-    def _log_in(self, *, may_ask: bool = True) -> None:
-        at_terminal = sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
-        can_ask = at_terminal or os.environ.get("SSH_ASKPASS_REQUIRE") in ("force", "prefer")
-        at_terminal, can_ask = at_terminal and may_ask, can_ask and may_ask
-        options = _options(
-            ControlMaster="auto",
-            ControlPersist=_KEEP_OPEN,
-            RemoteCommand="none",
-            ServerAliveInterval="10",
-            ServerAliveCountMax="3",
-        )
-        env = dict(os.environ)
-        if not can_ask:
-            options += _options(BatchMode="yes", ConnectTimeout="20")
-            env["SSH_ASKPASS_REQUIRE"] = "never"  # a jump host does not inherit BatchMode
-        # A file rather than a pipe, which the connection would hold open in the background.
-        with tempfile.TemporaryFile() as errors:
-            with process.start(
-                self._line("-f", "-N", *options),
-                env=env,
-                stdout=process.DEVNULL,
-                stderr=None if at_terminal else errors,
-                detached=not at_terminal,
-            ) as ssh:
-                limit = threading.Timer(_SECONDS_TO_TRY_QUIETLY, ssh.terminate)
-                if not may_ask:
-                    limit.start()
-                status = ssh.wait()
-                limit.cancel()
-                if status == 0:
-                    return
-            errors.seek(0)
-            said = process.last_lines(os.fsdecode(errors.read()), 5)
-        needs_user = "Permission denied" in said or "Host key verification" in said
-        raise Unreachable(
-            f"cannot log in to {self.name} ({self._destination}).\n{said}".strip(),
-            f"If it asks for a password or a code, run `ctk cluster login {self.name}` in a "
-            "terminal first."
-            if needs_user
-            else f"Check that `{shell.join([*self._ssh, self._destination])}` works.",
-        )
+    def _log_in(self, effort: login.Effort) -> Master:
+        login.require_turn(self._key, self.name, effort)
+        with self._turn_to_log_in():
+            if master := self._running_master(second_chance=False):  # another ctk has logged in
+                return master
+            master = self._new_master()
+            has_proxy = "proxyjump" in self._settings or "proxycommand" in self._settings
+            login.log_in(master, self._key, effort, has_proxy=has_proxy)
+            return master
 
-    def _control(self, request: str, *words: str) -> process.Result:
-        return process.run(self._line("-O", request, *words), check=False)
+    @contextmanager
+    def _turn_to_log_in(self) -> Iterator[None]:
+        """Let one ctk at a time ask for a second factor. With no room for a lock, go on without."""
+        with ExitStack() as held:
+            try:
+                lock = sockets.place_for(f"{self._key}.lock")
+                other = f"another ctk to log in to {self.name}"
+                seconds = deadline.seconds_left()
+                held.enter_context(locks.exclusive(lock, waiting_for=other, seconds=seconds))
+                held.callback(lock.unlink, missing_ok=True)
+            except TimeoutError:
+                raise deadline.Late(self.name) from None
+            except (OSError, CtkError):
+                pass
+            yield
 
-    def _line(self, *options: str) -> list[str]:
-        shared = _options(ControlPath=f'"{self._users_own_socket or self._socket}"')
-        return [*self._ssh, *shared, *options, "--", self._destination]
+    def _new_master(self) -> Master:
+        users = self._users_master
+        is_in_doubt = sockets.has_note(self._silence_note)
+        if users and not is_in_doubt and sockets.has_room(users.socket.parent):
+            return users
+        return self._master_at(sockets.place_for(self._key), is_ctks=True)
+
+    def _ctks_master(self) -> Master | None:
+        path = sockets.existing(self._key)
+        return self._master_at(path, is_ctks=True) if path else None
 
     @cached_property
-    def _users_own_socket(self) -> str | None:
+    def _users_master(self) -> Master | None:
         """Where the user's config shares connections, one login serves both ssh and ctk."""
-        settings = process.run([*self._ssh, "-G", "--", self._destination], what="ssh").stdout
-        found = re.search(r"^controlpath (.+)$", settings, re.MULTILINE)
-        return found[1] if found else None
+        path = self._settings.get("controlpath")
+        return self._master_at(Path(path), is_ctks=False) if path else None
+
+    def _master_at(self, path: Path, *, is_ctks: bool) -> Master:
+        return Master(self.name, self._ssh, self._destination, path, is_ctks)
 
     @cached_property
-    def _socket(self) -> str:
-        parent = os.environ.get("XDG_RUNTIME_DIR", "")
-        if len(parent) > _MAX_SOCKET_FOLDER_BYTES or not os.access(parent, os.W_OK):
-            parent = "/tmp"  # not $TMPDIR, which on macOS is too long
-        folder = Path(parent) / f"ctk-{os.getuid()}"
-        folder.mkdir(mode=0o700, exist_ok=True)
-        found = folder.lstat()
-        if found.st_uid != os.getuid() or found.st_mode & 0o077:
-            raise CtkError(
-                f"{folder} is not private to you, so ctk will not keep a connection there.",
-                "Remove it, or set XDG_RUNTIME_DIR to a folder of your own.",
-            )
-        identity = repr((self._ssh, self._destination, paths.state_dir()))
-        return str(folder / hashlib.sha256(identity.encode()).hexdigest()[:12])
-
-
-def _options(**settings: str) -> list[str]:
-    return [word for name, value in settings.items() for word in ("-o", f"{name}={value}")]
+    def _settings(self) -> dict[str, str]:
+        """What the user's SSH config says about this host. It may look the name up in DNS."""
+        result = process.attempt(
+            [*self._ssh, "-G", "--", self._destination], deadline.seconds_left()
+        )
+        if result is None:
+            raise deadline.Late(self.name)
+        if not result.ok:
+            raise process.CommandFailed("ssh", result)
+        return dict(line.partition(" ")[::2] for line in result.stdout.splitlines())

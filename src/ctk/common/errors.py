@@ -27,6 +27,10 @@ class Unreachable(CtkError):
     """A cluster or its scheduler did not answer. The same call may work later."""
 
 
+class LoginRefused(Unreachable):
+    """A cluster refused a login. Trying again does not help, and may get the user banned."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return the next step after an unknown name: the nearest known one, else all of them."""
     choices = sorted(known)

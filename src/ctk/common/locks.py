@@ -7,8 +7,10 @@ and everything else flock. The two do not see each other, so a file must keep it
 from __future__ import annotations
 
 import fcntl
+import math
 import os
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,18 +18,23 @@ from pathlib import Path
 from ctk.common import messages
 
 _SECONDS_BEFORE_MESSAGE = 0.5
+_SECONDS_BETWEEN_TRIES = 0.05
 
 _leases: dict[Path, int] = {}  # the open descriptors, by path
 
 
 @contextmanager
-def exclusive(path: Path, *, waiting_for: str = "") -> Iterator[None]:
-    """Wait for the lock and hold it. If that takes a while, say what ctk is `waiting_for`."""
+def exclusive(path: Path, *, waiting_for: str = "", seconds: float = math.inf) -> Iterator[None]:
+    """Wait for the lock and hold it. If that takes a while, say what ctk is `waiting_for`.
+
+    After `seconds` of waiting, raise TimeoutError.
+    """
+    end = time.monotonic() + seconds
     path.parent.mkdir(parents=True, exist_ok=True)
     while True:
         with _opened(path) as descriptor:
             if not _try_flock(descriptor, fcntl.LOCK_EX):
-                _wait_for_flock(descriptor, waiting_for)
+                _wait_for_flock(descriptor, waiting_for, end)
             # A lock on a deleted file keeps nobody out, and the last holder may have deleted it.
             if os.fstat(descriptor).st_nlink:
                 yield
@@ -88,12 +95,18 @@ def _try_flock(descriptor: int, kind: int) -> bool:
     return True
 
 
-def _wait_for_flock(descriptor: int, waiting_for: str) -> None:
+def _wait_for_flock(descriptor: int, waiting_for: str, end: float) -> None:
     text = f"Waiting for {waiting_for} ..."
     message = threading.Timer(_SECONDS_BEFORE_MESSAGE, messages.say, [text])
     if waiting_for:
         message.start()
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        if end == math.inf:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            return
+        while not _try_flock(descriptor, fcntl.LOCK_EX):
+            if time.monotonic() >= end:
+                raise TimeoutError
+            time.sleep(_SECONDS_BETWEEN_TRIES)
     finally:
         message.cancel()

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import subprocess
+import sys
 import tempfile
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -22,6 +24,9 @@ PIPE, STDOUT, DEVNULL = subprocess.PIPE, subprocess.STDOUT, subprocess.DEVNULL
 
 _LINES_SHOWN = 25
 _LINES_KEPT = 2000
+_BYTES_KEPT = 65_536
+_LARGEST_PIPE_BYTES = 2**20
+_SECONDS_BETWEEN_LOOKS = 0.002
 _SECONDS_TO_STOP = 10
 
 
@@ -47,6 +52,30 @@ class CommandFailed(CtkError):
 
 class TimedOut(CtkError):
     """A program ran past its time, and was ended with all that it had started."""
+
+
+class Tail:
+    """The end of what a program writes to a pipe. It is kept in memory, as the disk may be full."""
+
+    def __init__(self, pipe: IO[bytes], *, echo: bool = False) -> None:
+        self._descriptor, self._echo = pipe.fileno(), echo
+        self._kept = b""
+        os.set_blocking(self._descriptor, False)
+
+    @property
+    def text(self) -> str:
+        return os.fsdecode(self._kept)
+
+    def read(self) -> bool:
+        """Take what has come, without waiting. Return whether the pipe is still open."""
+        try:
+            new = os.read(self._descriptor, _LARGEST_PIPE_BYTES)
+        except BlockingIOError:
+            return True
+        self._kept = (self._kept + new)[-_BYTES_KEPT:]
+        if self._echo:
+            print(new.decode(errors="replace"), end="", file=sys.stderr, flush=True)
+        return bool(new)
 
 
 def run(
@@ -86,6 +115,28 @@ def run(
     return result
 
 
+def attempt(command: Command, seconds: float) -> Result | None:
+    """Run a program that says little, or return None if it takes longer than `seconds`.
+
+    Unlike `run`, this never waits for the end of a pipe that the program has handed to another.
+    """
+    with start(command, stdout=PIPE, stderr=PIPE) as child:
+        assert child.stdout and child.stderr
+        output, errors = Tail(child.stdout), Tail(child.stderr)
+        while True:
+            looked_at = time.monotonic()
+            has_ended = ends_within(child, _SECONDS_BETWEEN_LOOKS)
+            output.read()
+            errors.read()
+            if has_ended:
+                return Result(child.returncode, output.text, errors.text)
+            # A long gap means that Ctrl-Z had stopped both ctk and the program.
+            seconds -= min(time.monotonic() - looked_at, 1)
+            if seconds <= 0:
+                kill_family(child.pid)
+                return None
+
+
 @contextmanager
 def start(
     command: Command,
@@ -123,6 +174,26 @@ def start(
         _stop(child)
 
 
+def ends_within(child: subprocess.Popen[bytes], seconds: float) -> bool:
+    try:
+        child.wait(seconds)
+    except subprocess.TimeoutExpired:
+        return False
+    return True
+
+
+def kill_family(pid: int) -> None:
+    """Kill a process with all that it has started."""
+    import psutil
+
+    # A process that waits for a mount cannot end before the process behind that mount has.
+    with suppress(psutil.Error):
+        head = psutil.Process(pid)
+        for member in (*head.children(recursive=True), head):
+            with suppress(psutil.Error):
+                member.kill()
+
+
 def last_lines(output: str, count: int = _LINES_SHOWN) -> str:
     """Return the end of some output, indented for an error message."""
     lines = [line for line in output.splitlines() if line.strip()]
@@ -147,14 +218,8 @@ def _time_limit(child: subprocess.Popen[bytes], seconds: float | None) -> Iterat
     is_late = threading.Event()
 
     def end_family() -> None:
-        import psutil
-
         is_late.set()
-        # A process that waits for a mount cannot end before the process behind that mount has.
-        with suppress(psutil.Error):
-            for member in psutil.Process(child.pid).children(recursive=True):
-                with suppress(psutil.Error):
-                    member.kill()
+        kill_family(child.pid)
         child.kill()
 
     timer = threading.Timer(seconds or 0, end_family)
@@ -178,9 +243,7 @@ def _relay_lines(child: subprocess.Popen[bytes], on_line: Callable[[str], None])
 def _stop(child: subprocess.Popen[bytes]) -> None:
     if child.poll() is None:
         child.terminate()
-        try:
-            child.wait(_SECONDS_TO_STOP)
-        except subprocess.TimeoutExpired:
+        if not ends_within(child, _SECONDS_TO_STOP):
             child.kill()
             child.wait()
     for pipe in (child.stdin, child.stdout, child.stderr):
