@@ -182,9 +182,12 @@ def dockerfile(_):
 
 def definition(path):
     read = DefinitionFile.read(request(str(path)))
-    read.key()
+    copied = [stage.base_file or "" for stage in read.stages]
     for stage in read.stages:
         stage.relocated("..")
+        copied += dict(stage.copies)
+    if not any(name.startswith("/") or ".." in name for name in copied):
+        read.key()  # it reads all that is copied, which must stay within the test's folder
 
 
 # Each kind of file: its name, a valid sample, and what reads it.

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from ctk.common import stored, units
+from ctk.common import stored, units, userfiles
 from ctk.common.errors import UsageError
 
 State = Literal[
@@ -110,13 +110,14 @@ def task_id(job_id: str, task: int | None) -> str:
 def parse_array(spec: str) -> list[int]:
     """The task numbers of an array such as '0-9:2,15'."""
     tasks: list[int] = []
+    shown = userfiles.excerpt(spec)
     for part in spec.replace(" ", "").split(","):
         match = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?", part)
         span = match and range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))
         if not span:
-            raise UsageError(f"'{spec}' is not an array.", "Write it like 0-9 or 1,3,5-11:2.")
+            raise UsageError(f"'{shown}' is not an array.", "Write it like 0-9 or 1,3,5-11:2.")
         if len(tasks) + len(span) > MAX_ARRAY_TASKS:
-            raise UsageError(f"array '{spec}' has more than {MAX_ARRAY_TASKS:,} tasks.")
+            raise UsageError(f"array '{shown}' has more than {MAX_ARRAY_TASKS:,} tasks.")
         tasks += span
     return sorted(set(tasks))
 

@@ -14,7 +14,7 @@ from ctk.common.errors import UsageError
 if TYPE_CHECKING:
     from pathspec import PathSpec
 
-MAX_LINES = 20_000
+MAX_LINES = 10_000
 _LONGEST_PATTERN = 1024
 
 _ESCAPE_OR_BRACKETS = re.compile(r"\\.|\[[!^]?\]?(?:\[:[a-z]+:\]|[^\]])*\]")
@@ -49,6 +49,7 @@ class Patterns:
         self._patterns: list[tuple[str, str]] = []  # each with a text that all its matches hold
         self.invalid: list[int] = []  # the numbers of such lines
         for number, line in enumerate(lines, start=1):
+            line = line.partition("\0")[0]  # git reads no further
             if not line.strip() or line.startswith("#"):
                 continue
             if len(line) <= _LONGEST_PATTERN and self._is_valid(pattern := _for_pathspec(line)):

@@ -11,6 +11,7 @@ from ctk.common.errors import UsageError
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,6})?"
 _UNIT = r"d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?"
 _AMOUNT = re.compile(rf"({_NUMBER})\s*({_UNIT})\s*")
+_MAX_AMOUNTS = 10
 _SLURM_TIME = re.compile(r"(?:([0-9]{1,6})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})")
 _MEMORY = re.compile(rf"({_NUMBER})\s*(?:([kmgt])(?:i?b)?)?")
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
@@ -24,7 +25,7 @@ def parse_seconds(text: str) -> int:
         parts = match[2].split(":")
         units = "hms" if match[1] or len(parts) == 3 else "ms"
         amounts = [(match[1] or "0", "d"), *zip(parts, units, strict=False)]
-    elif re.fullmatch(f"(?:{_AMOUNT.pattern})+", spelling):
+    elif re.fullmatch(f"(?:{_AMOUNT.pattern}){{1,{_MAX_AMOUNTS}}}", spelling):
         amounts = _AMOUNT.findall(spelling)
     else:
         raise UsageError(f"'{text}' is not a duration.", "Write it like 90m, 3h, 2d or 1-12:00:00.")

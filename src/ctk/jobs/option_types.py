@@ -11,6 +11,8 @@ from ctk.common.fields import Text
 from ctk.common.pairs import parse_pairs
 from ctk.jobs.locations import Bind, Location, parse_bind, parse_location
 
+_MAX_WORDS = 1000
+
 
 def _as_list(value: object) -> object:
     items = [value] if isinstance(value, str | Path) else value
@@ -60,7 +62,7 @@ _AS_TEXT = PlainSerializer(lambda value: str(value or ""), return_type=str)
 _Location = Annotated[Location | None, PlainValidator(_as_location), _AS_TEXT]
 _SweepValues = Annotated[list[Text], BeforeValidator(_as_sweep_values), Field(min_length=1)]
 
-Words = Annotated[list[str], BeforeValidator(_as_list)]
+Words = Annotated[list[str], Field(max_length=_MAX_WORDS), BeforeValidator(_as_list)]
 PathText = Annotated[str, BeforeValidator(_as_text)]
 Variables = Annotated[dict[str, Text], BeforeValidator(_as_pairs)]
 Sweep = Annotated[dict[str, _SweepValues], BeforeValidator(_as_pairs)]

@@ -20,6 +20,7 @@ from ctk.jobs.options import RunOptions
 
 Parameters = dict[str, str]
 MAX_VALUES = 2_000_000  # of all tasks together
+_MAX_COLUMNS = 50_000  # more would not fit in a command
 _MAX_LINES = 2_000_000  # a spreadsheet may export a million empty rows
 
 _KEY = re.compile(r"[^\W\d][\w.-]*")
@@ -96,7 +97,7 @@ def _json_rows(text: str, path: Path) -> Iterator[Parameters]:
             row = None
         if not isinstance(row, dict):
             raise UsageError(f"{where}: this is not a JSON object.", "Write one on each line.")
-        _check_size(1, len(row))
+        _check_columns(len(row), where)
         if not {dict, list}.isdisjoint(map(type, row.values())):
             raise UsageError(f"{where}: a value is a list or an object.", "Write it as a string.")
         values = [_JSON_WORDS.get(value, str(value)) for value in row.values()]
@@ -144,10 +145,12 @@ def _cells(text: str, path: Path) -> Iterator[tuple[str, list[str]]]:
         for row in reader:
             if not (joined := "".join(row)).strip():
                 continue
+            where = f"{path}, line {reader.line_num}"
+            _check_columns(len(row), where)
             cell_count += len(row)
             if cell_count > 2 * MAX_VALUES:  # with the header, and columns that have no name
                 raise _too_many_values()
-            cells, where = [cell.strip() for cell in row], f"{path}, line {reader.line_num}"
+            cells = [cell.strip() for cell in row]
             for cell in cells if separator != "," and "," in joined else []:
                 if _DECIMAL_COMMA.fullmatch(cell):
                     raise UsageError(
@@ -169,6 +172,13 @@ def _checked_key(text: str, where: str) -> str:
             "A name starts with a letter and has no spaces; in a file, names come first.",
         )
     return key
+
+
+def _check_columns(count: int, where: str) -> None:
+    if count > _MAX_COLUMNS:
+        raise UsageError(
+            f"{where}: this has more than {_MAX_COLUMNS:,} values.", "Write each task on a line."
+        )
 
 
 def _check_size(task_count: int, value_count: int) -> None:

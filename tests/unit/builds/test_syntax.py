@@ -28,3 +28,9 @@ def test_a_newer_python_that_cannot_be_asked_gets_the_benefit_of_the_doubt(scrip
     syntax.check(script, image_on_the_cluster(script, "3.99.0"))
     said = " ".join(capsys.readouterr().err.split())
     assert "line 2" in said and "unless that is new in Python 3.99.0" in said
+
+
+def test_an_expression_that_python_cannot_compile_is_refused(script):
+    script.write_text("a = " + "-" * 100_000 + "1")
+    with pytest.raises(UsageError, match=r"train\.py: an expression is too long"):
+        syntax.check(script, image_on_the_cluster(script, "3.10.0"))

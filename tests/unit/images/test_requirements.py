@@ -190,3 +190,40 @@ def test_a_damaged_uv_lock_is_named(folder, text, message):
 def test_a_script_in_latin_1_keeps_its_metadata(folder):
     script = folder.write("train.py", f"# coding: latin-1\n# é\n{SCRIPT}".encode("latin-1"))
     assert infer.table(folder.request().project, script)["extends"] == ["jax"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("project = 1", "project: .*, not 1"),
+        ("tool = 1", "tool: .*, not 1"),
+        ("[project]\ndependencies = [1]", r"\[project\]: dependencies: .*string, not 1"),
+        ("[project]\ndependencies = 'six'", r"dependencies: .*list, not 'six'"),
+        ("[project]\ndependencies = ['a']\nrequires-python = 3.11", "requires-python: .*not 3.11"),
+        ("[project]\ndependencies = ['a']\n[tool.uv.sources]\na.path = 1", r"\[tool.uv\]: sources"),
+    ],
+)
+def test_a_pyproject_key_of_the_wrong_type_is_named(folder, text, message):
+    folder.write("pyproject.toml", text)
+    with pytest.raises(UsageError, match=rf"pyproject\.toml.*{message}"):
+        folder.plan()
+
+
+def test_a_pyproject_that_lists_no_packages_is_not_judged(folder):
+    folder.write("pyproject.toml", "[project]\nrequires-python = 3.11")
+    folder.write("requirements.txt", "six")
+    assert "six" in folder.plan().requirements.pip
+
+
+def test_a_scripts_metadata_is_checked_like_a_pyproject(folder):
+    script = folder.write("train.py", SCRIPT.replace("'>=3.12'", "3.12"))
+    with pytest.raises(UsageError, match=r"script` block: requires-python: .*not 3\.12"):
+        folder.plan(script=script)
+
+
+def test_locks_and_hashed_requirements_may_be_larger_than_typed_files(folder):
+    padding = f"# {'a' * 1000}\n" * 2000
+    folder.write("uv.lock", f'{padding}[[package]]\nname = "torch"')
+    folder.write("r.txt", f"{padding}six")
+    mentioned = folder.plan("requirements = ['uv.lock', 'r.txt']").requirements.mentioned
+    assert {"torch", "six"} <= mentioned

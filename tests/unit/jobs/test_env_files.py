@@ -36,3 +36,8 @@ def test_a_bad_line_is_named_after_blank_lines_and_never_shown(tmp_path, line):
     with pytest.raises(UsageError, match=r"train\.env, line 6:") as error:
         read(tmp_path, f'A="two\nlines"\n# note\n\n  \n{line}\nC=3\n')
     assert "hunter2" not in str(error.value)
+
+
+def test_a_value_may_hold_any_number_of_spaces(tmp_path):
+    value = "a" + " " * 900_000 + "b#"
+    assert read(tmp_path, f"A={value}") == {"A": value}

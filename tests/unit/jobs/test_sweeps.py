@@ -35,6 +35,8 @@ def test_values_stay_as_typed_however_the_file_was_saved(tmp_path, content):
         ("lr,seed\n", "has no rows"),
         ('{"a": 1}\n[1]', "line 2: this is not a JSON object"),
         ('{"a": [1]}', "a value is a list"),
+        ('{"a": 1}\n{"a": "\\ud83d"}', "line 2: .* half of a surrogate pair"),
+        ('{"a": "caf\\udce9"}', "line 1: .* would not reach the script unchanged"),
     ],
 )
 def test_an_ambiguous_file_names_the_line(tmp_path, text, message):
@@ -60,3 +62,22 @@ def test_a_huge_sweep_is_refused_before_it_is_made():
         sweeps.tasks(RunOptions(sweep=grid))
     with pytest.raises(UsageError, match="more than 100,000 tasks"):
         sweeps.tasks(RunOptions(array="0-999999999"))
+
+
+def test_a_very_wide_file_gives_every_argument(tmp_path):
+    keys = [f"k{number}" for number in range(30_000)]
+    (tmp_path / "rows").write_text(",".join(keys) + "\n" + ",".join(keys).upper())
+    (row,) = sweeps.read_sweep_file(tmp_path / "rows")
+    words = sweeps.apply([f"{{{key}}}" for key in keys[1:]], row)
+    assert words == [*map(str.upper, keys[1:]), "--k0", "K0"]
+
+
+def test_a_sweep_with_too_many_values_is_refused_before_it_is_made():
+    grid = {f"key{number}": "1" for number in range(30)} | {"seed": list(range(100_000))}
+    with pytest.raises(UsageError, match="more than 2,000,000 values"):
+        sweeps.tasks(RunOptions(sweep=grid))
+
+
+def test_a_whole_surrogate_pair_is_its_character(tmp_path):
+    (tmp_path / "rows").write_text(r'{"a": "\ud83d\ude00"}' + '\n{"b": true, "a": null}')
+    assert sweeps.read_sweep_file(tmp_path / "rows") == [{"a": "😀"}, {"b": "true", "a": ""}]

@@ -16,6 +16,7 @@ from ctk.images import digests
 from ctk.images.imported import definition_text, fingerprint, source
 from ctk.images.request import Request
 
+_MAX_SOURCES = 10_000
 _MAX_PATH_PARTS = 200  # `glob` is recursive
 
 _Found = tuple[str, os.stat_result, tuple[int, ...]]  # with the inodes of the folders above
@@ -32,6 +33,8 @@ class DefinitionFile(source.ImportedSource):
         self._bases = [stage.base_file for stage in self.stages if stage.base_file]
         self._copies = [copy for stage in self.stages for copy in stage.copies]
         sources = [*self._bases, *(pattern for pattern, _ in self._copies)]
+        if len(sources) > _MAX_SOURCES:
+            raise UsageError(f"{path} copies more than {_MAX_SOURCES:,} paths.", "Copy folders.")
         for name in sources:
             if "\0" in name or name.count("/") > _MAX_PATH_PARTS:
                 raise UsageError(f"{path}: {userfiles.excerpt(name)!r} cannot name a file.")

@@ -28,6 +28,8 @@ class Requirements:
     notes: list[str] = field(default_factory=list)  # to tell the user, if there is a build
     files_read: int = 0
     lines_read: int = 0
+    entries_read: int = 0
+    characters_read: int = 0  # of those entries, without their hashes
 
     @property
     def wants_pip(self) -> bool:

@@ -17,8 +17,11 @@ from ctk.images.requirements.model import Requirements, name_of, without_credent
 MAX_NESTING = 20
 MAX_FILES = 1000
 MAX_LINES = 100_000
+MAX_ENTRIES = 10_000
 MAX_FILE_BYTES = 10_000_000  # with hashes, a file is far longer than anybody types
-_LONGEST_REQUIREMENT = 10_000  # without its hashes
+# These two leave out the hashes.
+_LONGEST_REQUIREMENT = 10_000
+_MAX_CHARACTERS = 1_000_000
 
 _OPTION = re.compile(r"(--[a-z-]+|-[a-z])[\s=]*(.*)")
 _LONG_NAMES = {
@@ -119,8 +122,7 @@ def _add_requirement(
     hashes = re.findall(r"\s--hash[=\s]+(\S+)", line)
     line = re.sub(r"(?<!\s)\s+--(?:hash|config-settings|global-option)[=\s]+\S+", "", line).strip()
     line = re.sub(r"\+computecanada(?:[.\w]*)", "", line)
-    if len(line) > _LONGEST_REQUIREMENT:
-        raise UsageError(f"{where}: this is too long for a requirement.", "Write one on each line.")
+    _count_entry(requirements, line, where)
     named = re.fullmatch(r"([\w.\[\], \t-]+)@(.*)", line, re.DOTALL)
     name, location = (named[1].strip(), named[2].strip()) if named else (None, line)
     if location.startswith((".", "/", "~", "file:")) or _is_relative_path(location):
@@ -135,6 +137,19 @@ def _add_requirement(
             requirements.mentioned.add(name_of(line))
         if hashes:
             requirements.hashes.setdefault(name_of(line), []).extend(hashes)
+
+
+def _count_entry(requirements: Requirements, line: str, where: str) -> None:
+    if len(line) > _LONGEST_REQUIREMENT:
+        raise UsageError(f"{where}: this is too long for a requirement.", "Write one on each line.")
+    requirements.entries_read += 1
+    requirements.characters_read += len(line)
+    if requirements.entries_read > MAX_ENTRIES or requirements.characters_read > _MAX_CHARACTERS:
+        raise UsageError(
+            f"{where}: this makes more than {MAX_ENTRIES:,} requirements, or more than "
+            f"{_MAX_CHARACTERS:,} characters of them.",
+            "Check that this is the file you meant.",
+        )
 
 
 def _is_relative_path(text: str) -> bool:
