@@ -23,10 +23,11 @@ if TYPE_CHECKING:
     from ctk.runs.cancel import cancel
     from ctk.runs.control import wait
     from ctk.runs.fetch import fetch
-    from ctk.runs.interactive import notebook, shell
+    from ctk.runs.interactive import shell
     from ctk.runs.launch import dry_run, run
     from ctk.runs.logs import logs
     from ctk.runs.model import Run
+    from ctk.runs.notebook import notebook
     from ctk.runs.provenance import show
     from ctk.runs.repeat import rerun, resume
     from ctk.runs.state.status import list_runs, status
@@ -83,10 +84,11 @@ _MODULES = {
     "runs.cancel": ("cancel",),
     "runs.control": ("wait",),
     "runs.fetch": ("fetch",),
-    "runs.interactive": ("notebook", "shell"),
+    "runs.interactive": ("shell",),
     "runs.launch": ("dry_run", "run"),
     "runs.logs": ("logs",),
     "runs.model": ("Run",),
+    "runs.notebook": ("notebook",),
     "runs.provenance": ("show",),
     "runs.repeat": ("rerun", "resume"),
     "runs.state.status": ("list_runs", "status"),

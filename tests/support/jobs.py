@@ -1,5 +1,6 @@
 """Users who are ready to start jobs, and ways to look at those jobs."""
 
+import copy
 import json
 import textwrap
 
@@ -26,8 +27,13 @@ def add_cluster(user, *options, host="testcluster", name="tc"):
 
 @pytest.fixture
 def user(laptop, cluster):
-    """The laptop's user, whose default cluster is the test cluster and whose image is `python`."""
-    add_cluster(laptop)
+    """The laptop's user, whose default cluster is the test cluster and whose image is `python`.
+
+    ctk's folder there is this test's own, so it lists no other test's runs. The images are shared.
+    """
+    root, images = cluster.scratch / "own", cluster.scratch.parent / "ctk/images"
+    cluster.login.sh(f"mkdir -p {root} {images} && ln -s {images} {root}")
+    add_cluster(laptop, "--root", root)
     laptop.write("ctk.toml", PYTHON)
     return laptop
 
@@ -55,6 +61,19 @@ def login_user(laptop, cluster):
     user.write("ctk.toml", '[run]\nimage = "python.sif"\n')
     add_cluster(user, "--root", cluster.scratch / "ctk", host=None)
     return user
+
+
+def as_on_another_laptop(user, cluster_name="tc"):
+    """The same user and project, with new settings and no records."""
+    (profile,) = user.json("cluster", "list")
+    other = copy.copy(user)
+    other.env = user.env | {
+        "XDG_CONFIG_HOME": str(user.folder / "other/config"),
+        "XDG_STATE_HOME": str(user.folder / "other/state"),
+    }
+    other.env.pop("CTK_HOME", None)
+    add_cluster(other, "--root", profile["root"], name=cluster_name)
+    return other
 
 
 def write_script(user, text, name="job.py"):

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from support import CHECKOUT, tiny
-from support.jobs import PYTHON, fetched, log_of, wait, write_script
+from support.jobs import PYTHON, as_on_another_laptop, fetched, log_of, wait, write_script
 
 RELEASES = ["86cac66"]
 COUNTER = """
@@ -51,6 +51,11 @@ def test_a_releases_runs_are_followed_fetched_resumed_and_repeated(laptop, clust
     queued = json.loads(released(*options, "--sbatch=--hold", "--sweep=n=a,b", "job.py"))
     laptop.write("job.py", "raise SystemExit('the edited script')")
 
+    # Another laptop has only the folders on the cluster, in which this release left no record.
+    other = as_on_another_laptop(laptop)
+    assert [run["state"] for run in other.json("status", "--all")] == ["pending", "completed"]
+    assert other.json("cancel", queued["job_id"])["state"] == "cancelled"
+    queued = other.json("resume", queued["id"])
     assert [run["state"] for run in laptop.json("status", "--all")] == ["pending", "completed"]
     following = laptop.start("logs", "--follow", queued["id"])
     cluster.slurm("scontrol", "release", queued["job_id"])
@@ -61,15 +66,12 @@ def test_a_releases_runs_are_followed_fetched_resumed_and_repeated(laptop, clust
 
     again = laptop.json("rerun", finished["id"])
     laptop.json("resume", finished["id"])
-    resumed = laptop.json("resume", queued["id"])
     repeated = laptop.json("rerun", queued["id"])
-    for held in (resumed, repeated):
-        cluster.slurm("scontrol", "release", held["job_id"])
-    for run in (again, finished, queued, repeated):
+    cluster.slurm("scontrol", "release", repeated["job_id"])
+    for run in (again, finished, repeated):
         wait(laptop, run)
 
     assert lines(finished) == ["1 cat []"] * 2 + ["2 cat []"] * 2
-    assert lines(queued, "tasks/1") == ["1 cat ['--n', 'b']", "2 cat ['--n', 'b']"]
     assert lines(again) == ["1 cat []"] * 2
     assert lines(repeated, "tasks/1") == ["1 cat ['--n', 'b']"]
     assert log_of(laptop, finished, "--attempt", "1").count("wrote 1") == 2

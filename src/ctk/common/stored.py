@@ -30,6 +30,10 @@ class Unreadable(CtkError):
     """A stored file is damaged, or comes from a newer ctk."""
 
 
+class TooNew(Unreadable):
+    """A stored file comes from a newer ctk, so it must not be replaced either."""
+
+
 def save(path: Path, record: Record) -> None:
     write_atomically(path, to_bytes(record))
 
@@ -54,7 +58,7 @@ def from_bytes(model: type[RecordT], content: bytes, path: PurePath) -> RecordT:
 
 def check_format(found: object, path: PurePath) -> None:
     if not isinstance(found, int) or found > FORMAT:
-        raise Unreadable(
+        raise TooNew(
             f"{path} has format {found!r}, and this ctk reads up to {FORMAT}.", "Upgrade ctk."
         )
 

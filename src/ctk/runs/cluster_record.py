@@ -14,7 +14,7 @@ from typing import IO, TypeVar
 
 from ctk.clusters import slurm
 from ctk.common import stored
-from ctk.common.errors import UsageError
+from ctk.common.errors import Unreachable, UsageError
 from ctk.jobs.folder import RunFolder
 from ctk.runs import records
 from ctk.runs.model import Run, Task
@@ -120,13 +120,23 @@ class ClusterRecord:
 
     def _load(self, model: type[RecordT], name: str) -> RecordT | None:
         name = f"{RunFolder.records(self.submission)}/{name}"
-        with suppress(KeyError, stored.Unreadable):
+        try:
             return stored.from_bytes(model, self.files[name], self.folder / name)
-        return None
+        except stored.TooNew:
+            raise
+        except (KeyError, stored.Unreadable):
+            return None
 
 
 def read(pipe: IO[bytes]) -> Iterator[ClusterRecord]:
     """Read the output of send_records.sh, in which each run's folder comes before its files."""
+    try:
+        yield from _read(pipe)
+    except tarfile.TarError as error:
+        raise Unreachable(f"the runs' records arrived damaged: {error}.") from None
+
+
+def _read(pipe: IO[bytes]) -> Iterator[ClusterRecord]:
     current = None
     with tarfile.open(fileobj=pipe, mode="r|") as archive:
         for member in archive:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ctk.clusters.cluster import Cluster
 from ctk.common import messages, stored
 from ctk.common.errors import CtkError, UsageError
-from ctk.common.project import Project
+from ctk.common.project import Project, project_key
 from ctk.runs import projects, records, sync
 from ctk.runs.model import Run
 from ctk.runs.records import Entry, RunRecord, RunRef, SubmittedJob
@@ -66,14 +66,24 @@ def project_folder(record: RunRecord) -> Path:
 
 def _latest(root: Path) -> RunRecord:
     """A run that this machine started comes first, so that two laptops cannot confuse a script."""
-    for entry in projects.entries_of(root):
-        record = entry.load() or (entry.damage() and find_cached(entry.run_id))
-        if record and record.is_own:
-            return record
+    key = project_key(root)
+    started_here = (entry for entry in records.entries() if entry.project == key)
+    if latest := _first_own(started_here) or _first_own(projects.entries_of(root)):
+        return latest
     sync.all_clusters()
     if latest := next(readable(projects.entries_of(root)), None):
         return latest
     raise CtkError(f"{root} has no runs yet.", "`ctk status --all` lists every project's.")
+
+
+def _first_own(entries: Iterable[Entry]) -> RunRecord | None:
+    for entry in entries:
+        record = entry.load()
+        if not record and entry.damage():  # to pass over it would choose a run that was not meant
+            record = find_cached(entry.run_id)
+        if record and record.is_own:
+            return record
+    return None
 
 
 def _matching(text: str) -> list[RunRecord]:

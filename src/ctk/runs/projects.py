@@ -20,11 +20,7 @@ def entries_of(root: Path) -> list[Entry]:
     for entry in every:
         if entry.project != own_key and len(others[entry.project]) < _RUNS_COMPARED:
             others[entry.project].append(entry)
-    keys = {own_key} | {
-        key
-        for key, latest in others.items()
-        if any(has_moved_to(root, record) for record in filter(None, map(Entry.load, latest)))
-    }
+    keys = {own_key} | {key for key, latest in others.items() if _any_has_moved_to(root, latest)}
     return [entry for entry in every if entry.project in keys]
 
 
@@ -34,6 +30,15 @@ def folder_of(record: RunRecord) -> Path:
     if job and job.experiment.project_root.is_dir():
         return job.experiment.project_root
     return Project.find().root
+
+
+def _any_has_moved_to(root: Path, entries: list[Entry]) -> bool:
+    for record in filter(None, map(Entry.load, entries)):
+        if (job := record.job_if_known()) and job.experiment.project_root.is_dir():
+            return False
+        if has_moved_to(root, record):
+            return True
+    return False
 
 
 def has_moved_to(root: Path, record: RunRecord) -> bool:

@@ -92,12 +92,12 @@ class RunRecord(stored.Record):
 
     @property
     def is_own(self) -> bool:
-        return self.machine in (None, paths.machine_id())
+        return self.machine is None or self.machine == paths.machine_id()
 
     @property
-    def version(self) -> tuple[int, str, bool]:
-        """What changes with each step of a submission."""
-        return self.submission, self.token, self.confirmed
+    def version(self) -> tuple[int, str, bool, int | None]:
+        """What changes with each step of a submission, and not with the job's progress."""
+        return self.submission, self.token, self.confirmed, self.runner_pid
 
     def accept(self, job_id: str | None, tasks: Sequence[int]) -> None:
         """Note the job that this submission, of these tasks, has become."""

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import tarfile
 from collections.abc import Sequence
 from contextlib import suppress
 
 from ctk.clusters import profile as profiles
 from ctk.clusters.cluster import Cluster
 from ctk.common import messages, stored
-from ctk.common.errors import CtkError, Unreachable
+from ctk.common.errors import CtkError
 from ctk.common.project import Project
 from ctk.runs import cluster_record, records
 from ctk.runs.cluster_record import UNKNOWN, ClusterRecord
@@ -29,6 +28,8 @@ def all_clusters() -> None:
     for name in (profiles.LOCAL, *profiles.names()):
         try:
             cluster = Cluster(name)
+            if not (cluster.is_local or cluster.facts or name == usual):
+                continue  # a cluster is not contacted until it is first used
             cluster.host.connect(may_ask=name == usual and name not in in_use)
             _discover(cluster, known)
         except CtkError as error:
@@ -86,15 +87,13 @@ def _receive(
     entries: dict[str, Entry] = {}
     taken = []
     with cluster.host.stream(_SEND, root, " ".join(known_ids), *pairs) as pipe:
-        try:
-            for found in cluster_record.read(pipe):
-                entries = entries or {entry.run_id: entry for entry in records.entries()}
-                cached = by_folder.get(str(found.folder))
-                taken.append(_take(found, cluster, cached, entries.get(found.folder.name)))
-        except tarfile.TarError as error:
-            raise Unreachable(
-                f"the records from {cluster.name} arrived damaged: {error}."
-            ) from None
+        for found in cluster_record.read(pipe):
+            entries = entries or {entry.run_id: entry for entry in records.entries()}
+            cached, entry = by_folder.get(str(found.folder)), entries.get(found.folder.name)
+            try:
+                taken.append(_take(found, cluster, cached, entry))
+            except stored.TooNew as error:
+                messages.warn(f"skipping a run: {error}")
     return taken
 
 
@@ -102,6 +101,8 @@ def _take(
     found: ClusterRecord, cluster: Cluster, cached: RunRecord | None, entry: Entry | None
 ) -> RunRecord:
     """Save the cluster's record. `entry` is the folder of this machine's, which may be damaged."""
+    if not cached and entry and (just_submitted := entry.load()):
+        return just_submitted
     record = found.record(cluster.name)
     if cached and record.submission < cached.submission:
         return cached  # an interrupted `ctk resume` may still arrive there

@@ -158,7 +158,7 @@ def test_a_full_disk_on_the_cluster_submits_nothing(newcomer, cluster):
     assert len(newcomer.json("status", "--all")) == 1
 
 
-def test_a_full_disk_on_the_laptop_submits_nothing(laptop, cluster):
+def test_a_full_disk_on_the_laptop_submits_nothing_but_cancels(laptop, cluster):
     laptop.write("ctk.toml", '[run]\nimage = "python"\n')
     write_script(laptop, "print('hello')")
     laptop.write("table.bin", os.urandom(2_000_000))
@@ -166,7 +166,10 @@ def test_a_full_disk_on_the_laptop_submits_nothing(laptop, cluster):
         add_cluster(laptop)
         refusal = laptop.ctk("run", "--name", laptop.folder.name, "job.py", check=False)
         disk.resize(megabytes=20)
-        run = finish(laptop, "--name", laptop.folder.name, "job.py")
+        run = laptop.json("run", "--name", laptop.folder.name, "--sbatch=--hold", "job.py")
+        laptop.sh(f"cat /dev/zero >{disk.path}/filler", check=False)
+        assert laptop.json("cancel")["state"] == "cancelled"
 
+    assert cluster.job(run["job_id"])["JobState"] == "CANCELLED"
     assert "No space left on device" in refusal.stderr
     assert jobs_named(cluster, laptop.folder.name) == [run["job_id"]]

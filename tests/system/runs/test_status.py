@@ -120,7 +120,7 @@ def test_one_query_covers_all_runs_and_an_edit_is_one_trip(user, ssh_meter):
         ]
 
     assert cost("run", "--sbatch=--hold", "job.py") == [0, 1, 1]
-    assert cost("status", "--all") == [0, 1, 1]
+    assert cost("status", "--all") == [0, 2, 1]  # one trip finds the runs of other laptops
 
 
 def test_fetch_is_incremental_and_spares_the_users_files(user, cluster):

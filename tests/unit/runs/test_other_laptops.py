@@ -151,3 +151,12 @@ def test_a_new_project_does_not_get_a_deleted_ones_runs(sim, project, monkeypatc
 
     with pytest.raises(ctk.CtkError, match="has no runs yet"):
         ctk.status()
+
+
+def test_a_newer_ctks_run_is_left_alone(sim, move_to, capsys):
+    record = Path(sim.finished().folder, "records/1/run.json")
+    record.write_text('{"format": 99}')
+    move_to("other")
+
+    assert ctk.list_runs() == []
+    assert "Upgrade ctk" in capsys.readouterr().err and record.read_text() == '{"format": 99}'

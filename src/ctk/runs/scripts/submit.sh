@@ -53,12 +53,13 @@ release_claims() {
 
 # Only one call at a time, from any laptop, may work on a run.
 lock_run() {
+    local owner="$HOSTNAME $BASHPID"
     for _ in {1..300}; do
         if is_being_submitted "$run"; then
             sleep 0.2
         else
             if [[ -e $run/submitting ]]; then rm -f "$run/submitting"; fi # its owner has died
-            if (set -o noclobber && echo "$HOSTNAME $$" >"$run/submitting"); then return 0; fi
+            if (set -o noclobber && echo "$owner" >"$run/submitting"); then return 0; fi
             if [[ ! -s $run/submitting ]]; then rm -f "$run/submitting" && return 1; fi
         fi
     done

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from ctk.clusters.cluster import Cluster
 from ctk.common import messages, stored
 from ctk.common.api import public
-from ctk.common.errors import CtkError
+from ctk.common.errors import CtkError, Unreachable
 from ctk.common.project import Project
 from ctk.runs import lookup, projects, records, sync
 from ctk.runs.model import Run
@@ -53,6 +54,14 @@ def recent() -> list[Run]:
     shown = [latest, *(record for record in others if record.run.id != latest.run.id)]
     refresh_all(shown)
     return [record.run for record in shown]
+
+
+def look_after_secrets(record: RunRecord) -> None:
+    """A job that was cancelled in the queue, or whose node died, has left its secrets behind."""
+    job = None if record.settled else record.job_if_known()
+    if job and job.experiment.options(record.run.cluster).secret:
+        with suppress(Unreachable):  # Slurm may be down while the files can be read
+            refresh([record], Cluster(record.run.cluster))
 
 
 def refresh_all(found: Sequence[RunRecord]) -> None:
@@ -108,20 +117,23 @@ def _catch_up(record: RunRecord) -> bool:
     """Take what another ctk on this machine has submitted. Return False while it is at work."""
     if record.is_being_submitted:
         return False
-    if (saved := record.on_disk()) and saved.submission >= record.submission:
-        if saved.version != record.version:
-            record.become(saved)
-        record.runner_pid = saved.runner_pid
+    if saved := _replacement(record):
+        record.become(saved)
     return not record.settled
 
 
 def _is_current(record: RunRecord) -> bool:
     """If not, the cluster's answer may be older than what another ctk has just done."""
+    return not _replacement(record) and not record.is_being_submitted
+
+
+def _replacement(record: RunRecord) -> RunRecord | None:
+    """The saved record, if another ctk has taken a step of a submission since this one was read."""
     saved = record.on_disk()
-    is_replaced = (
-        saved and saved.submission >= record.submission and saved.version != record.version
-    )
-    return not is_replaced and not record.is_being_submitted
+    if not saved or saved.version == record.version:
+        return None
+    could_not_be_saved = record.confirmed and saved.submission < record.submission
+    return None if could_not_be_saved else saved
 
 
 def _save(record: RunRecord, commands: Commands) -> None:
