@@ -1,0 +1,70 @@
+"""Starts JupyterLab in the container, so that only the holder of $JUPYTER_TOKEN can use it.
+
+Its argument is the address to listen on. Other accounts can reach that address, while the user's
+Jupyter settings may have been written for a laptop. So those about access are left out. Options
+could not override them: the token must stay off the command line, which `ps` shows to everyone.
+"""
+# mypy: ignore-errors
+
+import os
+import re
+import sys
+
+from traitlets.config import Config, Configurable
+
+RUNTIME_FOLDER = "/tmp/.ctk/jupyter"
+
+# Each setting has several spellings: under ServerApp, NotebookApp, LabApp, their base classes, ...
+SECTIONS = re.compile(r".*(App|Application|Configurable|IdentityProvider|KernelManager|Mixin)")
+TORNADO_SETTINGS = {"tornado_settings", "webapp_settings", "settings"}
+IGNORED = {
+    *("token", "need_token", "password", "hashed_password", "password_required"),
+    *("identity_provider", "identity_provider_class", "login_handler_class"),
+    *("cookie_secret", "cookie_secret_file"),
+    *("allow_unauthenticated_access", "authenticate_prometheus"),
+    # These would move the server or its kernels away from where they are expected.
+    *("ip", "port", "port_retries", "sock", "base_url", "transport"),
+    *("certfile", "keyfile", "client_ca", "ssl_options"),
+}
+
+
+def drop_access_settings(config, section=""):
+    for name, value in list(config.items()):
+        if isinstance(value, Config):
+            drop_access_settings(value, name)
+        elif not SECTIONS.fullmatch(section):
+            continue
+        elif name in TORNADO_SETTINGS and isinstance(value, dict):
+            config[name] = {key: value[key] for key in value if key not in IGNORED}
+        elif name in IGNORED or name in TORNADO_SETTINGS:
+            del config[name]
+
+
+def enforce(required):
+    """Every settings file, of Jupyter or of an extension, goes through `update_config`."""
+    update_config = Configurable.update_config
+
+    def update_safely(self, config):
+        drop_access_settings(config)
+        config.merge(Config(required))
+        update_config(self, config)
+
+    Configurable.update_config = update_safely
+
+
+def main():
+    address, port = sys.argv.pop(), int(os.environ["MASTER_PORT"])
+    server = {"ip": address, "port": port, "port_retries": 0, "allow_unauthenticated_access": False}
+    # Over TCP, anyone on the node could read what a kernel prints. These sockets are files.
+    enforce({"ServerApp": server, "KernelManager": {"transport": "ipc"}})
+    os.makedirs(RUNTIME_FOLDER, mode=0o700, exist_ok=True)  # noqa: PTH103
+    os.environ["JUPYTER_RUNTIME_DIR"] = RUNTIME_FOLDER
+    print("ctk: notebook port", port, flush=True)
+
+    from jupyterlab.labapp import main as run_jupyterlab
+
+    run_jupyterlab(["--no-browser", "--allow-root"])
+
+
+if __name__ == "__main__":
+    main()
