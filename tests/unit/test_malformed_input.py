@@ -272,12 +272,10 @@ def write(name, text):
     return path
 
 
-def examples(share):
-    """Every example overwrites the same file, so they can share a folder."""
-    return settings(
-        max_examples=int(settings.default.max_examples * share),
-        suppress_health_check=list(HealthCheck),
-    )
+# Every example overwrites the same file. There are many parsers, so each gets half of the examples.
+SHARING_A_FOLDER = settings(
+    max_examples=settings.default.max_examples // 2, suppress_health_check=list(HealthCheck)
+)
 
 
 @pytest.mark.parametrize("kind", FILES)
@@ -293,7 +291,7 @@ def test_a_sample_value_is_valid(kind):
 
 
 @pytest.mark.parametrize("kind", FILES)
-@examples(0.5)
+@SHARING_A_FOLDER
 @given(data=st.data())
 def test_a_damaged_file_raises_only_ctks_errors(kind, data):
     name, sample, read = FILES[kind]
@@ -302,7 +300,7 @@ def test_a_damaged_file_raises_only_ctks_errors(kind, data):
 
 
 @pytest.mark.parametrize("kind", VALUES)
-@examples(0.5)
+@SHARING_A_FOLDER
 @given(data=st.data())
 def test_a_damaged_value_raises_only_ctks_errors(kind, data):
     sample, read = VALUES[kind]

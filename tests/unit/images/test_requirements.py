@@ -62,7 +62,7 @@ def test_includes_that_multiply_are_refused_quickly(folder):
 
 
 def test_an_exported_conda_environment(folder):
-    packages = "- python=3.10.4=h12_0\n- zlib=1.2=h5_0\n- pip:\n  - six"
+    packages = "- python=3.10.4=h12_0\n- zlib=1.2=h5_0\n- # gcc\n- pip:\n  - six"
     text = f"channels: [defaults]\ndependencies:\n{packages}"
     folder.write("environment.yml", text)
     plan = folder.plan()

@@ -10,7 +10,7 @@ from ctk.common.errors import UsageError
 from ctk.images.requirements import pip_lines, pyproject, uv_lock
 from ctk.images.requirements.model import Requirements
 
-MAX_ENVIRONMENT_BYTES = 250_000  # YAML is slow to parse, and a whole export has a tenth of this
+MAX_ENVIRONMENT_BYTES = 100_000  # YAML is slow to parse, and this is about 2,000 packages
 
 _METADATA_ONWARDS = re.compile(r"^# /// script[^\S\n]*\n+((?:#.*\n?)*)", re.MULTILINE)
 _METADATA_END = re.compile(r"\n# ///[^\S\n]*$", re.MULTILINE)
@@ -81,7 +81,8 @@ def _read_environment(requirements: Requirements, path: Path) -> None:
             for line in _texts(entry["pip"] or [], path):
                 pip_lines.add(requirements, line, path.parent, f"{path}, under pip")
         else:
-            _add_conda(requirements, _texts([entry], path)[0], drop_build=is_from_anaconda)
+            for spec in _texts([entry], path):  # none, where a package is commented out
+                _add_conda(requirements, spec, drop_build=is_from_anaconda)
 
 
 def _add_conda(requirements: Requirements, spec: str, *, drop_build: bool) -> None:
