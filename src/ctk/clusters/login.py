@@ -20,6 +20,7 @@ _SECONDS_TO_CONNECT = 20
 _SECONDS_BETWEEN_LOOKS = 0.02
 _LONGEST_PAUSE_SECONDS = 60
 _SECONDS_A_REFUSAL_IS_NOTED = 3600
+_CLOSED_BY_PROXY = "Connection closed by"
 _REFUSAL = re.compile(
     r"Permission denied( \(|\.)|Too many authentication failures|Host key verification failed"
 )
@@ -87,27 +88,35 @@ def log_in(master: Master, key: str, effort: Effort, *, has_proxy: bool) -> None
 
 def _start_master(master: Master, effort: Effort, *, has_proxy: bool) -> None:
     asks = effort == Effort.ASKING
+    limits = options(RemoteCommand="none", ServerAliveInterval="10", ServerAliveCountMax="3")
+    connect_limit = options(ConnectTimeout=str(_SECONDS_TO_CONNECT))
+    unattended = [*limits, *connect_limit, *options(BatchMode="yes")]
+    # With a proxy, the limit on connecting would include the time to answer a jump host's prompt.
+    attended = limits if has_proxy else [*limits, *connect_limit]
+    stays_open = options(ControlMaster="auto", ControlPersist=_KEEP_OPEN)
+
+    command = master.line("-f", "-N", *stays_open, *(attended if asks else unattended))
+    errors = _errors_of(command, master.cluster, asks=asks)
+    if errors is None:
+        return
+    if has_proxy and _CLOSED_BY_PROXY in errors:
+        # For a connection that stays open, OpenSSH discards what a jump host says. One that does
+        # not stay shows whether the jump host refused the login, or could not be reached.
+        alone = [*master.ssh, *options(ControlPath="none"), *unattended]
+        command = [*alone, "--", master.destination, "true"]
+        if explanation := _errors_of(command, master.cluster, asks=False):
+            raise _why_not(master, explanation, was_shown=False)
+    raise _why_not(master, errors, was_shown=asks and _is_at_terminal())
+
+
+def _errors_of(command: list[str], cluster: str, *, asks: bool) -> str | None:
+    """Run `ssh`, and return what it said if it failed."""
     at_terminal = asks and _is_at_terminal()
-    settings = options(
-        ControlMaster="auto",
-        ControlPersist=_KEEP_OPEN,
-        RemoteCommand="none",
-        ServerAliveInterval="10",
-        ServerAliveCountMax="3",
-    )
-    if not (asks and has_proxy):  # the limit would include the time to answer a jump host
-        settings += options(ConnectTimeout=str(_SECONDS_TO_CONNECT))
     env = dict(os.environ)
     if not asks:
-        settings += options(BatchMode="yes")
         env["SSH_ASKPASS_REQUIRE"] = "never"  # a jump host does not inherit BatchMode
-
     with process.start(
-        master.line("-f", "-N", *settings),
-        env=env,
-        stdout=process.DEVNULL,
-        stderr=process.PIPE,
-        detached=not at_terminal,
+        command, env=env, stdout=process.DEVNULL, stderr=process.PIPE, detached=not at_terminal
     ) as ssh:
         assert ssh.stderr
         # The master may hold this pipe open in the background, so its end is never awaited.
@@ -117,10 +126,9 @@ def _start_master(master: Master, effort: Effort, *, has_proxy: bool) -> None:
             if deadline.has_passed():
                 if not at_terminal:  # where ssh must end by itself, to turn the echo back on
                     process.kill_family(ssh.pid)
-                raise deadline.Late(master.cluster)
+                raise deadline.Late(cluster)
         errors.read()
-    if ssh.returncode != 0:
-        raise _why_not(master, errors.text, was_shown=at_terminal)
+    return errors.text if ssh.returncode else None
 
 
 def _why_not(master: Master, errors: str, *, was_shown: bool) -> Unreachable:

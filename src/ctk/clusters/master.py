@@ -43,16 +43,16 @@ class Master:
         """Ask something of the master's process. None means that it did not react."""
         return self._run(self.line("-O", verb, *words), _SECONDS_TO_ANSWER_LOCALLY)
 
-    def answers(self) -> bool:
-        """Say whether the server is still at the other end."""
+    def answers(self) -> bool | None:
+        """Say whether the server is still there: False if the master has ended, None in silence."""
         # The server itself refuses a subsystem that it does not know, and that is answer enough.
         # A command would start the user's shell, which a busy file server can hold up for minutes.
         question = self.command(["ctk-keepalive"], "-T", "-s")
         if self._run(question, _SECONDS_TO_ANSWER) is None:
-            return False
+            return None
         # The question also ends when the master does, as after a reset by the server.
         check = self.request("check")
-        return check is not None and check.ok
+        return None if check is None else check.ok
 
     def kill(self) -> None:
         """End a master of ctk's that may no longer react, and free its socket."""

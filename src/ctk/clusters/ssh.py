@@ -103,9 +103,9 @@ class SshHost(Host):
     def _is_back(self, users: Master) -> bool:
         """Without keep-alives, a master outlasts a break in the network and then works again."""
         with suppress(deadline.Late), deadline.within(_SECONDS_FOR_A_SECOND_CHANCE):
-            answers = users.answers()
-            sockets.remove_note(self._silence_note)  # if it has ended instead, its socket is free
-            return answers
+            if (answers := users.answers()) is not None:
+                sockets.remove_note(self._silence_note)  # if it has ended, its socket is free
+                return answers
         return False
 
     def _is_running(self, master: Master) -> bool:
@@ -118,10 +118,10 @@ class SshHost(Host):
 
     def _answers(self, master: Master) -> bool:
         with self._noting_lateness(master):
-            if master.answers():
-                return True
-        self._give_up(master)
-        return False
+            answers = master.answers()
+        if answers is None:
+            self._give_up(master)
+        return bool(answers)
 
     def _give_up(self, master: Master) -> None:
         """Keep later commands off a dead master. The user's own is never ended."""

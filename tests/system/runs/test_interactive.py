@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import urllib.error
@@ -11,6 +12,18 @@ import pexpect
 import pytest
 from support import VENV
 from support.jobs import fetched, wait
+
+# Each of these opens Jupyter to anyone who can reach its port, except for the header.
+OPEN_SETTINGS = """
+from jupyter_server.auth import IdentityProvider, User
+class Anyone(IdentityProvider):
+    def get_user(self, handler): return User("anyone")
+c.ServerApp.identity_provider_class = Anyone
+c.ServerApp.token = c.NotebookApp.token = c.IdentityProvider.token = ""
+c.ServerApp.allow_unauthenticated_access = True
+c.ServerApp.tornado_settings = {"identity_provider": Anyone(), "headers": {"X-Mine": "kept"}}
+"""
+STATUS_OF = """exec 3<>/dev/tcp/{node}/{port}; printf 'GET {path} HTTP/1.0\r\nHost: {node}\r\n\r\n' >&3; head -n 1 <&3"""
 
 
 @pytest.mark.parametrize("place", ["tc", "local"])
@@ -40,11 +53,19 @@ def test_a_shell_has_the_binds_of_a_job(user, place):
     assert (fetched(user, run) / "workspace/notes.txt").read_text() == "kept\n"
 
 
-def test_a_notebook_opens_reconnects_and_is_kept(user, tmp_path):
+def use_jupyter_settings(user, settings):
+    """They go in the project, since all tests share the home folder on the cluster."""
+    user.write("jupyter/jupyter_server_config.py", settings)
+    user.write("jupyter/jupyter_lab_config.json", '{"PasswordIdentityProvider": {"token": ""}}')
+    return "--env", "JUPYTER_CONFIG_DIR=/workspace/jupyter"
+
+
+def test_a_notebook_opens_reconnects_is_private_and_is_kept(user, cluster, tmp_path):
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    settings = use_jupyter_settings(user, OPEN_SETTINGS)
 
     def connect():
-        process = user.start("notebook", "--mem", "2G")
+        process = user.start("notebook", "--mem", "2G", *settings)
         url = process.stdout.readline().strip()
         assert url, process.stderr.read()
         return process, url
@@ -61,7 +82,10 @@ def test_a_notebook_opens_reconnects_and_is_kept(user, tmp_path):
     save = urllib.request.Request(
         f"{base}/api/contents/idea.ipynb?{token}", json.dumps(notebook).encode(), method="PUT"
     )
-    direct.open(save).close()
+    with direct.open(save) as saved:
+        assert saved.headers["X-Mine"] == "kept"
+    direct.open(f"{base}/api/kernels?{token}", b"{}").close()
+    check_that_a_colleague_is_kept_out(cluster, user.json("status", "--all")[0], token)
     os.killpg(first.pid, signal.SIGINT)
     assert "reconnects" in first.communicate()[1]
 
@@ -85,3 +109,33 @@ def test_a_notebook_opens_reconnects_and_is_kept(user, tmp_path):
     (run,) = user.json("status", "--all")
     user.ctk("cancel")
     assert (fetched(user, wait(user, run, "cancelled")) / "workspace/idea.ipynb").exists()
+
+
+def check_that_a_colleague_is_kept_out(cluster, run, token):
+    log = (cluster.login.path(run["folder"]) / "log.txt").read_text()
+    (name,), port = run["history"][-1]["nodes"], re.search(r"notebook port (\d+)", log)[1]
+    node = next(node for node in cluster.nodes if node.name == name)
+    colleague, secret = cluster.login_as("colleague"), token.removeprefix("token=")
+
+    for path, status in {"/api/contents": "403", f"/api/contents?{token}": "200"}.items():
+        assert status in colleague.sh(STATUS_OF.format(node=name, port=port, path=path)).stdout
+    assert secret not in log
+    assert secret not in colleague.run(["grep", "-rs", secret, run["folder"]], check=False).stdout
+    processes = node.run(["ps", "-eww", "-o", "args"]).stdout
+    assert "ipykernel" in processes and secret not in processes
+    assert "-ipc-1" in node.path("/proc/1/net/unix").read_text()
+
+
+@pytest.mark.full
+def test_a_notebook_that_is_open_all_the_same_is_cancelled(user):
+    settings = use_jupyter_settings(
+        user,
+        "from jupyter_server.auth import PasswordIdentityProvider\n"
+        "PasswordIdentityProvider.auth_enabled = False\n",
+    )
+
+    refusal = user.ctk("notebook", "--mem", "2G", *settings, check=False)
+
+    assert (refusal.returncode, refusal.stdout) == (1, "")
+    assert "did not refuse a request with no token (HTTP 200)" in refusal.stderr
+    assert [run["state"] for run in user.json("status", "--all")] == ["cancelled"]
