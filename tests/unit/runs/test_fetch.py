@@ -199,8 +199,9 @@ def test_a_recent_file_is_given_time_to_show_a_further_write(wait, ctime_ns, sec
     assert waited == ([seconds] if seconds else [])
 
 
-@pytest.mark.parametrize("meanwhile", ["nothing", "rewritten", "removed"])
-def test_a_cut_fetch_goes_on_inside_the_file_if_it_is_still_the_same(results, wrap, meanwhile):
+@pytest.fixture
+def cut_short(results, wrap):
+    """A fetch of 3 MB has ended early. This is how many bytes it kept."""
     results.write("outputs/model", data(3_000_000))
     cut = wrap("tar", 'real "$@" | head -c 2500000')
     with pytest.raises(ctk.CtkError):
@@ -208,18 +209,35 @@ def test_a_cut_fetch_goes_on_inside_the_file_if_it_is_still_the_same(results, wr
     cut.unlink()
     (kept,) = map(len, results.copies().values())
     assert 0 < kept < 3_000_000 and results.unfetched() == ["outputs/model"]
-    expected = {"outputs/model": data(3_000_000, meanwhile == "rewritten")}
-    if meanwhile == "rewritten":
-        results.write("outputs/model", expected["outputs/model"])
-    elif meanwhile == "removed":
-        (results.there / "outputs/model").unlink()
-        expected, results.here = {}, results.here / "another"
+    return kept
 
-    received = results.fetch().bytes_received
 
-    assert received == {"nothing": 3_000_000 - kept, "rewritten": 3_000_000}.get(meanwhile, 0)
-    results.here = results.here.parent if meanwhile == "removed" else results.here
-    assert results.copies() == expected
+@pytest.mark.parametrize("seed", [0, 1], ids=["same", "rewritten"])
+def test_a_cut_fetch_goes_on_inside_the_file_if_it_is_still_the_same(results, cut_short, seed):
+    results.write("outputs/model", data(3_000_000, seed))
+    assert results.fetch().bytes_received == 3_000_000 - (0 if seed else cut_short)
+    assert results.copies() == {"outputs/model": data(3_000_000, seed)}
+
+
+def test_what_a_cut_fetch_left_goes_when_the_run_is_fetched_elsewhere(results, cut_short):
+    ctk.fetch(results.run)
+    assert results.copies() == {}
+
+
+def test_an_end_that_is_cut_off_meanwhile_is_not_added(results, around_reading):
+    results.write("log.txt", data(LARGE))
+    results.fetch()
+    results.write("log.txt", b"12345", mode="ab")
+    around_reading(before=lambda: os.truncate(results.there / "log.txt", LARGE + 2))
+    assert results.fetch().skipped == ["log.txt"]
+    assert results.copies() == {"log.txt": data(LARGE)}
+
+
+def test_offline_wandb_runs_are_pointed_out(results, capsys):
+    for task in ("", "tasks/0/"):
+        results.write(f"{task}outputs/wandb/offline-run-1/run.wandb")
+    results.fetch()
+    assert capsys.readouterr().err.count(f"wandb sync {results.here}/") == 2
 
 
 def test_zeros_in_place_of_a_read_error_are_not_taken_for_the_file(results, wrap):
@@ -356,7 +374,6 @@ def test_copies_move_with_their_project(results, project, monkeypatch, output):
     ctk.fetch(results.run, output=output)
     renamed = project.rename(project.with_name("renamed"))
     monkeypatch.chdir(renamed)
-    monkeypatch.setattr(lookup, "project_folder", lambda _: renamed)
     assert results.unfetched() == []
     results.write("outputs/model", b"newer")
 

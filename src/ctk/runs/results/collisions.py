@@ -52,8 +52,9 @@ def _by_log(folder: Path, names: list[str], run_id: str) -> str | None:
 
 
 def _by_ledger(folder: Path, names: list[str], run_id: str) -> str | None:
-    for other in records.newest_first():
-        if other.run.id != run_id and Ledger.mentions(other, folder):
+    for entry in records.entries():
+        may_know = entry.run_id != run_id and Ledger.mentions(entry.folder, folder)
+        if may_know and (other := entry.load()):
             ledger = Ledger(other, project=None)
             if any(ledger.origin_of(folder, name) for name in names):
                 return other.run.id

@@ -24,11 +24,11 @@ class Ledger:
 
     def __init__(self, record: RunRecord, project: Path | None) -> None:
         """`project` is where the run's project is now. Copies inside it have moved with it."""
-        self._record, self._project = record, project
+        self._record, self._project, self._path = record, project, record.folder / _FILE
         self._origins: dict[tuple[str, str, Stamp], Stamp] = {}  # by folder, name and own stamp
         self._reported_links: set[tuple[str, str]] = set()
         self._projects: dict[str, str | None] = {}  # by folder: where the project was at the time
-        for line in _read(record).splitlines():
+        for line in _read(self._path).splitlines():
             with suppress(ValueError, RecursionError):
                 self._take(json.loads(line))
         # Each place where copies may be, with the names under which the lines know it.
@@ -38,9 +38,9 @@ class Ledger:
                 self._folders.setdefault(moved, []).append(folder)
 
     @staticmethod
-    def mentions(record: RunRecord, folder: Path) -> bool:
-        """Say, without parsing it, whether that run's ledger may know of copies in the folder."""
-        return json.dumps(f"{folder}/").removesuffix('"').encode() in _read(record)
+    def mentions(record_folder: Path, folder: Path) -> bool:
+        """Say, without parsing it, whether a record's ledger may know of copies in the folder."""
+        return json.dumps(f"{folder}/").removesuffix('"').encode() in _read(record_folder / _FILE)
 
     @property
     def folders(self) -> list[Path]:
@@ -75,7 +75,7 @@ class Ledger:
 
     def _add(self, **fields: object) -> None:
         line = {"format": stored.FORMAT, **fields}
-        with (self._record.folder / _FILE).open("a") as file:
+        with self._path.open("a") as file:
             file.write(f"\n{json.dumps(line)}")  # the last line may have been cut short
         self._take(line)
 
@@ -121,8 +121,8 @@ def stamp_of(path: Path) -> Stamp | None:
     return Stamp(status.st_size, status.st_mtime_ns)
 
 
-def _read(record: RunRecord) -> bytes:
+def _read(path: Path) -> bytes:
     try:
-        return (record.folder / _FILE).read_bytes()
+        return path.read_bytes()
     except FileNotFoundError:
         return b""

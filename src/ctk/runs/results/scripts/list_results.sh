@@ -33,13 +33,13 @@ list() {
         -o -type l -printf 'link %p\0%s %T@ %Y %l\0' 2>&1 >&3); then
         return
     fi
-    while read -r line; do
+    printf '%s\n' "$errors" | while read -r line; do
         if [[ $line =~ ^find:\ .(.*).:\ ([^:]*)$ ]]; then
             unreadable "${BASH_REMATCH[@]:1}"
         else
             unreadable . "${line:-find was stopped}"
         fi
-    done <<<"$errors"
+    done
 } 3>&1
 
 printf 'now .\0%(%s)T\0' -1
@@ -68,7 +68,8 @@ for task in "${tasks[@]}"; do
 done
 if ((${#paths[@]})); then list "" "${paths[@]}"; fi
 for time in "${!workspaces_by_time[@]}"; do
-    read -ra paths <<<"${workspaces_by_time[$time]}"
+    # shellcheck disable=SC2206  # `read <<<` would need a temporary file, and the disk may be full
+    paths=(${workspaces_by_time[$time]})
     for ((first = 0; first < ${#paths[@]}; first += PATHS_FOR_EACH_FIND)); do
         list "$time" "${paths[@]:first:PATHS_FOR_EACH_FIND}"
     done

@@ -6,13 +6,14 @@
 cd "$1" || exit
 
 send_ends() {
-    local count request start length
+    local count request start length name
     for ((count = 0; count < $1; count++)); do
         IFS= read -rd '' request
-        read -r start length _ <<<"$request"
+        start=${request%% *} request=${request#* }
+        length=${request%% *} name=${request#* }
         {
-            dd if="${request#* * }" iflag=skip_bytes,count_bytes skip="$start" count="$length" \
-                bs=1M status=none
+            dd if="$name" iflag=skip_bytes,count_bytes skip="$start" count="$length" bs=1M \
+                status=none || echo "$name could not be read." >&2
             cat /dev/zero 2>/dev/null
         } | head -c "$length"
     done
@@ -22,7 +23,7 @@ send_whole_files() {
     tar -cf - --null --no-unquote --no-recursion --hard-dereference --ignore-failed-read -T -
 }
 
-# What is left out of the tar file, or has a new time, is found out anyway.
-{ errors=$({ send_ends "$2"; send_whole_files; } 2>&1 >&3); } 3>&1
-errors=$(grep -Ev '^tar: .*(: Cannot (stat|open): |file changed as|File removed before)' <<<"$errors")
+# What is left out of the tar file, or has a new time, ctk finds out by itself.
+HARMLESS='^tar: .*(: Cannot (stat|open): |file changed as|File removed before)'
+{ errors=$({ send_ends "$2"; send_whole_files; } 2>&1 >&3 | grep -Ev "$HARMLESS"); } 3>&1
 if [[ $errors ]]; then fail "$errors"; fi
