@@ -6,7 +6,6 @@ import math
 import re
 from fractions import Fraction
 
-from ctk.common import userfiles
 from ctk.common.errors import UsageError
 
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,6})?"
@@ -30,7 +29,7 @@ def parse_seconds(text: str) -> int:
         amounts = _AMOUNT.findall(spelling)
     else:
         raise UsageError(
-            f"'{userfiles.excerpt(text)}' is not a duration.",
+            f"'{text}' is not a duration.",
             "Write it like 90m, 3h, 2d or 1-12:00:00.",
         )
     return math.ceil(sum(Fraction(number) * _SECONDS[unit[0]] for number, unit in amounts))
@@ -56,9 +55,7 @@ def parse_megabytes(text: str) -> int:
     """Parse '32G', '32GB' or '1.5t'. As in Slurm, units are binary, and the default is MB."""
     match = _MEMORY.fullmatch(text.strip().lower())
     if not match:
-        raise UsageError(
-            f"'{userfiles.excerpt(text)}' is not an amount of memory.", "Write it like 32G or 500M."
-        )
+        raise UsageError(f"'{text}' is not an amount of memory.", "Write it like 32G or 500M.")
     return math.ceil(Fraction(match[1]) * _KILOBYTES[match[2] or "m"] / 1024)
 
 
