@@ -66,7 +66,7 @@ class SourceChanged(CtkError):
 
 
 class _Found(NamedTuple):
-    """What a walk sees. Two walks give equal values if nothing changed in between."""
+    """What a walk sees. What cannot be sent has no kind."""
 
     kind: Kind | None
     target: str = ""
@@ -76,20 +76,21 @@ class _Found(NamedTuple):
     mtime_ns: int = 0
     ctime_ns: int = 0
     shared_device: int | None = None  # set if the file has several names
+    had_settled: bool = False  # whether its next edit is sure to change these values
 
 
 class _Digests(stored.Record):
     """The digests of one dataset's files, so that only the changed ones are read again."""
 
-    by_fingerprint: dict[str, str] = {}
+    pairs: list[str] = []  # a fingerprint, a space and a digest
 
 
 def scan(source: Path) -> Manifest:
     """List a folder's contents, or one file."""
     folder = source if source.is_dir() else source.parent
     try:
-        found, settled = _walk(source)
-        digests = _digests(source, folder, found, settled)
+        found = dict(_walk(source))
+        digests = _digests(source, folder, found)
     except OSError as error:
         raise unreadable(Path(error.filename or source), error) from error
     entries, left_out = [], []
@@ -130,17 +131,11 @@ def _digest_of(path: str, size: int, advance: Callable[[int], object]) -> str:
     return digest.hexdigest()
 
 
-def _walk(source: Path) -> tuple[dict[str, _Found], set[str]]:
-    """Return what is there by its name, and the files whose status will show their next edit."""
-    found, settled, now = {}, set(), time.time_ns()
-    for name, item in _contents(source) if source.is_dir() else [(source.name, source.stat())]:
-        if isinstance(item, _Found):
-            found[name] = item
-            continue
-        found[name] = _describe(item)
-        if file_changes.had_settled(item, read_at_ns=now):
-            settled.add(name)
-    return found, settled
+def _walk(source: Path) -> Iterator[tuple[str, _Found]]:
+    if source.is_dir():
+        yield from _contents(source)
+    else:
+        yield source.name, _describe(source.stat())
 
 
 def _describe(status: os.stat_result) -> _Found:
@@ -154,10 +149,11 @@ def _describe(status: os.stat_result) -> _Found:
         mtime_ns=status.st_mtime_ns,
         ctime_ns=status.st_ctime_ns,
         shared_device=status.st_dev if status.st_nlink > 1 else None,
+        had_settled=file_changes.had_settled(status, read_at_ns=time.time_ns()),
     )
 
 
-def _contents(source: Path) -> Iterator[tuple[str, _Found | os.stat_result]]:
+def _contents(source: Path) -> Iterator[tuple[str, _Found]]:
     """Follow only the links that lead out, since what they point to is not on the cluster."""
     root = source.resolve()
     # Each folder comes with the real folders that hold the links by which it was reached.
@@ -172,13 +168,13 @@ def _contents(source: Path) -> Iterator[tuple[str, _Found | os.stat_result]]:
                 folders.append((f"{name}/", folder / child.name, came_from))
                 yield name, _Found("d")
             elif not child.is_symlink():
-                yield name, child.stat()
+                yield name, _describe(child.stat())
             elif (real := _file_or_folder_behind(child.path)) is None:
                 yield name, _Found(None)
             elif real.is_relative_to(root):
                 yield name, _Found("l", os.path.relpath(real, root / prefix))
             elif not real.is_dir():
-                yield name, real.stat()
+                yield name, _describe(real.stat())
             elif any(passed.is_relative_to(real) for passed in (*came_from, folder)):
                 cause = f"{source / name} links to a folder above itself."
                 raise UsageError(cause, "Remove that link.")
@@ -192,30 +188,43 @@ def _file_or_folder_behind(link: str) -> Path | None:
     return path.resolve() if path.is_file() or path.is_dir() else None
 
 
-def _digests(
-    source: Path, folder: Path, found: dict[str, _Found], settled: set[str]
-) -> dict[str, str]:
-    """Return each file's digest by its name."""
+def _digests(source: Path, folder: Path, found: dict[str, _Found]) -> dict[str, str]:
+    """Return each file's digest by its name. Only files that have changed are read."""
     cache = paths.cache_dir() / "uploads" / f"{_short_hash(str(source))}.json"
-    known: dict[str, str] = {}
-    with suppress(OSError, stored.Unreadable):
-        known = stored.load(_Digests, cache).by_fingerprint
-    fingerprints = {
-        name: _short_hash(f"{name} {item.size} {item.inode} {item.mtime_ns} {item.ctime_ns}")
-        for name, item in found.items()
-        if item.kind == "f"
-    }
-    digests = {name: known[mark] for name, mark in fingerprints.items() if mark in known}
-    if unread := {name: found[name] for name in fingerprints if name not in digests}:
-        digests |= _read(source, folder, unread)
-        # Reading takes time. Without this second look, the list could mix old and new files.
-        again, _ = _walk(source)
-        if again != found:
-            raise SourceChanged(folder / min(name for name, _ in again.items() ^ found.items()))
-        lasting = {mark: digests[name] for name, mark in fingerprints.items() if name in settled}
-        with suppress(OSError):  # on a full disk the files are only read again
-            stored.save(cache, _Digests(by_fingerprint=lasting))
+    digests = _cached_digests(cache, found)
+    unread = [name for name, item in found.items() if item.kind == "f" and name not in digests]
+    if unread:
+        digests |= _read(source, folder, {name: found[name] for name in unread})
+        _check_unchanged(source, folder, found)
+        settled = (name for name in digests if found[name].had_settled)
+        pairs = [f"{_fingerprint(name, found[name])} {digests[name]}" for name in settled]
+        with suppress(OSError):  # the files are then only read again
+            stored.save(cache, _Digests(pairs=pairs))
     return digests
+
+
+def _cached_digests(cache: Path, found: dict[str, _Found]) -> dict[str, str]:
+    try:
+        known = dict(pair.split(" ") for pair in stored.load(_Digests, cache).pairs)
+    except (OSError, ValueError, stored.Unreadable):
+        return {}
+    digests = ((name, known.get(_fingerprint(name, item))) for name, item in found.items())
+    return {name: digest for name, digest in digests if digest}
+
+
+def _fingerprint(name: str, item: _Found) -> str:
+    return _short_hash(f"{name} {item.size} {item.inode} {item.mtime_ns} {item.ctime_ns}")
+
+
+def _check_unchanged(source: Path, folder: Path, found: dict[str, _Found]) -> None:
+    """Reading takes time. Without this second look, a manifest could mix old and new files."""
+    unseen = dict(found)
+    for name, now in _walk(source):
+        before = unseen.pop(name, None)
+        if before is None or now._replace(had_settled=before.had_settled) != before:
+            raise SourceChanged(folder / name)
+    if unseen:
+        raise SourceChanged(folder / min(unseen))
 
 
 def _read(source: Path, folder: Path, files: dict[str, _Found]) -> dict[str, str]:

@@ -1,7 +1,12 @@
 """Datasets that are bound, staged and uploaded, and results that are kept from a node's disk."""
 
+import hashlib
+import json
+import os
+
 import pytest
 from support import faults
+from support.host import wait_until
 from support.jobs import add_cluster, fetched, finish, reports, wait, wait_for_output, write_script
 from support.marks import only_in_full
 
@@ -71,27 +76,61 @@ def test_links_that_lead_out_of_a_bound_dataset_work(user, cluster):
     assert cluster.login.path(cluster.scratch / "model/new").read_text() == "written"
 
 
-def test_a_named_dataset_is_uploaded_once_and_then_only_its_changes(user):
+def test_only_an_uploads_changes_are_sent_and_a_queued_job_keeps_its_version(user, cluster):
     user.sh(MAKE_TREE)
     user.write("tree/large", "x" * 1_000_000)
+    user.sh("ln -s large tree/link")
     user.write(
         "ctk.toml",
         '[run]\nimage = "python"\ndata = ["set"]\n[datasets.set]\nlocal = "tree"\ntc = "local:tree"\n',
     )
     write_script(user, LIST + "    assert not os.path.exists('/workspace/tree')")
 
-    first, second = finish(user, "job.py"), finish(user, "job.py")
+    first = finish(user, "job.py")
+    held = user.ctk("run", "--json", "--sbatch=--hold", "job.py")
     user.sh("printf AA > tree/a.txt && rm -r tree/sub")
     third, here = finish(user, "job.py"), finish(user, "--cluster", "local", "job.py")
+    second = json.loads(held.stdout)
+    cluster.slurm("scontrol", "release", second["job_id"])
+    wait(user, second, "completed")
 
+    large = dict.fromkeys(["large", "link"], "x" * 1_000_000)
     assert "Sending tree to tc (1.0 MB)" in first["log"]
-    assert "Sending tree" not in second["log"]
+    assert "Sending tree" not in held.stderr
     assert "Sending tree to tc (2 B)" in third["log"]
-    assert (
-        reports(user, third)
-        == reports(user, here)
-        == [{"set": {"a.txt": "AA", "large": "x" * 1_000_000}}]
-    )
+    assert reports(user, second) == [{"set": TREE | large}]
+    assert reports(user, third) == reports(user, here) == [{"set": {"a.txt": "AA"} | large}]
+
+
+@pytest.mark.full
+def test_an_upload_with_a_loop_of_links_is_bound_and_staged(user):
+    user.sh(f"{MAKE_TREE} && ln -s .. tree/sub/up && ln -s nothing tree/dangling")
+    options = ("--data=bound=local:tree", "--stage=staged=local:tree")
+
+    run = finish(user, *options, "sh", "-c", "cat /data/*/sub/up/sub/up/a.txt; echo")
+
+    assert "\nAA\n" in run["log"] and "dangling is neither a file nor a folder" in run["log"]
+
+
+@pytest.mark.full
+@pytest.mark.exclusive
+def test_an_upload_goes_on_inside_a_file_after_the_link_is_cut(newcomer, cluster, link):
+    newcomer.ctk("ship", "python")
+    content = os.urandom(20_000_000)
+    newcomer.write("set/large", content)
+    datasets = cluster.login.path(cluster.scratch / "ctk/datasets")
+    words = ("--data=set=local:set", "sha256sum", "/data/set/large")
+
+    with link.limited(mbit=40):
+        sending = newcomer.start("run", *words)
+        wait_until(lambda: sum(p.stat().st_size for p in datasets.glob("*/*/large")) > 10_000_000)
+        with link.cut():
+            assert "connection to tc was lost" in sending.communicate()[1]
+    before = link.bytes_sent
+    run = finish(newcomer, *words)
+
+    assert link.bytes_sent - before < 12_000_000
+    assert hashlib.sha256(content).hexdigest() in run["log"]
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from types import SimpleNamespace
 
 import pytest
+from support.marks import only_in_full
 
 from ctk.clusters import manifest, uploads
 from ctk.clusters.host import Host
@@ -289,6 +290,7 @@ def test_files_are_copied_where_hard_links_are_refused(place, tmp_path, monkeypa
     assert not (first / "large").samefile(second / "large")
 
 
+@pytest.mark.full
 def test_a_version_that_gc_removes_meanwhile_is_not_missed(place):
     first = place.upload()
     write({"d/sub/small": b"two"})
@@ -308,7 +310,7 @@ def test_a_copy_from_before_versions_gives_its_files_and_stays_as_it_is(place):
     assert contents(old) == before and place.host.sent < 5000
 
 
-@pytest.mark.parametrize("machines", ["same", pytest.param("apart", marks=pytest.mark.full)])
+@pytest.mark.parametrize("machines", ["same", *only_in_full("apart")])
 def test_uploads_at_the_same_time_do_no_harm(place, tmp_path, machines):
     code = (
         "import sys, pathlib; from ctk.clusters import host, uploads\n"

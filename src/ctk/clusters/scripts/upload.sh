@@ -153,19 +153,21 @@ repair() {
 }
 
 # gc takes a claim or a part that has not been touched for long to be abandoned.
+# Nothing comes on stdin: it closes when this script ends, however that ends.
 keep_touching() {
-    while kill -0 "$1"; do
+    exec >/dev/null 2>&1
+    while
+        read -rt 60
+        (($? > 128)) # the time is up
+    do
         touch -c "$version.claimed" "$part"
-        sleep 60
     done
 }
 
 mkdir -p "$datasets" && cd "$datasets" && touch "$version.claimed" || exit
 if [[ $step != check ]]; then
-    this_step=$BASHPID
-    keep_touching "$this_step" </dev/null >/dev/null 2>&1 &
-    trap 'kill $! 2>/dev/null' EXIT
     touch -c "$part"
+    exec 3> >(keep_touching)
 fi
 case $step in
     check) check ;;
