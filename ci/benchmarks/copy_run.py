@@ -3,9 +3,9 @@
 import sys
 
 from ctk.jobs.folder import new_run_id
-from ctk.runs import records
+from ctk.runs import lookup
 
-original = records.find(None)
+original = lookup.find_cached(None)
 for _ in range(int(sys.argv[1])):
     run = original.run.model_copy(update={"id": new_run_id()})
     copy = original.model_copy(update={"run": run})

@@ -8,7 +8,7 @@ from pathlib import Path
 from ctk.clusters import profile as profiles
 from ctk.clusters import site as sites
 from ctk.clusters.cluster import Cluster
-from ctk.common import messages, stored
+from ctk.common import messages, stored, userfiles
 from ctk.common.api import public
 from ctk.common.errors import CtkError, Unreachable, UsageError
 
@@ -50,7 +50,7 @@ def add_cluster(
         "site": site and sites.resolve(site),
         "host": "" if here else host,
         "user": user,
-        "ssh_config": ssh_config and str(Path(ssh_config).expanduser().absolute()),
+        "ssh_config": ssh_config and str(userfiles.locate(ssh_config, Path.cwd())),
         "root": root,
         "setup": setup,
         "account": account,

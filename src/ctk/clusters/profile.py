@@ -61,6 +61,8 @@ def save(name: str, changes: Mapping[str, Any]) -> None:
     import tomlkit
 
     path = path_of(name)
+    if path.exists():
+        userfiles.read_toml(path)  # which says clearly what is wrong with a damaged file
     document = tomlkit.parse(userfiles.read_text(path) if path.exists() else "")
     document.update({"format": stored.FORMAT, **changes})
     _with_site(name, document.unwrap())

@@ -93,7 +93,7 @@ def built_in_names() -> list[str]:
 def resolve(site: str) -> str:
     """What a profile stores for a site: a current built-in name, or a file's absolute path."""
     if site.endswith(".toml"):
-        return str(Path(site).expanduser().absolute())
+        return str(userfiles.locate(site, Path.cwd()))
     name = unicodedata.normalize("NFKD", site).encode("ascii", "ignore").decode().lower()
     if successor := userfiles.read_toml(_BUILT_IN / "_retired.toml").get(name):
         messages.warn(f"{site} has been retired; using its successor, {successor}.")

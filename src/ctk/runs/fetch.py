@@ -6,11 +6,11 @@ import os
 from pathlib import Path
 
 from ctk.clusters.cluster import Cluster
-from ctk.common import locks, messages, shell, stored
+from ctk.common import locks, messages, shell, stored, userfiles
 from ctk.common.api import public
 from ctk.common.errors import CtkError
 from ctk.jobs.folder import RunFolder
-from ctk.runs import lookup
+from ctk.runs import lookup, projects
 from ctk.runs.records import RunRecord, RunRef
 from ctk.runs.results import collisions, links
 from ctk.runs.results.destination import OWN_FILE, Destination, printable
@@ -19,6 +19,7 @@ from ctk.runs.results.ledger import RESULTS_FOLDER, Ledger
 from ctk.runs.results.listing import Link, Listing, list_results, task_of
 from ctk.runs.results.plan import plan
 from ctk.runs.results.source import Source
+from ctk.runs.state import status
 
 __all__ = ["RESULTS_FOLDER", "Fetched", "fetch", "unfetched"]
 
@@ -35,6 +36,7 @@ class Fetched(stored.Record):
 def fetch(run: RunRef = None, *, output: str | Path | None = None) -> Fetched:
     """Copy a run's outputs, what it wrote in /workspace, and its log. The job may be running."""
     record = lookup.find(run)
+    status.look_after_secrets(record)
     cluster = Cluster(record.run.cluster)
     with locks.exclusive(record.folder / "fetch.lock", waiting_for="another fetch of this run"):
         listing = list_results(record, cluster)
@@ -77,7 +79,7 @@ def unfetched(record: RunRecord, cluster: Cluster) -> list[str]:
 
 def _ledger(record: RunRecord) -> Ledger:
     try:
-        project = lookup.project_folder(record).resolve()
+        project = projects.folder_of(record).resolve()
     except (CtkError, OSError):  # the copies are then looked for only where they were made
         project = None
     return Ledger(record, project)
@@ -86,7 +88,7 @@ def _ledger(record: RunRecord) -> Ledger:
 def _open_destination(
     record: RunRecord, listing: Listing, output: str | Path | None
 ) -> Destination:
-    folder = Path(output).expanduser() if output else _default_folder(record)
+    folder = userfiles.locate(output, Path.cwd()) if output else _default_folder(record)
     folder, ledger = Path(os.path.realpath(folder)), _ledger(record)
     collisions.check_folder(folder, record, listing, ledger)
     folder.mkdir(parents=True, exist_ok=True)
@@ -95,7 +97,7 @@ def _open_destination(
 
 
 def _default_folder(record: RunRecord) -> Path:
-    results = lookup.project_folder(record) / RESULTS_FOLDER
+    results = projects.folder_of(record) / RESULTS_FOLDER
     if not results.exists():
         results.mkdir(parents=True, exist_ok=True)
         (results / ".gitignore").write_text("*\n")

@@ -41,6 +41,8 @@ def logs(
         cluster = Cluster(record.run.cluster)
         if rank is not None or attempt is not None:
             status.refresh([record], cluster)  # to know which attempts there are
+        else:
+            status.look_after_secrets(record)
         reader = Reader(record, cluster, wanted, write)
         reader.read()
         reader.flush()

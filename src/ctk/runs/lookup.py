@@ -30,7 +30,7 @@ def find_cached(ref: RunRef) -> RunRecord:
         return _latest(Project.find().root)
     text = ref.id if isinstance(ref, Run) else str(ref).strip()
     if not (found := _matching(text)):
-        sync.all_clusters()
+        sync.all_clusters(is_needed=True)
         found = _matching(text)
     if not found:
         named = (entry for entry in records.entries() if entry.run_id.startswith(text or "-"))
@@ -60,17 +60,13 @@ def readable(entries: Sequence[Entry]) -> Iterator[RunRecord]:
             messages.warn(f"skipping a run: {error.cause}")
 
 
-def project_folder(record: RunRecord) -> Path:
-    return projects.folder_of(record)
-
-
 def _latest(root: Path) -> RunRecord:
     """A run that this machine started comes first, so that two laptops cannot confuse a script."""
     key = project_key(root)
     started_here = (entry for entry in records.entries() if entry.project == key)
     if latest := _first_own(started_here) or _first_own(projects.entries_of(root)):
         return latest
-    sync.all_clusters()
+    sync.all_clusters(is_needed=True)
     if latest := next(readable(projects.entries_of(root)), None):
         return latest
     raise CtkError(f"{root} has no runs yet.", "`ctk status --all` lists every project's.")

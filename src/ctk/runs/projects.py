@@ -50,7 +50,7 @@ def has_moved_to(root: Path, record: RunRecord) -> bool:
         has_script = (root / script.relative_to(old_root)).exists()
         if not has_script:  # a new folder often gets the inode, or the name, of a deleted one
             return False
-    if record.is_own and record.project_inode == root.stat().st_ino:
+    if record.is_own and root.is_dir() and record.project_inode == root.stat().st_ino:
         return True
     if commit := job.experiment.git and job.experiment.git.commit:
         return git.output(root, "cat-file", "-e", commit) is not None

@@ -133,9 +133,6 @@ class RunRecord(stored.Record):
         with self.saving():
             stored.save(self.folder / RUN, self)
 
-    def reload(self):  # TEMPORARY
-        return self.on_disk() or self
-
     def on_disk(self) -> RunRecord | None:
         return Entry(self.folder).load()
 
@@ -225,16 +222,9 @@ def entries() -> list[Entry]:
     return [Entry(path) for path in sorted(_folder().glob("[0-9]*-*-*"), key=os.fspath)[::-1]]
 
 
-def newest_first(root=None) -> Iterator[RunRecord]:  # TEMPORARY
-    from ctk.runs import projects
-
-    return filter(None, map(Entry.load, projects.entries_of(root) if root else entries()))
-
-
-def find(ref):  # TEMPORARY
-    from ctk.runs import lookup
-
-    return lookup.find_cached(ref)
+def newest_first() -> Iterator[RunRecord]:
+    """The records that can be read."""
+    return filter(None, map(Entry.load, entries()))
 
 
 def _folder() -> Path:

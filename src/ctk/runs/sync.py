@@ -18,8 +18,12 @@ from ctk.runs.records import Entry, RunRecord
 _SEND = folder_script(__file__, "send_records")
 
 
-def all_clusters() -> None:
-    """Find every run. The user is asked to log in only where this machine knows of no run yet."""
+def all_clusters(*, is_needed: bool = False) -> None:
+    """Find every run.
+
+    Only the usual cluster may ask the user to log in: if the caller cannot do without an answer,
+    or if this machine knows of no run there yet.
+    """
     usual = profiles.default_name()
     with suppress(CtkError):
         usual = Cluster.choose(None, Project.find()).name
@@ -30,7 +34,7 @@ def all_clusters() -> None:
             cluster = Cluster(name)
             if not (cluster.is_local or cluster.facts or name == usual):
                 continue  # a cluster is not contacted until it is first used
-            cluster.host.connect(may_ask=name == usual and name not in in_use)
+            cluster.host.connect(may_ask=name == usual and (is_needed or name not in in_use))
             _discover(cluster, known)
         except CtkError as error:
             _say_not_asked(name, error)

@@ -88,12 +88,14 @@ def test_the_secrets_of_a_job_that_never_ran_are_removed(sim, monkeypatch):
     assert (ctk.status(run).state, secrets.exists()) == ("cancelled", False)
 
 
-def test_the_secrets_of_a_job_that_vanished_are_removed(sim, monkeypatch):
+@pytest.mark.parametrize("command", [ctk.status, ctk.fetch, ctk.logs])
+def test_the_secrets_of_a_job_that_vanished_are_removed(sim, monkeypatch, command):
     monkeypatch.setenv("KEY", "value")
     run = sim.submit(secret="KEY", array="0-1")
     sim.set_queue(run)
 
-    assert ctk.status(run).state == "unknown"
+    command(run)
+
     assert not list(Path(run.folder).rglob("secrets"))
 
 

@@ -19,7 +19,7 @@ prepare() {
     [[ -z $node_scratch ]] || expand_path SLURM_TMPDIR "$node_scratch" || exit
     scratch=$(mktemp -d "${SLURM_TMPDIR:-${TMPDIR:-/tmp}}/ctk-build.XXXXXX") || exit
     rootfs=$scratch/rootfs partial=$folder/image.part
-    trap clean_up EXIT
+    trap 'clean_up; touch "$folder/ended"' EXIT
     trap 'exit 143' TERM INT HUP PIPE
     umask 022
     export {APPTAINER,SINGULARITY}_{TMPDIR,CACHEDIR}="$scratch"

@@ -2,7 +2,7 @@
 # Controls the build whose folder is $2. $1 names one of the functions below.
 action=$1 folder=$2
 shift 2
-MOST_SECONDS_BETWEEN_QUERIES=15
+MOST_SECONDS_BETWEEN_QUERIES=60 # sites forbid running squeue every few seconds
 
 # Prints `queued` while the build's job waits or runs, and `built` once it has left its report.
 survey() {
@@ -32,20 +32,24 @@ build_here() {
     return 0
 }
 
-# Prints the job's log as it grows, and its state until it starts.
+# Prints the job's log as it grows, and its state until it starts. The log is cheap to read. Slurm is
+# asked less and less often, but soon again once the job has noted its end.
 follow() {
-    local job=unknown shown=0 size pause=1
+    local job=unknown shown=0 size pause=5 next_query=$SECONDS has_ended=
     while [[ $job ]]; do
-        sleep "$pause"
-        if ((pause < MOST_SECONDS_BETWEEN_QUERIES)); then pause=$((1 + SECONDS / 10)); fi
-        job=$(jobs_in "$folder") || exit
+        sleep 1
+        if [[ ! $has_ended && -e $folder/ended ]]; then has_ended=yes pause=1 next_query=$SECONDS; fi
+        if ((SECONDS >= next_query)); then
+            job=$(jobs_in "$folder") || exit
+            if ((shown == 0)); then echo "job $job"; fi
+            next_query=$((SECONDS + pause))
+            pause=$((2 * pause < MOST_SECONDS_BETWEEN_QUERIES ? 2 * pause : MOST_SECONDS_BETWEEN_QUERIES))
+        fi
         size=$(stat -c %s "$folder/log.txt" 2>/dev/null) || size=0
         if ((size > shown)); then
             dd status=none if="$folder/log.txt" iflag=skip_bytes,count_bytes skip="$shown" \
                 count=$((size - shown))
             shown=$size
-        elif ((size == 0)); then
-            echo "job $job"
         fi
     done
 }

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
-from ctk.common import messages
+from ctk.common import messages, trees
 from ctk.common.files import BLOCK_BYTES
 from ctk.runs.results.ledger import Ledger, stamp_of
 from ctk.runs.results.listing import Stamp
@@ -73,7 +73,8 @@ class Destination:
         if not self.make_folder(str(PurePosixPath(name).parent)):
             return False
         if path.is_dir() and not path.is_symlink():
-            inside = [item for item in path.rglob("*") if item.is_symlink() or not item.is_dir()]
+            entries = trees.entries_under(path)
+            inside = [Path(entry) for entry in entries if not entry.is_dir(follow_symlinks=False)]
             if not all(self.origin_of(str(item.relative_to(self.path))) for item in inside):
                 return False
             if inside:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ctk.clusters.cluster import Cluster
-from ctk.common import messages, stored
+from ctk.common import messages, stored, userfiles
 from ctk.common.api import public
 from ctk.common.errors import CtkError, Unreachable
 from ctk.common.project import Project
@@ -39,7 +39,8 @@ def current(run: RunRef) -> RunRecord:
 def list_runs(project: str | Path | None = None) -> list[Run]:
     """The runs of the project in this folder, or of all projects, newest first."""
     sync.all_clusters()
-    entries = projects.entries_of(Path(project).resolve()) if project else records.entries()
+    root = userfiles.real_path(Path(project)) if project else None
+    entries = projects.entries_of(root) if root else records.entries()
     found = list(lookup.readable(entries))
     refresh_all(found)
     return [record.run for record in found]
