@@ -5,10 +5,22 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks import other_ways, report, scaling, staging, with_ctk
+from benchmarks import growth, other_ways, report, scaling, staging, with_ctk
 from benchmarks.bench import FULL, SMALL, open_bench
 
-CASES = ("build", "rebuild", "ship", "loop", "noop", "edit", "import", "memory", "scale", "stage")
+CASES = (
+    "build",
+    "rebuild",
+    "ship",
+    "loop",
+    "noop",
+    "edit",
+    "import",
+    "memory",
+    "scale",
+    "growth",
+    "stage",
+)
 OTHER_SIDES = {
     "hand": other_ways.measure_by_hand,
     "tuned": other_ways.measure_tuned,
@@ -27,7 +39,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
-    steps = [with_ctk.measure, scaling.measure, staging.measure]
+    steps = [with_ctk.measure, scaling.measure, growth.measure, staging.measure]
     steps += [step for side, step in OTHER_SIDES.items() if side not in arguments.skip]
     with open_bench(SMALL if arguments.small else FULL, arguments.only) as bench:
         try:

@@ -32,6 +32,10 @@ class Workload:
     project_files: int
     run_records: int
     dataset_files: int
+    tasks: int
+    progress_bar_bytes: int
+    spaces: int  # in one value of an env file
+    columns: int  # of a sweep file
 
 
 FULL = Workload(
@@ -41,6 +45,10 @@ FULL = Workload(
     project_files=50_000,
     run_records=5_000,
     dataset_files=100_000,
+    tasks=10_000,
+    progress_bar_bytes=200_000_000,
+    spaces=50_000,
+    columns=30_000,
 )
 SMALL = Workload(
     packages=("scipy",),
@@ -49,6 +57,10 @@ SMALL = Workload(
     project_files=1_000,
     run_records=200,
     dataset_files=2_000,
+    tasks=200,
+    progress_bar_bytes=2_000_000,
+    spaces=500,
+    columns=300,
 )
 
 
@@ -162,6 +174,7 @@ def open_bench(workload: Workload, cases: Sequence[str]) -> Iterator[Bench]:
             "PIP_FIND_LINKS": str(bench.wheels),
         }
         # The laptop reports more processors than it has, which would skew every side.
+        stack.enter_context(bed.turn("laptop", exclusive=True))
         preload = laptop.path("/etc/ld.so.preload")
         stack.callback(preload.write_text, preload.read_text())
         preload.write_text("")

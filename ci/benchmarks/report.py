@@ -71,6 +71,15 @@ def faster(case: str, title: str, ours: str, other_title: str, other: str, targe
     return Row(case, title, ours, other_title, other, target, speedup=True)
 
 
+def growth(title: str, figure: str, tenth: str) -> list[Row]:
+    """The rows for one command's time at both sizes, and for its memory at the larger."""
+    return [
+        Row("growth", title, f"whole.{figure}", tenth, f"tenth.{figure}", "≤ 12"),
+        Row("growth", "its peak memory", f"whole.{figure}_peak_bytes", target="< 200e6", unit=size),
+    ]
+
+
+TASKS, BAR = "a tenth of the tasks", "a tenth of the bar"
 ADDING = "rebuild after adding a package"
 SHIPPING = "shipping that rebuild"
 WIRE = "its bytes on the wire"
@@ -108,6 +117,16 @@ ROWS = [
         "a tenth of the files", "tenth.next_submit", "≤ 10"),
     Row("scale", "`ctk status` with many runs", "whole.status",
         "a tenth of the runs", "tenth.status", "≤ 10"),
+    *growth("submitting a large sweep", "submit_sweep", TASKS),
+    *growth("`ctk status` of that sweep", "sweep_status", TASKS),
+    Row("growth", "the sweep's folder, while it waits", "whole.held_sweep_bytes",
+        TASKS, "tenth.held_sweep_bytes", "≤ 12", unit=size),
+    Row("growth", "the sweep's folder, once all tasks have run", "whole.ended_sweep_bytes",
+        TASKS, "tenth.ended_sweep_bytes", "≤ 12", unit=size),
+    *growth("`ctk logs --attempt 1` of a progress bar", "attempt_log", BAR),
+    *growth("`ctk logs` of an array with that bar", "array_log", BAR),
+    *growth("an env value with many spaces", "env_value", "a tenth of the spaces"),
+    *growth("a sweep file with many columns", "wide_csv", "a tenth of the columns"),
     Row("stage", "staging a tar of small files", "ctk.stage_tar - ctk.unstaged",
         "`tar -x`", "hand.stage_tar", "≤ 1.1"),
     Row("stage", "staging a folder of small files", "ctk.stage_folder - ctk.unstaged",

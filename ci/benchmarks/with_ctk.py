@@ -46,14 +46,14 @@ def measure(bench: Bench) -> None:
         return
     with ctk_project(bench, "ctk", bench.workload.packages):
         with bench.timing("ctk.build"):
-            image = _run_watched(bench, "ctk.peak_bytes", "build")
+            image = _watched_json(bench, "ctk.peak_bytes", "build")
         bench.figures.add("ctk.image_bytes", image["size"])
         if bench.wants("import"):
             bench.time_import("ctk", Path(image["path"]), "python")
         if bench.wants("noop"):
             _measure_doing_nothing(bench, Path(image["path"]))
         if bench.wants("ship", "loop", "edit", "memory"):
-            _run_watched(bench, "ctk.peak_bytes", "ship")
+            _watched_json(bench, "ctk.peak_bytes", "ship")
         if bench.wants("rebuild", "ship"):
             _measure_adding_a_package(bench)
         if bench.wants("loop"):
@@ -62,8 +62,8 @@ def measure(bench: Bench) -> None:
             _measure_editing_code(bench)
     if bench.wants("memory"):
         with ctk_project(bench, "tenth", bench.workload.tenth):
-            image = _run_watched(bench, "tenth.peak_bytes", "build")
-            _run_watched(bench, "tenth.peak_bytes", "ship")
+            image = _watched_json(bench, "tenth.peak_bytes", "build")
+            _watched_json(bench, "tenth.peak_bytes", "ship")
             bench.figures.add("tenth.image_bytes", image["size"])
 
 
@@ -76,13 +76,13 @@ def _measure_doing_nothing(bench: Bench, image: Path) -> None:
 def _measure_adding_a_package(bench: Bench) -> None:
     write_recipe(bench, [*bench.workload.packages, ADDED[0]])
     with bench.timing("ctk.rebuild"):
-        _run_watched(bench, "ctk.peak_bytes", "build")
+        _watched_json(bench, "ctk.peak_bytes", "build")
     if not bench.wants("ship"):
         return
     with bench.slow_link() as link:
         before = link.bytes_sent + link.bytes_received
         with bench.timing("ctk.ship"):
-            _run_watched(bench, "ctk.peak_bytes", "ship")
+            _watched_json(bench, "ctk.peak_bytes", "ship")
         bench.figures.add("ctk.ship_bytes", link.bytes_sent + link.bytes_received - before)
         _measure_the_floor(bench)
 
@@ -121,18 +121,22 @@ def _measure_editing_code(bench: Bench) -> None:
     bench.figures.add("ctk.edit_login_shells", used.login_shells)
 
 
-def _run_watched(bench: Bench, figure: str, command: str) -> Any:
-    """Run `ctk COMMAND --json`, and record the peak memory of ctk's own process."""
-    process = bench.laptop.start(command, "--json")
+def _watched_json(bench: Bench, figure: str, command: str) -> Any:
+    return json.loads(run_watched(bench, figure, command, "--json"))
+
+
+def run_watched(bench: Bench, figure: str, *words: object, stdout: int = subprocess.PIPE) -> str:
+    """Run ctk, record the peak memory of its own process, and return what it printed."""
+    process = bench.laptop.start(*words, stdout=stdout)
     peaks = [0]
     watcher = threading.Thread(target=_watch_memory, args=(process, peaks))
     watcher.start()
     output, errors = process.communicate()
     watcher.join()
     if process.returncode != 0:
-        raise RuntimeError(f"ctk {command} failed:\n{errors}")
+        raise RuntimeError(f"ctk {words[0]} failed:\n{errors}")
     bench.figures.add(figure, max(peaks))
-    return json.loads(output)
+    return output or ""
 
 
 def _watch_memory(process: "subprocess.Popen[str]", peaks: list[int]) -> None:
