@@ -9,6 +9,5 @@ original = lookup.find_cached(None)
 for _ in range(int(sys.argv[1])):
     run = original.run.model_copy(update={"id": new_run_id()})
     copy = original.model_copy(update={"run": run})
-    with copy.claim():
-        copy.save()
-        copy.save_job(original.job())
+    copy.save()
+    copy.save_job(original.job())

@@ -65,7 +65,7 @@ def logs(
 
     chosen = find_cached(
         run
-    ).run  # once, since the latest run may change while this one is followed
+    ).run  # once, since the latest run may change while it is followed
     file = None if json else sys.stdout.buffer
     text = ctk.logs(chosen, rank=rank, task=task, attempt=attempt, follow=follow, file=file)
     if json:

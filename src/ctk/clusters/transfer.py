@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import tarfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import IO
 
@@ -13,7 +13,7 @@ from ctk.clusters.host import Feed
 Files = Mapping[str, Path | bytes]  # by their names in the tar file: a file or folder, or content
 
 
-def tar_of(files: Files, on_sent: Callable[[Path], None] | None = None) -> Feed:
+def tar_of(files: Files) -> Feed:
     """Return the feed that writes these files. Links are followed, and content is kept private."""
 
     def feed(pipe: IO[bytes]) -> None:
@@ -25,7 +25,5 @@ def tar_of(files: Files, on_sent: Callable[[Path], None] | None = None) -> Feed:
                     archive.addfile(member, io.BytesIO(source))
                 else:
                     archive.add(source, name)
-                    if on_sent:
-                        on_sent(source)
 
     return feed

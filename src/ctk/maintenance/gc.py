@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from ctk.clusters.cluster import Cluster
 from ctk.clusters.profile import LOCAL
-from ctk.common import messages, stored
+from ctk.common import messages, paths, stored
 from ctk.common.api import public
 from ctk.common.errors import CtkError, Unreachable
 from ctk.images import garbage, store
@@ -102,6 +102,8 @@ class _Plan:
         for image in store.images() if self._everything else []:
             if image.digest not in self._digests:
                 found[str(image.path)] = (image.size, f"image '{image.name}'")
+        for path in paths.cache_dir().glob("uploads/*.json") if self._everything else []:
+            found[str(path)] = (path.stat().st_size, "checksums of an uploaded dataset")
         return [Garbage(path=path, size=size, why=why) for path, (size, why) in found.items()]
 
     def _root_garbage(self, listing: Listing) -> dict[str, str]:
