@@ -24,8 +24,8 @@ PROGRAMS = Path(__file__).with_name("stand_ins") / "slurm"
 class StandInSlurm:
     """The default cluster, `sim`. Its jobs wait until a test runs them."""
 
-    def __init__(self, folder):
-        self.folder, self.root = folder, folder / "root"
+    def __init__(self, folder, root_name):
+        self.folder, self.root = folder, folder / root_name
         self.root.mkdir(parents=True)
         (folder / "queue").touch()
         (folder / "image.sif").write_bytes(b"an image")
@@ -106,9 +106,10 @@ class StandInSlurm:
 
 
 @pytest.fixture
-def sim(project, tmp_path, monkeypatch):
+def sim(project, tmp_path, monkeypatch, request):
+    """An indirect parameter names ctk's folder on the cluster."""
     folder = tmp_path / "sim"
     for name, value in {"STAND_IN": folder, "HOME": folder, "TMPDIR": folder}.items():
         monkeypatch.setenv(name, str(value))
     monkeypatch.setenv("PATH", os.environ["PATH"])  # ctk adds the cluster's Apptainer to it
-    return StandInSlurm(folder)
+    return StandInSlurm(folder, getattr(request, "param", "root"))

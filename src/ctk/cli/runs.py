@@ -63,9 +63,7 @@ def logs(
     """Print a run's output."""
     from ctk.runs.lookup import find_cached
 
-    chosen = find_cached(
-        run
-    ).run  # once, since the latest run may change while it is followed
+    chosen = find_cached(run).run  # once, since the latest run may change while it is followed
     file = None if json else sys.stdout.buffer
     text = ctk.logs(chosen, rank=rank, task=task, attempt=attempt, follow=follow, file=file)
     if json:

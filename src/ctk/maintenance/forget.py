@@ -51,7 +51,7 @@ def forget(
 def _find(ref: Run | str | int) -> RunRecord | Entry:
     """Of a run whose record is damaged, and which no cluster has, there is only the entry."""
     try:
-        return lookup.find_cached(ref)
+        return lookup.find(ref)
     except stored.Unreadable:
         start = ref.id if isinstance(ref, Run) else str(ref).strip()
         return next(entry for entry in records.entries() if entry.run_id.startswith(start))

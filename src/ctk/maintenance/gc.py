@@ -142,7 +142,7 @@ class _Plan:
         return None
 
     def _why_run_can_go(self, record: RunRecord) -> str | None:
-        if not record.settled or record.run.state in _RESUMABLE:
+        if not record.settled or any(part.state in _RESUMABLE for _, part in record.run.parts):
             return None
         if self._everything and _never_started(record):
             why = "run that never started"

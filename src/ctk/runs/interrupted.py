@@ -19,7 +19,9 @@ _RECORDS_SEARCHED = 20
 _CONTENTS = {"code_layers", "config", "file_env", "tasks"}
 
 
-def find(spec: JobSpec, *, only_same_contents: bool = False) -> RunRecord | None:
+def find(
+    spec: JobSpec, repeats: str | None, *, only_same_contents: bool = False
+) -> RunRecord | None:
     """Return the interrupted submission of this request, up to date. It may have a job."""
     if spec.kind == "terminal":  # its job cannot exist before it is confirmed
         return None
@@ -27,7 +29,7 @@ def find(spec: JobSpec, *, only_same_contents: bool = False) -> RunRecord | None
         if record.confirmed or record.submission > 1 or record.is_being_submitted:
             continue
         job = record.job_if_known()
-        if not job or not is_same_request(job, spec):
+        if not job or record.repeats != repeats or not is_same_request(job, spec):
             continue
         if only_same_contents and not has_same_contents(job, spec):
             continue

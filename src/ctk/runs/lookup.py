@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from ctk.clusters import profile as profiles
 from ctk.clusters.cluster import Cluster
 from ctk.common import messages, stored
 from ctk.common.errors import CtkError, UsageError
@@ -16,11 +17,17 @@ from ctk.runs.records import Entry, RunRecord, RunRef, SubmittedJob
 _CHOICES_SHOWN = 10
 
 
-def find(ref: RunRef) -> RunRecord:
-    """Like `find_cached`, but an ended run is checked: another laptop may have resumed it."""
+def find(ref: RunRef, *, find_others: bool = False) -> RunRecord:
+    """Like `find_cached`, but an ended run is checked: another laptop may have resumed it.
+
+    With `find_others`, the same call to its cluster brings the records of other laptops' runs.
+    """
     record = find_cached(ref)
-    if record.settled:
-        sync.check(record)
+    if record.run.cluster not in (profiles.LOCAL, *profiles.names()):
+        sync.all_clusters(is_needed=not record.settled)  # its cluster may have a new name
+        record = find_cached(record.run)
+    if record.settled or find_others:
+        sync.check(record, find_others=find_others)
     return record
 
 

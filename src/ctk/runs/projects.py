@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import defaultdict
 from pathlib import Path
 
@@ -27,14 +28,19 @@ def entries_of(root: Path) -> list[Entry]:
 def folder_of(record: RunRecord) -> Path:
     """The run's project if it is still there, and otherwise the project that the user is in."""
     job = record.job_if_known()
-    if job and job.experiment.project_root.is_dir():
+    if job and is_here(job.experiment.project_root):
         return job.experiment.project_root
     return Project.find().root
 
 
+def is_here(path: Path) -> bool:
+    """Another machine's path may be in a folder that this user cannot enter."""
+    return os.path.exists(path)  # noqa: PTH110  # pathlib would raise
+
+
 def _any_has_moved_to(root: Path, entries: list[Entry]) -> bool:
     for record in filter(None, map(Entry.load, entries)):
-        if (job := record.job_if_known()) and job.experiment.project_root.is_dir():
+        if (job := record.job_if_known()) and is_here(job.experiment.project_root):
             return False
         if has_moved_to(root, record):
             return True
@@ -43,7 +49,7 @@ def _any_has_moved_to(root: Path, entries: list[Entry]) -> bool:
 
 def has_moved_to(root: Path, record: RunRecord) -> bool:
     """Whether the run's project is no longer where it was, and this folder looks like it."""
-    if not (job := record.job_if_known()) or job.experiment.project_root.is_dir():
+    if not (job := record.job_if_known()) or is_here(job.experiment.project_root):
         return False
     old_root, script = job.experiment.project_root, job.experiment.python_script
     if script and script.is_relative_to(old_root):

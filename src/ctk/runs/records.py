@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ from ctk.runs.model import Progress, Run
 RunRef = Run | str | int | None
 
 RUN, JOB, COMMANDS = "run.json", "job.json", "commands.json"
+MINUTES_TO_GET_A_JOB = 10  # for a submission whose answer was lost
 _TIME_FORMAT = "%Y%m%dT%H%M%S%f"
 
 
@@ -66,9 +68,11 @@ class RunRecord(stored.Record):
     project: str  # the key of the project's path
     project_inode: int | None = None  # which the project's folder keeps when it is renamed
     machine: str | None = None  # that started the run. Records without one are this machine's
+    repeats: str | None = None  # the run that this one is a rerun of
     fingerprint: str = ""  # only records of format 1 have one, and nothing reads it
     submission: int = 1  # `ctk resume` makes further ones
     token: str = ""  # random, and new for each try at a submission. The cluster keeps the winner's
+    resumed_at: float = 0  # when this submission was last tried, unless it is the first
     earlier_jobs: list[str] = []
     earlier_attempts: dict[int, int] = {}  # those of earlier submissions, by task
     confirmed: bool = False  # whether the user has had the answer to this submission
@@ -89,6 +93,12 @@ class RunRecord(stored.Record):
     def has_folder(self) -> bool:
         """Whether this submission is known to have reached the cluster."""
         return self.confirmed or self.run.job_id is not None
+
+    @property
+    def is_abandoned(self) -> bool:
+        """Whether this is a `ctk resume` that was cut off too long ago to be still on its way."""
+        is_overdue = time.time() - self.resumed_at > MINUTES_TO_GET_A_JOB * 60
+        return self.submission > 1 and not self.has_folder and is_overdue
 
     @property
     def is_own(self) -> bool:
@@ -116,6 +126,7 @@ class RunRecord(stored.Record):
             self.earlier_jobs += filter(None, [self.run.job_id])
             self.earlier_attempts = {index or 0: part.attempts for index, part in self.run.parts}
         self.confirmed = self.settled = False
+        self.resumed_at = time.time()
         for part in self._parts(tasks):
             part.state = "pending"
             part.job_id = part.exit_code = part.reason = part.next_step = part.error = None

@@ -31,7 +31,11 @@ _RESHAPING_OPTIONS = {"gpus", "nodes", "procs", "partition"}
 def rerun(run: RunRef = None, *, failed: bool = False, **options: Any) -> Run:
     """Start a new run with the same image, code and command. `failed` picks an array's tasks."""
     flags = combining.parse_flags(options, Use.RERUN)
-    record = status.current(run) if failed else lookup.find_cached(run)
+    record = lookup.find_cached(run)
+    if run is None and record.repeats and not record.confirmed:  # an interrupted try at this rerun
+        record = lookup.find_cached(record.repeats)
+    if failed:
+        record = status.current(record.run)
     job, before = lookup.job_of(record), record.run
     cluster = Cluster(flags.cluster or before.cluster)
 
@@ -43,8 +47,7 @@ def rerun(run: RunRef = None, *, failed: bool = False, **options: Any) -> Run:
     image = _same_image(job, before.cluster, placement)
     check_image(image, placement)
     spec = JobSpec(placement, image, runtime_on(cluster))
-    # Reruns of different runs can have the same command and flags.
-    return follow_if_asked(submit(spec, only_same_contents=True), spec)
+    return follow_if_asked(submit(spec, repeats=before.id), spec)
 
 
 def resume(run: RunRef = None, **options: Any) -> Run:
@@ -98,7 +101,7 @@ def _has_versions(upload: Dataset) -> bool:
 
 def _is_elsewhere(upload: Dataset) -> bool:
     """Whether it came from another laptop, or from a folder that has since moved."""
-    return not (upload.uploaded_from and upload.uploaded_from.exists())
+    return not (upload.uploaded_from and projects.is_here(upload.uploaded_from))
 
 
 def _experiment_to_repeat(
@@ -107,14 +110,14 @@ def _experiment_to_repeat(
     """The job's experiment, held to what the job really got, with the user's new flags on top."""
     experiment: Experiment = job.experiment
     ran_on = record.run.cluster
-    is_here = all(snapshot.layer_path(layer).exists() for layer in experiment.code_layers)
-    if not is_here and cluster.name != ran_on:
+    has_code = all(snapshot.layer_path(layer).exists() for layer in experiment.code_layers)
+    if not has_code and cluster.name != ran_on:
         raise CtkError(
             "this run's code is not on this machine.",
             f"Repeat it on {ran_on}, or from the machine that started it.",
         )
     cluster.ensure_probed()
-    if not experiment.project_root.is_dir():
+    if not projects.is_here(experiment.project_root):
         root = Project.find().root
         if projects.has_moved_to(root, record):
             experiment = experiment.changed(project_root=root)

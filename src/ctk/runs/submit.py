@@ -17,7 +17,7 @@ from ctk.common.errors import CtkError, Unreachable, UsageError
 from ctk.common.project import project_key
 from ctk.jobs.folder import RunFolder
 from ctk.jobs.spec import JobSpec
-from ctk.runs import interrupted, log_reader
+from ctk.runs import interrupted, log_reader, projects
 from ctk.runs.model import Run, Task
 from ctk.runs.records import RunRecord
 from ctk.runs.state import status
@@ -35,20 +35,22 @@ def submit(
     spec: JobSpec,
     *,
     after: Callable[[], str | None] = lambda: None,
+    repeats: str | None = None,
     only_same_contents: bool = False,
 ) -> Run:
     """Put the job's folder on its cluster, and queue or start the job.
 
     `after` names a run that has to complete first. It is called only if a job is to be queued.
+    `repeats` is the id of the run that this one is a rerun of.
     With `only_same_contents`, an interrupted submission counts only if it has the same files.
     """
-    earlier = interrupted.find(spec, only_same_contents=only_same_contents)
+    earlier = interrupted.find(spec, repeats, only_same_contents=only_same_contents)
     if earlier and earlier.run.job_id:
         return interrupted.answer(earlier, spec)
     wait_for = _job_to_wait_for(after(), spec.cluster)
     if earlier:
         messages.say(f"Finishing the interrupted submission of run {earlier.run.id}.")
-    record = _new_record(spec, earlier)
+    record = _new_record(spec, earlier, repeats)
     return _queue_and_start(spec, record, earlier, wait_for)
 
 
@@ -96,7 +98,7 @@ def _queue_and_start(
     return record.run if spec.kind == "terminal" else _start(spec, record)
 
 
-def _new_record(spec: JobSpec, earlier: RunRecord | None) -> RunRecord:
+def _new_record(spec: JobSpec, earlier: RunRecord | None, repeats: str | None) -> RunRecord:
     """An interrupted submission keeps its folders, where its job may still appear."""
     experiment, root = spec.experiment, spec.experiment.project_root
     folder = earlier.run_folder if earlier else RunFolder.new(spec.cluster.root)
@@ -111,8 +113,9 @@ def _new_record(spec: JobSpec, earlier: RunRecord | None) -> RunRecord:
     return RunRecord(
         run=run,
         project=project_key(root),
-        project_inode=root.stat().st_ino if root.is_dir() else None,
+        project_inode=root.stat().st_ino if projects.is_here(root) else None,
         machine=paths.machine_id(),
+        repeats=repeats,
         token=_new_token(),
     )
 

@@ -72,6 +72,11 @@ def _known() -> dict[str, RunRecord]:
 def _discover(cluster: Cluster, known: dict[str, RunRecord]) -> None:
     if not cluster.facts:
         cluster.ensure_probed()
+    # A cluster that was removed may have been added again under another name.
+    names = {profiles.LOCAL, *profiles.names()}
+    strays = [record for record in known.values() if record.run.cluster not in names]
+    if strays := [record for record in strays if record.run_folder.root == cluster.root]:
+        renew(strays, cluster)
     group = [record for record in known.values() if record.run.cluster == cluster.name]
     new = _receive(cluster, group, root=str(cluster.root), known_ids=list(known))
     known |= {record.run.id: record for record in new}
@@ -108,17 +113,18 @@ def _take(
     if not cached and entry and (just_submitted := entry.load()):
         return just_submitted
     record = found.record(cluster.name)
-    if cached and record.submission < cached.submission:
+    if cached and record.submission < cached.submission and not cached.is_abandoned:
         return cached  # an interrupted `ctk resume` may still arrive there
     if entry:
         record.run.submitted_at, record.project = entry.submitted_at, entry.project
     if record.machine == UNKNOWN and entry:
         record.machine = cached.machine if cached else None
     if cached and record.submission == cached.submission and found.token == cached.token:
-        record = cached  # only its job.json was wanted
+        record = cached  # only its job.json was wanted, or the cluster has a new name
+        record.run.cluster = cluster.name
     elif cached:
         _keep_parameters(cached, record)
-    record.confirmed = not cached or cached.confirmed or record.submission > cached.submission
+    record.confirmed = not cached or cached.confirmed or record.submission != cached.submission
 
     with stored.unless_disk_is_full():
         if job := found.job(cluster.name):

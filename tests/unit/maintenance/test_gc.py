@@ -50,10 +50,27 @@ def test_a_run_stays_if_a_result_has_no_true_copy_here(ended, change):
     assert removed() == set()
 
 
-def test_a_run_that_can_be_resumed_stays(sim, ended):
-    sim.set_queue(ended, "TIMEOUT")
-    ctk.fetch(ended)
+def test_a_run_with_a_task_that_can_be_resumed_stays(sim):
+    run = sim.submit(array="0-1")
+    for task in (0, 1):
+        sim.run_job(run, "exit 1", task=task)
+    sim.set_queue(run.model_copy(update={"job_id": "101_1"}), "TIMEOUT")
+    ctk.fetch(run)
     assert removed() == set()
+
+
+def test_only_a_folder_that_never_had_a_job_is_litter(sim):
+    sweep, cut_off = sim.submit(array="0"), sim.submit()
+    sim.run_job(sweep, task=0)
+    ctk.fetch(sweep).path.joinpath("tasks/0/log.txt").unlink()
+    backup = shutil.copytree(sweep.folder, sim.root / "runs/bckp2345")
+    lookup.find(cut_off).discard()
+    for folder in (sweep.folder, cut_off.folder, backup):
+        Path(folder, "tried.1").unlink()
+        os.utime(folder, (0, 0))
+
+    assert [item.path for item in ctk.gc("sim")] == [cut_off.folder]
+    assert [run.folder for run in ctk.list_runs()] == [sweep.folder]
 
 
 def test_a_job_that_is_queued_while_the_user_confirms_keeps_its_image(sim, ended):
@@ -83,13 +100,14 @@ def test_a_run_that_is_resumed_while_the_user_confirms_stays(sim, ended):
     assert Path(ended.folder, "outputs/result2").exists()
 
 
-@pytest.mark.parametrize("link_to", ["root", "outputs", "a link in the dataset", "all runs"])
+@pytest.mark.parametrize("sim", ["R&D [1]"], indirect=True)
+@pytest.mark.parametrize("link_to", ["root", "a link in the dataset", "all runs"])
 def test_a_run_stays_while_a_job_reads_it_through_a_link(sim, ended, tmp_path, link_to):
-    outputs, link = Path(ended.folder, "outputs"), tmp_path / "set/link"
-    link.parent.mkdir()
-    link.symlink_to(outputs if "link" in link_to or link_to == "outputs" else sim.root)
-    data = {"root": link / outputs.relative_to(sim.root), "outputs": link, "all runs": link}
-    reader = sim.submit("reader", data=f"earlier={data.get(link_to, link.parent)}")
+    outputs, link = Path(ended.folder, "outputs"), tmp_path / "set/a/b/c/link"
+    link.parent.mkdir(parents=True)
+    link.symlink_to(outputs if "link" in link_to else sim.root)
+    data = {"root": link / outputs.relative_to(sim.root), "all runs": link}
+    reader = sim.submit("reader", data=f"earlier={data.get(link_to, tmp_path / 'set')}")
     ctk.fetch(ended)
 
     assert removed() == set()

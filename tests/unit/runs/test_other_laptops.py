@@ -38,8 +38,7 @@ def test_another_laptop_lists_cancels_and_resumes_under_its_own_name_for_the_clu
 
     (listed,) = ctk.list_runs()
     assert (listed.id, listed.cluster, listed.tasks[1].parameters) == (run.id, "big", {"n": "b"})
-    sim.set_queue(run.model_copy(update={"job_id": "101_[0-1]"}), "CANCELLED")
-    assert ctk.status(run.job_id).state == "cancelled"
+    assert ctk.cancel(run.job_id).state == "cancelled"
     sim.run_job(ctk.resume(), task=1)
 
     assert sim.container()[1]["WHERE"] == "there"
@@ -160,3 +159,13 @@ def test_a_newer_ctks_run_is_left_alone(sim, move_to, capsys):
 
     assert ctk.list_runs() == []
     assert "Upgrade ctk" in capsys.readouterr().err and record.read_text() == '{"format": 99}'
+
+
+def test_a_cluster_that_is_added_again_under_another_name_keeps_its_runs(sim):
+    run = sim.submit()
+    ctk.remove_cluster("sim")
+    sim.add_setup("true", name="renamed")
+
+    cancelled = ctk.cancel(run.id)
+
+    assert (cancelled.cluster, cancelled.state) == ("renamed", "cancelled")

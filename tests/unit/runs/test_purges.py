@@ -91,3 +91,15 @@ def test_purged_attempts_do_not_change_the_next_ones_outcome(sim, purged, attemp
 
     ended = ctk.status(run)
     assert (ended.state, ended.attempts) == ("completed", attempts)
+
+
+def test_a_run_is_resumed_from_a_checkpoint_that_outlasted_its_other_files(sim):
+    run = sim.finished(work="exit 1")
+    ctk.status(run)
+    age(sim.root, 60)
+    Path(run.folder, "outputs/checkpoint").touch()
+    purge(sim.root)
+
+    sim.run_job(ctk.resume(run), f"test -f {run.folder}/outputs/checkpoint")
+
+    assert ctk.status(run).state == "completed"

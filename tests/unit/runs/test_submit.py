@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import ctk
-from ctk.runs import interrupted, lookup
+from ctk.runs import interrupted, lookup, records, submit_call
 from ctk.runs.submission import Submission
 from ctk.runs.submit import submit
 from ctk.runs.submit_call import Refused
@@ -114,6 +114,29 @@ def test_a_trial_is_queued_once(sim, monkeypatch, fault, at_job):
     assert sim.submit(smoke="--steps 1").job_id == "102"
     assert ["--dependency=afterok:101" in line for line in sim.submitted] == [False, True]
     assert sim.submit(smoke="--steps 1").job_id == "104"
+
+
+def test_an_interrupted_rerun_of_the_latest_run_is_queued_once(sim):
+    run = sim.submit(array="0")
+    sim.run_job(run, "exit 1", task=0)
+    interrupt(sim, "dies_after_queueing", lambda: ctk.rerun(failed=True))
+
+    assert (ctk.rerun(failed=True).job_id, len(sim.submitted)) == ("102", 2)
+
+
+def test_a_resume_that_never_arrived_is_given_up_in_time(sim, monkeypatch):
+    def cut(*_):
+        raise ctk.Unreachable("the connection was lost.")
+
+    run = sim.finished(work="exit 3")
+    before = ctk.show(run)
+    monkeypatch.setattr(submit_call, "call", cut)
+    interrupt(sim, "", lambda: ctk.resume(run, time="5m"))
+    assert ctk.status(run).state == "unknown"
+
+    monkeypatch.setattr(records, "MINUTES_TO_GET_A_JOB", 0)
+
+    assert ctk.show(run) == before
 
 
 def test_the_same_command_after_a_finished_submission_is_a_new_run(sim):

@@ -8,7 +8,8 @@ cd "$root" 2>/dev/null || { echo no_root && exit 0; }
 real_root=$(pwd -P)
 HEX='[0-9a-f]'
 VERSION="$HEX{16}\.$HEX{16}" # of an uploaded dataset
-declare -A is_in_use is_bound_whole
+SECONDS_FOR_LINKS=10
+declare -A is_in_use
 
 # Runs that are being submitted are read first: they join the queue afterwards.
 active_folders() {
@@ -20,44 +21,57 @@ active_folders() {
     busy_folders
 }
 
-# Prints what the jobs in the folders on stdin use, and what the links in their datasets lead to.
-paths_in_use() {
-    local folder path
-    while IFS= read -r folder; do
-        echo "${folder%.removing}"
-        cat "$folder/needs" 2>/dev/null
-    done | sort -u | while IFS= read -r path; do
-        echo "$path"
-        if [[ -d $path && ! -e $path/job.sh ]]; then timeout 10 find -H "$path" -maxdepth 3 -type l; fi
-    done 2>/dev/null
-    return 0
+# Prints what the jobs in these folders were given: their image, code, datasets and binds.
+inputs_of() {
+    if (($# > 0)); then printf '%s/needs\0' "$@" | xargs -0 cat 2>/dev/null | sort -u; fi
 }
 
-# Fills $is_in_use with each such path and the folders above it, as written and with links resolved.
-find_needed() {
-    local folders paths path
-    folders=$(active_folders) || return
-    paths=$(grep . <<<"$folders" | sort -u | paths_in_use | grep .)
-    is_in_use=() is_bound_whole=()
-    if [[ ! $paths ]]; then return 0; fi
+# Prints the links in the folders among the paths on stdin. A dataset may be too large to go through,
+# so the top levels come first: their links are the ones that --data follows.
+links_in() {
+    local path
     while IFS= read -r path; do
-        path=${path/#"$real_root"\//$root/}
+        if [[ ! -d $path || $path =~ /datasets/$VERSION$ ]]; then continue; fi
+        timeout "$SECONDS_FOR_LINKS" find -H "$path" -maxdepth 3 -type l
+        timeout "$SECONDS_FOR_LINKS" find -H "$path" -mindepth 4 -type l
+    done 2>/dev/null
+}
+
+# Prints each path on stdin, and then each with its links resolved.
+both_ways() {
+    local paths
+    paths=$(grep .) || return 0
+    echo "$paths"
+    echo "$paths" | xargs -d '\n' realpath -m -- 2>/dev/null
+}
+
+# Fills $is_in_use with each path that a job uses, and with the folders above it.
+find_needed() {
+    local listed folders inputs path
+    listed=$(active_folders) || return
+    mapfile -t folders < <(echo "$listed" | grep . | sort -u)
+    inputs=$(inputs_of "${folders[@]}")
+    is_in_use=() are_all_runs_in_use=no
+    while IFS= read -r path; do
+        if [[ $path == "$real_root"/* ]]; then path=$root/${path#"$real_root"/}; fi
         while [[ $path == "$root"/* && ! ${is_in_use[$path]} ]]; do
             is_in_use[$path]=yes
             path=${path%/*}
         done
-    done < <(echo "$paths" && xargs -d '\n' realpath -m -- <<<"$paths")
+    done < <({
+        printf '%s\n' "${folders[@]%.removing}" "$inputs"
+        echo "$inputs" | links_in
+    } | both_ways)
 
     # A job that is given a folder above the runs can read each of them.
     while IFS= read -r path; do
-        if [[ $real_root/runs/ == "${path%/}"/* ]]; then is_bound_whole[runs]=yes; fi
-    done < <(grep . <<<"$folders" | sort -u | sed 's|$|/needs|' | xargs -rd '\n' cat 2>/dev/null |
-        xargs -rd '\n' realpath -m --)
+        if [[ $real_root/runs/ == "${path%/}"/* ]]; then are_all_runs_in_use=yes; fi
+    done < <(echo "$inputs" | both_ways)
 }
 
 is_needed() {
     if [[ ${is_in_use[$1]} ]]; then return 0; fi
-    if [[ ${1%/*} == "$root/runs" && ${is_bound_whole[runs]} ]]; then return 0; fi
+    if [[ ${1%/*} == "$root/runs" && $are_all_runs_in_use == yes ]]; then return 0; fi
     [[ -e $1.claimed && $(find "$1.claimed" -mmin -1440) ]]
 }
 
@@ -84,7 +98,7 @@ is_ours() {
     else
         [[ $name =~ ^images/$HEX{64}\.($HEX{12}\.part(\.[0-9]+\.(chunks|whole))?|[0-9]+\.pull)$ ||
             $name =~ ^datasets/($HEX{16}|$VERSION|$HEX{16}(\.$HEX{16})?\.part.*)$ ||
-            $name =~ ^(code/$HEX{20}\.tar\.gz|runs/[b-z][b-z2-9]{7})$ ]]
+            $name =~ ^(code/$HEX{20}\.tar\.gz|runs/$RUN_ID)$ ]]
     fi
 }
 
@@ -92,8 +106,9 @@ is_older() { [[ $(find "$2" -maxdepth 0 -mtime "+$(($1 - 1))") ]]; } # DAYS PATH
 
 # A submission that was cut off before it called sbatch leaves only its own files.
 is_unfinished_run() {
-    local signs=("$1"/incoming.??????)
-    [[ ${1%/*} == "$root/runs" ]] && ! is_run "$1" && { [[ ${signs[0]} ]] || has_job_script "$1"; }
+    local signs=("$1"/incoming.??????) results=("$1"/{,tasks/*/}{output[s],workspac[e],log.tx[t]})
+    if [[ ${1%/*} != "$root/runs" || ${results[0]} ]] || is_run "$1"; then return 1; fi
+    [[ ${signs[0]} ]] || names_itself "$1"
 }
 
 list() {

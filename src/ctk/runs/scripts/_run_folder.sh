@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Functions for the scripts that look after runs' folders. jobs/lib/README.md describes the files.
 shopt -s nullglob
+RUN_ID='[b-df-hjkmnp-tv-z][b-df-hjkmnp-tv-z2-9]{7}' # as jobs/folder.py makes them
 
 # find_submission FOLDER: sets $latest to the number of the run's latest submission, or to 0.
 find_submission() {
@@ -13,11 +14,16 @@ find_submission() {
 
 # Whether a folder is a run that was submitted or started. Its parent may hold the user's own too.
 is_run() {
-    local signs=("$1"/tried.* "$1"/attempt[s])
-    [[ ${1##*/} =~ ^[b-z][b-z2-9]{7}$ && ${signs[0]} ]] && has_job_script "$1"
+    local signs=("$1"/tried.* "$1"/attempt[s] "$1"/tasks/*/attempt[s])
+    [[ ${signs[0]} ]] && names_itself "$1"
 }
 
-has_job_script() { [[ -d $1/records ]] || grep -qs "^# ctk run ${1##*/}\." "$1/job.sh"; }
+# A copy of a run under another name is the user's.
+names_itself() {
+    local id=${1##*/}
+    [[ $id =~ ^$RUN_ID$ ]] &&
+        grep -qs -e "^# ctk run $id\." -e "^  \"id\": \"$id\"" "$1/job.sh" "$1"/records/*/run.json
+}
 
 # The file `submitting` names the process that made it. One that was left behind does not count.
 is_being_submitted() {

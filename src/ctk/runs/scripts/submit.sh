@@ -83,7 +83,8 @@ move_files_into_place() {
     local entry
     find "$incoming" -maxdepth 1 -name '*.tar.gz' -exec mv -ft "$root/code" {} + || return
     if ((submission > 1)); then
-        mkdir "$incoming/.before" && cp -p "$run"/{job.sh,cancelle[d]} "$incoming/.before" || return
+        mkdir "$incoming/.before" || return
+        for entry in "$run"/{job.s[h],cancelle[d]}; do cp -p "$entry" "$incoming/.before" || return; done
     fi
     for entry in "$incoming"/*; do
         if [[ -d $run/${entry##*/} ]]; then
@@ -116,7 +117,8 @@ undo() {
 # The reply says why.
 give_up() { undo; exit 0; }
 
-if ((submission > 1)) && [[ ! -e $run/job.sh ]]; then
+# A purge takes the oldest files first, so a checkpoint can outlast job.sh. It leaves the folders.
+if ((submission > 1)) && [[ ! $(find "$run" -type f -print -quit 2>/dev/null) ]]; then
     echo gone
     exit 0
 fi

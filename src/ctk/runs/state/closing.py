@@ -10,11 +10,9 @@ from ctk.clusters import transfer
 from ctk.clusters.cluster import Cluster
 from ctk.runs import cluster_record
 from ctk.runs.folder_scripts import folder_script
-from ctk.runs.records import Commands, RunRecord
+from ctk.runs.records import MINUTES_TO_GET_A_JOB, Commands, RunRecord
 
 _CLOSE = folder_script(__file__, "close_runs")
-# A submission that has no job yet may be about to get one, and then needs its secrets.
-_MINUTES_TO_GET_A_JOB = 10
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,8 @@ def close(endings: Sequence[Ending], cluster: Cluster) -> None:
         if record.settled:
             job = None if record.token else record.job_if_known()  # format 1 left none there
             transfer.tar_of(cluster_record.files_for(record, ending.commands, job))(archives)
-        minutes = 0 if ending.has_had_job else _MINUTES_TO_GET_A_JOB
+        # A submission that has no job yet may be about to get one, and then needs its secrets.
+        minutes = 0 if ending.has_had_job else MINUTES_TO_GET_A_JOB
         arguments += [record.run.folder, record.submission, minutes, archives.tell() - start]
     if endings:
         cluster.host.call(_CLOSE, *arguments, feed=lambda pipe: pipe.write(archives.getbuffer()))

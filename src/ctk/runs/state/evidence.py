@@ -14,6 +14,7 @@ from ctk.clusters.host import read_reply
 from ctk.jobs.folder import RunFolder
 from ctk.runs.folder_scripts import folder_script
 from ctk.runs.model import Attempt, Progress, Run
+from ctk.runs.records import RunRecord
 
 _STATUS = folder_script(__file__, "status")
 # The ends of logs explain failures. With thousands of tasks, each gets less.
@@ -52,12 +53,15 @@ class Evidence:
         """Whether the queue has no job of the run in a state that ctk does not know."""
         return all(report.state != "unknown" for report in self.reports.values())
 
-    def contradicts(self, submission: int, token: str) -> bool:
-        """Whether the cluster has a later submission, or another try at this one."""
+    def contradicts(self, record: RunRecord) -> bool:
+        """Whether the cluster has another submission than the record, or another try at it."""
         files = self.folders["."]
         numbers = (name.removeprefix(RunFolder.TRIED) for name in files)
-        is_behind = any(number.isdigit() and int(number) > submission for number in numbers)
-        return is_behind or files.get(f"{RunFolder.TRIED}{submission}", [token]) != [token]
+        if any(number.isdigit() and int(number) > record.submission for number in numbers):
+            return True
+        if tokens := files.get(f"{RunFolder.TRIED}{record.submission}"):
+            return tokens != [record.token]
+        return record.is_abandoned and not self.is_being_submitted
 
     def job_ids(self, submission: int) -> list[str]:
         """Every job that may be this submission's."""

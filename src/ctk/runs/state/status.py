@@ -48,8 +48,7 @@ def list_runs(project: str | Path | None = None) -> list[Run]:
 
 def recent() -> list[Run]:
     """The project's latest run, then a few others and all that are unfinished."""
-    latest = lookup.find_cached(None)
-    sync.check(latest, find_others=True)
+    latest = lookup.find(None, find_others=True)
     found = enumerate(lookup.readable(projects.entries_of(Project.find().root)))
     others = [record for age, record in found if age < _RECENT or record.run.is_active]
     shown = [latest, *(record for record in others if record.run.id != latest.run.id)]
@@ -105,8 +104,7 @@ def _gather(group: Sequence[RunRecord], cluster: Cluster) -> dict[str, Evidence]
     outdated = [
         record
         for record in group
-        if gathered[record.run.id].contradicts(record.submission, record.token)
-        and _is_current(record)
+        if gathered[record.run.id].contradicts(record) and _is_current(record)
     ]
     if outdated:
         sync.renew(outdated, cluster)
