@@ -167,7 +167,7 @@ def test_a_full_disk_on_the_laptop_submits_nothing_but_cancels(laptop, cluster):
         refusal = laptop.ctk("run", "--name", laptop.folder.name, "job.py", check=False)
         disk.resize(megabytes=20)
         run = laptop.json("run", "--name", laptop.folder.name, "--sbatch=--hold", "job.py")
-        laptop.sh(f"cat /dev/zero >{disk.path}/filler", check=False)
+        laptop.sh(f"head -c 30M /dev/zero >{disk.path}/filler", check=False)
         assert laptop.json("cancel")["state"] == "cancelled"
 
     assert cluster.job(run["job_id"])["JobState"] == "CANCELLED"
