@@ -44,6 +44,7 @@ def test_a_command_parses_and_a_run_renders(project, line):
         ):
             (project / script).write_text((project / "train.py").read_text())
         (project / "data/outputs").mkdir(parents=True)
+        (project / "data/outputs/digits.csv").write_text("7")
         (project / "train.env").write_text("A=1")
         (project / "trials.csv").write_text("depth\n2")
         ctk.add_cluster("narval", site="narval", default=True)
