@@ -188,15 +188,18 @@ def test_without_internet_wandb_goes_offline_and_models_are_cached_on_scratch(us
     assert f"cache {root}/cache True" in run["log"]
 
 
-def test_one_damaged_record_does_not_hide_the_others(local_user):
+def test_a_damaged_record_is_read_again_from_the_runs_folder(local_user):
     write_script(local_user, "pass")
     first, second = finish(local_user, "job.py"), finish(local_user, "job.py")
     (record,) = local_user.path(local_user.folder).glob(f"state/ctk/runs/*{second['id']}/run.json")
     record.write_bytes(record.read_bytes()[:50])
 
-    result = local_user.ctk("status")
+    runs = local_user.json("status", "--all")
 
-    assert first["id"] in result.stdout and "is damaged" in result.stderr
+    assert [(run["id"], run["state"]) for run in runs] == [
+        (second["id"], "completed"),
+        (first["id"], "completed"),
+    ]
 
 
 def test_doctor_runs_things_and_gives_remedies(user):

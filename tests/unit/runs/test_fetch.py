@@ -342,16 +342,12 @@ def test_a_file_that_the_user_makes_during_the_fetch_stays(results, around_readi
 
 
 @pytest.mark.parametrize("known_by", ["ledger", "log"])
-def test_a_second_run_is_refused_a_folder_where_names_collide(sim, results, project, known_by):
+def test_a_second_run_is_refused_a_folder_where_all_names_collide(sim, results, project, known_by):
     second = Results(sim.submit("another"), project)
-    results.write("outputs/first")
-    second.write("outputs/second")
-    results.fetch()
-    assert second.fetch().files == ["outputs/second"]
-    name = "log.txt" if known_by == "log" else "outputs/both"
     for each in (results, second):
-        each.write(name, f"ctk: === attempt 1 of run {each.run.id} ===\n".encode())
-    second.write("outputs/more")
+        each.write("outputs/model", each.run.id.encode())
+        if known_by == "log":
+            each.write("log.txt", f"ctk: === attempt 1 of run {each.run.id} ===\n".encode())
     results.fetch()
     if known_by == "log":
         (results.record.folder / "fetched.jsonl").unlink()
@@ -361,6 +357,19 @@ def test_a_second_run_is_refused_a_folder_where_names_collide(sim, results, proj
         second.fetch()
 
     assert results.copies() == before
+
+
+def test_runs_whose_results_have_different_names_can_share_a_folder(sim, results, project, capsys):
+    second = Results(sim.submit("another"), project)
+    for seed, each in enumerate((results, second)):
+        each.write(f"outputs/model-{seed}")
+        each.write("log.txt", f"ctk: === attempt 1 of run {each.run.id} ===\n".encode())
+    results.fetch()
+
+    fetched = second.fetch()
+
+    assert (fetched.files, fetched.skipped) == (["outputs/model-1"], ["log.txt"])
+    assert f"holds the results of run {results.run.id}" in capsys.readouterr().err
 
 
 def test_the_runs_own_folder_is_no_place_for_its_copies(results):

@@ -1,4 +1,4 @@
-"""Refuses a folder in which a run's results would be mixed up with other files of ctk's."""
+"""Notices a folder in which a run's results would be mixed up with other files of ctk's."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from ctk.common import messages
 from ctk.common.errors import UsageError
 from ctk.jobs.folder import RunFolder
 from ctk.runs import records
@@ -27,23 +28,32 @@ def check_folder(folder: Path, record: RunRecord, listing: Listing, ledger: Ledg
                 f"{folder} is in the folder of run {run_id}, and would be deleted with it.",
                 "Choose another folder with -o.",
             )
+    names = [*listing.files, *listing.links]
     taken = [
         name
-        for name in (*listing.files, *listing.links)
+        for name in names
         if os.path.lexists(folder / name) and not ledger.origin_of(folder, name)
     ]
-    if taken and (other := _by_log(folder, taken, run_id) or _by_ledger(folder, taken, run_id)):
-        raise UsageError(
-            f"{folder} holds the results of run {other}, and run {run_id} has files of the same "
-            "names. Nothing was fetched.",
-            f"Give each run a folder of its own, such as -o {folder / run_id}.",
-        )
+    other = taken and (_by_log(folder, taken, run_id) or _by_ledger(folder, taken, run_id))
+    if not other:
+        return
+    clash = f"{folder} holds the results of run {other}, and run {run_id} has files of those names."
+    remedy = f"Give each run a folder of its own, such as -o {folder / run_id}."
+    # Runs whose results have different names may share a folder, though their logs clash.
+    results = {name for name in names if not _is_log(name)}
+    if results and results <= set(taken):
+        raise UsageError(f"{clash} Nothing was fetched.", remedy)
+    messages.warn(f"{clash} {remedy}")
+
+
+def _is_log(name: str) -> bool:
+    return name.removeprefix(f"{task_of(name)}/") == RunFolder.LOG
 
 
 def _by_log(folder: Path, names: list[str], run_id: str) -> str | None:
     """Find the other run even if another machine fetched it, or the folder was moved since."""
     for name in names:
-        if name.removeprefix(f"{task_of(name)}/") == RunFolder.LOG and (folder / name).is_file():
+        if _is_log(name) and (folder / name).is_file():
             with suppress(OSError), (folder / name).open("rb") as log:
                 header = _LOG_HEADER.search(log.read(_HEADER_IS_WITHIN_BYTES))
                 if header and header[1].decode() != run_id:
