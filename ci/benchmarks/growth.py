@@ -26,7 +26,7 @@ def measure(bench: Bench) -> None:
     limits = {"MaxArraySize": workload.tasks + 1, "MaxJobCount": 10 * workload.tasks}
     with (
         bed.turn("cluster", exclusive=True),
-        slurm.configured(bench.cluster, **limits),
+        slurm.configured(bench.cluster, MinJobAge=2, **limits),
         ctk_project(bench, "growth"),
     ):
         bench.laptop.write("bar.py", PROGRESS_BAR)
@@ -38,6 +38,9 @@ def measure(bench: Bench) -> None:
             )
         for size, divisor in SIZES.items():
             _measure_sweep(bench, size, workload.tasks // divisor)
+        # Slurm counts cancelled tasks until it forgets them, and its usual limit would refuse jobs.
+        bench.cluster.cancel_jobs()
+        wait_until(lambda: not bench.cluster.slurm("squeue", "--noheader", "--states=all"))
 
 
 def _measure_progress_bar(bench: Bench, size: str, byte_count: int) -> None:

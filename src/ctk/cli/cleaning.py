@@ -68,6 +68,12 @@ def _asker(*, answer: bool | None, json: bool) -> Callable[[list[Garbage]], bool
 
 
 def _report(found: list[Garbage], json: bool) -> None:
-    messages.say(f"Freed {messages.size(sum(item.size for item in found if item.removed))}.")
+    if removed := [item for item in found if item.removed]:
+        messages.say(f"Freed {messages.size(sum(item.size for item in removed))}.")
+    elif found:
+        size = messages.size(sum(item.size for item in found))
+        messages.say(f"Nothing was removed. These take {size}.")
+    else:
+        messages.say("There is nothing to remove.")
     if json:
         print_json(found)
