@@ -12,7 +12,9 @@ import pytest
 import ctk
 from ctk.clusters.cluster import Cluster
 from ctk.clusters.probe import Facts
+from ctk.clusters.ssh import SshHost
 from ctk.common import chunks, stored
+from ctk.common.errors import Unreachable
 from ctk.jobs import script, snapshot
 from ctk.jobs.options import RunOptions
 from ctk.jobs.placement import place
@@ -62,7 +64,12 @@ def test_records_open_whole(home, pattern, model):
     assert_holds(stored.load(model, path).model_dump(mode="json"), written)
 
 
-def test_show_reports_what_it_did(home, record):
+def test_show_reports_what_it_did_without_its_cluster(home, record, monkeypatch):
+    def unreachable(*_, **__):
+        raise Unreachable("the stand-in for SSH reaches no host.")
+
+    monkeypatch.setattr(SshHost, "connect", unreachable)
+
     shown = ctk.show(record.run.id).model_dump(mode="json")
     assert_holds(shown, json.loads((home / "show.json").read_text()))
 
