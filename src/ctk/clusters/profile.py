@@ -27,6 +27,10 @@ def names() -> list[str]:
     return sorted(path.stem for path in _folder().glob("[!.]*.toml"))
 
 
+def names_with_local() -> list[str]:
+    return [LOCAL, *names()]
+
+
 def path_of(name: str) -> Path:
     if name == LOCAL or not re.fullmatch(r"\w[\w.-]*", name):
         raise UsageError(
@@ -41,7 +45,7 @@ def own_keys(name: str) -> dict[str, Any]:
     if name not in names():
         raise UsageError(
             f"there is no cluster '{name}'.",
-            f"{suggest(name, [LOCAL, *names()])} `ctk cluster add` adds one.",
+            f"{suggest(name, names_with_local())} `ctk cluster add` adds one.",
         )
     table = userfiles.read_toml(path_of(name))
     stored.check_format(table.get("format", stored.FORMAT), path_of(name))

@@ -69,7 +69,7 @@ def _unfinished_local_runs(cluster: Cluster) -> list[RunRecord]:
 def _cluster_of(record: RunRecord) -> Cluster | None:
     """Return None if its profile was removed. Only the record is left to delete then."""
     name = record.run.cluster
-    return Cluster(name) if name in (profiles.LOCAL, *profiles.names()) else None
+    return Cluster(name) if name in profiles.names_with_local() else None
 
 
 def _describe(record: RunRecord | Entry) -> Garbage:

@@ -16,7 +16,7 @@ from ctk.runs.results import collisions, links
 from ctk.runs.results.destination import OWN_FILE, Destination, printable
 from ctk.runs.results.download import Download
 from ctk.runs.results.ledger import RESULTS_FOLDER, Ledger
-from ctk.runs.results.listing import Link, Listing, list_results, task_of
+from ctk.runs.results.listing import Link, Listing, list_results, within_task
 from ctk.runs.results.plan import plan
 from ctk.runs.results.source import Source
 from ctk.runs.state import status
@@ -107,7 +107,7 @@ def _default_folder(record: RunRecord) -> Path:
 def _make_empty_folders(listing: Listing, destination: Destination) -> None:
     """Make those in /outputs. The empty folders of a workspace are left over from the code."""
     for name in listing.empty_folders:
-        if name.removeprefix(f"{task_of(name)}/").startswith("outputs/"):
+        if within_task(name).startswith("outputs/"):
             with destination.skipping_on_error(name):
                 if not destination.make_folder(name):
                     destination.skip(name, OWN_FILE)

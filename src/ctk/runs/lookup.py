@@ -23,7 +23,7 @@ def find(ref: RunRef, *, find_others: bool = False) -> RunRecord:
     With `find_others`, the same call to its cluster brings the records of other laptops' runs.
     """
     record = find_cached(ref)
-    if record.run.cluster not in (profiles.LOCAL, *profiles.names()):
+    if record.run.cluster not in profiles.names_with_local():
         sync.all_clusters(is_needed=not record.settled)  # its cluster may have a new name
         record = find_cached(record.run)
     if record.settled or find_others:

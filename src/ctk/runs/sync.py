@@ -29,7 +29,7 @@ def all_clusters(*, is_needed: bool = False) -> None:
         usual = Cluster.choose(None, Project.find()).name
     known = _known()
     in_use = {record.run.cluster for record in known.values()}
-    for name in (profiles.LOCAL, *profiles.names()):
+    for name in profiles.names_with_local():
         try:
             cluster = Cluster(name)
             if not (cluster.is_local or cluster.facts or name == usual):
@@ -73,7 +73,7 @@ def _discover(cluster: Cluster, known: dict[str, RunRecord]) -> None:
     if not cluster.facts:
         cluster.ensure_probed()
     # A cluster that was removed may have been added again under another name.
-    names = {profiles.LOCAL, *profiles.names()}
+    names = profiles.names_with_local()
     strays = [record for record in known.values() if record.run.cluster not in names]
     if strays := [record for record in strays if record.run_folder.root == cluster.root]:
         renew(strays, cluster)

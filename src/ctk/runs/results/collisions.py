@@ -13,7 +13,7 @@ from ctk.jobs.folder import RunFolder
 from ctk.runs import records
 from ctk.runs.records import RunRecord
 from ctk.runs.results.ledger import Ledger
-from ctk.runs.results.listing import Listing, task_of
+from ctk.runs.results.listing import Listing, within_task
 
 _LOG_HEADER = re.compile(rb"^ctk: === attempt \d+ of run (\w+)", re.MULTILINE)
 _HEADER_IS_WITHIN_BYTES = 10_000
@@ -47,7 +47,7 @@ def check_folder(folder: Path, record: RunRecord, listing: Listing, ledger: Ledg
 
 
 def _is_log(name: str) -> bool:
-    return name.removeprefix(f"{task_of(name)}/") == RunFolder.LOG
+    return within_task(name) == RunFolder.LOG
 
 
 def _by_log(folder: Path, names: list[str], run_id: str) -> str | None:

@@ -97,6 +97,11 @@ def task_of(name: str) -> str:
     return found[0] if (found := _TASK.match(name)) else ""
 
 
+def within_task(name: str) -> str:
+    """Return the name without its task's folder."""
+    return name.removeprefix(f"{task_of(name)}/")
+
+
 def _nanoseconds(text: str) -> int:
     seconds, _, fraction = text.partition(".")
     return int(seconds + fraction[:9].ljust(9, "0"))
