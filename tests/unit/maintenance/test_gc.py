@@ -50,6 +50,12 @@ def test_a_run_stays_if_a_result_has_no_true_copy_here(ended, change):
     assert removed() == set()
 
 
+def test_a_run_that_can_be_resumed_stays(sim, ended):
+    sim.set_queue(ended, "TIMEOUT")
+    ctk.fetch(ended)
+    assert removed() == set()
+
+
 def test_a_run_with_a_task_that_can_be_resumed_stays(sim):
     run = sim.submit(array="0-1")
     for task in (0, 1):
@@ -101,12 +107,12 @@ def test_a_run_that_is_resumed_while_the_user_confirms_stays(sim, ended):
 
 
 @pytest.mark.parametrize("sim", ["R&D [1]"], indirect=True)
-@pytest.mark.parametrize("link_to", ["root", "a link in the dataset", "all runs"])
+@pytest.mark.parametrize("link_to", ["root", "outputs", "a link in the dataset", "all runs"])
 def test_a_run_stays_while_a_job_reads_it_through_a_link(sim, ended, tmp_path, link_to):
     outputs, link = Path(ended.folder, "outputs"), tmp_path / "set/a/b/c/link"
     link.parent.mkdir(parents=True)
-    link.symlink_to(outputs if "link" in link_to else sim.root)
-    data = {"root": link / outputs.relative_to(sim.root), "all runs": link}
+    link.symlink_to(outputs if "link" in link_to or link_to == "outputs" else sim.root)
+    data = {"root": link / outputs.relative_to(sim.root), "outputs": link, "all runs": link}
     reader = sim.submit("reader", data=f"earlier={data.get(link_to, tmp_path / 'set')}")
     ctk.fetch(ended)
 
