@@ -17,6 +17,8 @@ extends = "pytorch"
 cuda = "none"
 pip = ["scikit-learn"]
 """
+LIBRARIES = PYTORCH.replace("pip = [", 'pip = ["accelerate", "deepspeed", "lightning", "wandb", ')
+TWO_NODES = ("--nodes", "2", "--mem", "8G")
 
 
 def add_cluster(user, *options, host="testcluster", name="tc"):

@@ -19,9 +19,15 @@ def init(
     github: Annotated[
         bool, typer.Option("--github", help="Also write a workflow that builds the image.")
     ] = False,
+    from_sbatch: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE", help="Take resources, variables and command from this script."
+        ),
+    ] = None,
 ) -> None:
     """Write a ctk.toml for this project."""
-    for path in ctk.init(recipe=recipe, github=github):
+    for path in ctk.init(recipe=recipe, github=github, from_sbatch=from_sbatch):
         print(path)
 
 

@@ -21,9 +21,13 @@ if TYPE_CHECKING:
 
 def run(
     command: Annotated[
-        list[str],
-        typer.Argument(metavar="SCRIPT [ARGS]...", help="Or: -- COMMAND [ARGS]..."),
-    ],
+        list[str] | None,
+        typer.Argument(
+            metavar="SCRIPT [ARGS]...",
+            help="Or: -- COMMAND [ARGS]... Default: `command` in ctk.toml.",
+            show_default=False,
+        ),
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the job script.")] = False,
     json: Json = False,
     **options: Any,
@@ -32,13 +36,15 @@ def run(
 
     Options come before SCRIPT; everything after it belongs to the script.
     """
-    reject_lookalike_dash(command[0])
+    words = command or []
+    if words:
+        reject_lookalike_dash(words[0])
     if not dry_run:
-        _start(lambda: ctk.run(*command, **options), json)
+        _start(lambda: ctk.run(*words, **options), json)
     elif json:
-        print_json({"script": ctk.dry_run(*command, **options)})
+        print_json({"script": ctk.dry_run(*words, **options)})
     else:
-        sys.stdout.buffer.write(os.fsencode(ctk.dry_run(*command, **options)))
+        sys.stdout.buffer.write(os.fsencode(ctk.dry_run(*words, **options)))
 
 
 def rerun(
@@ -78,7 +84,7 @@ def _start(start: Callable[[], Run], json: bool) -> None:
     with redirect_stdout(sys.stderr if json else sys.stdout):  # a followed log is not the document
         started = start()
     if not started.is_active:
-        finish(started, json)
+        finish(started, json, has_shown_log=True)
     elif json:
         print_json(started)
     else:

@@ -70,7 +70,7 @@ def logs(
         print_json({"id": chosen.id, "log": text})
         raise typer.Exit(ctk.status(chosen).exit_status if follow else 0)
     if follow:
-        finish(ctk.status(chosen), json=False)
+        finish(ctk.status(chosen), json=False, has_shown_log=rank is None and attempt is None)
 
 
 def wait(
@@ -116,13 +116,15 @@ def fetch(
     print_result(fetched, fetched.path, as_json=json)
 
 
-def finish(run: Run, json: bool) -> NoReturn:
+def finish(run: Run, json: bool, *, has_shown_log: bool = False) -> NoReturn:
     """Report a run that has ended, and exit as it did."""
     if json:
         print_json(run)
     elif run.state == "completed" and not run.tasks:
         messages.say(f"Run {run.id} completed. `ctk fetch {run.id}` collects its results.")
     else:
+        if has_shown_log and run.error and not run.tasks:  # the whole error is just above
+            run = run.model_copy(update={"error": run.error.rpartition("\n")[2]})
         with redirect_stdout(sys.stderr):
             reports.print_run(run)
     raise typer.Exit(run.exit_status)

@@ -52,6 +52,7 @@ class Site(userfiles.Settings):
     root: str | None = Field(None, description="ctk's folder there. May use `~` and `$VARIABLES`.")
     setup: str = Field("", description="Shell code to run before Slurm and Apptainer are used.")
     module: str | None = Field(None, description="The module that provides Apptainer.")
+    folders: list[str] = Field([], description="Shared folders that every job sees, if they exist.")
     node_scratch: str | None = Field(None, description="Node-local disk, without `$SLURM_TMPDIR`.")
     node_scratch_is_ram: bool = Field(False, description="Whether that disk uses the job's memory.")
     unpack_images: bool = Field(False, description="Unpack images on each node; do not mount.")

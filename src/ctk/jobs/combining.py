@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from ctk.common import userfiles
 from ctk.common.errors import UsageError
 from ctk.common.project import Project
 from ctk.jobs.options import OPTIONS, RunOptions, Use, taken_by
+
+COMMAND_KEY = "command"  # in [run], beside the options
 
 
 def parse_flags(flags: Mapping[str, Any], use: Use = Use.RUN) -> RunOptions:
@@ -43,7 +46,8 @@ def combine(flags: RunOptions, project: Project, cluster: str, use: Use = Use.RU
         taken = {
             name: value
             for name, value in table.items()
-            if name not in OPTIONS or use in OPTIONS[name].use  # an unknown name is an error
+            # An unknown name is an error.
+            if name != COMMAND_KEY and (name not in OPTIONS or use in OPTIONS[name].use)
         }
         return _parse_table(taken, where=f"{project.config_path} [{title}]", base=project.root)
 
@@ -63,6 +67,22 @@ def combine(flags: RunOptions, project: Project, cluster: str, use: Use = Use.RU
         RunOptions(**environment),
         flags,
     )
+
+
+def configured_command(project: Project, cluster: str) -> list[str]:
+    """The command that ctk.toml has for a `ctk run` that names none."""
+    tables = project.config.run | project.config.clusters.get(cluster, {})
+    command = tables.get(COMMAND_KEY, [])
+    try:
+        words = shlex.split(command) if isinstance(command, str) else command
+    except ValueError as error:
+        raise UsageError(f"{project.config_path}: `{COMMAND_KEY}`: {error}.") from None
+    if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
+        raise UsageError(
+            f"{project.config_path}: `{COMMAND_KEY}` has to be text, or a list of texts.",
+            'Write it like this: command = ["train.py", "--epochs", "3"]',
+        )
+    return words
 
 
 def overlay(*all_options: RunOptions) -> RunOptions:

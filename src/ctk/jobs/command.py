@@ -1,12 +1,11 @@
-"""The user's command: what runs it, and what its source says about how it should be launched."""
+"""The user's command, and the interpreter that runs it."""
 
 from __future__ import annotations
 
-import ast
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,23 +15,6 @@ from ctk.common.project import Project
 
 WORKSPACE = "/workspace"
 _INTERPRETERS = {".py": ["python"], ".sh": ["bash"], ".java": ["java"], ".jar": ["java", "-jar"]}
-_MAX_MODULES_READ = 300
-
-# Each feature, and what shows it: a name that the code imports or uses, or an environment variable.
-_FEATURES = {
-    "torch": "torch",
-    "tensorflow": "tensorflow tf_keras keras",
-    "jax": "jax",
-    "torch_distributed": "init_process_group init_device_mesh DistributedDataParallel LOCAL_RANK "
-    "lightning pytorch_lightning Accelerator PartialState deepspeed TrainingArguments "
-    "Seq2SeqTrainingArguments trl composer mmengine ignite.distributed",
-    "torch_spawn": "multiprocessing.spawn mp.spawn",
-    "torchrun_variables": "LOCAL_RANK TORCHELASTIC_RUN_ID",
-    "slurm_variables": "SLURM_PROCID SLURM_LOCALID",
-    "jax_distributed": "distributed.initialize",
-    "multi_worker": "MultiWorkerMirroredStrategy TF_CONFIG",
-    "mirrored": "MirroredStrategy",
-}
 
 
 @dataclass(frozen=True)
@@ -60,22 +42,6 @@ def resolve(words: Sequence[str], project: Project, cwd: Path) -> Command:
     if re.fullmatch(r"python[0-9.]*", first):
         return _python_command(first, arguments, project, cwd)
     return Command([first, *arguments], None)
-
-
-def signs(script: Path, project: Project) -> list[str]:
-    """List the features, such as "torch_distributed", that a script and its own modules use."""
-    folders = [script.parent, project.root, project.root / "src"]
-    nodes = python_imports.walk([script], folders, nodes_of=_nodes, max_files=_MAX_MODULES_READ)
-    names = {name for _, node in nodes for name in _names_in(node)}
-    return [feature for feature, marks in _FEATURES.items() if names.intersection(marks.split())]
-
-
-def _nodes(path: Path) -> Iterable[ast.AST]:
-    try:
-        module = python_imports.parse(path)
-    except SyntaxError:
-        return ()
-    return ast.walk(module) if module else ()
 
 
 def _python_command(python: str, arguments: list[str], project: Project, cwd: Path) -> Command:
@@ -128,14 +94,3 @@ def _check_encoding(script: Path, name: str) -> None:
             f"{name}, line {line}: Python cannot run a file with a NUL character.",
             "Remove it, and save the file as UTF-8.",
         )
-
-
-def _names_in(node: ast.AST) -> Iterator[str]:
-    if isinstance(node, ast.Import | ast.ImportFrom):
-        for module in python_imports.modules_named(node):
-            yield from (module, module.partition(".")[0], module.rpartition(".")[2])
-    elif isinstance(node, ast.Attribute):
-        owner = getattr(node.value, "attr", None) or getattr(node.value, "id", "")
-        yield from (node.attr, f"{owner}.{node.attr}")
-    elif isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value.isupper():
-        yield node.value

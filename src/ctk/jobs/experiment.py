@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,22 @@ from pydantic import ConfigDict
 
 from ctk.common import stored
 from ctk.common.project import Config, Project
-from ctk.jobs import combining, commit, datasets, environment, snapshot, sweeps
+from ctk.jobs import (
+    combining,
+    commit,
+    datasets,
+    environment,
+    repository,
+    sbatch_scripts,
+    snapshot,
+    sweeps,
+)
 from ctk.jobs import command as commands
+from ctk.jobs.behaviour import Behaviour
 from ctk.jobs.commit import Git
 from ctk.jobs.options import RunOptions, Use
+from ctk.jobs.own_launchers import OwnLauncher
+from ctk.jobs.signs import LocalRankOption
 
 DRY_RUN_LAYER = "LAYER"
 
@@ -29,6 +42,8 @@ class Experiment(stored.Record):
     name: str
     python_script: Path | None = None  # the project's file that the command starts
     signs: list[str] = []  # the features of its code that choose a launcher, such as "torch"
+    own_launchers: list[OwnLauncher] = []  # those that the command starts by itself
+    local_rank_option: LocalRankOption | None = None
     file_env: dict[str, str] = {}  # what the env files held
     tasks: dict[int, dict[str, str]] = {}  # an array's parameters, by task
     code_layers: list[str] = []
@@ -54,9 +69,14 @@ class Experiment(stored.Record):
         if is_session:
             flags = combining.overlay(flags, RunOptions(nodes=1, procs=1, launcher="plain"))
         options = combining.combine(flags, project, cluster, _use(is_session))
+        if not words:
+            words, cwd = combining.configured_command(project, cluster), project.root
         command = commands.resolve([str(word) for word in words], project, cwd)
         script = command.script
         python_script = script if script and script.suffix == ".py" else None
+        behaviour = Behaviour.of(command.words, python_script, project.root, cwd)
+        behaviour.warn_of_misplaced_options(flags)
+        sbatch_scripts.check_command(behaviour.calls, cwd, force=options.force)
         tasks, file_env = sweeps.tasks(options), _read_env_files(options)
 
         if is_dry_run:
@@ -70,7 +90,11 @@ class Experiment(stored.Record):
             data = [Path(location.path) for location in locations]
             env_files = _every_env_file(flags, project, cluster)
             code_layers = snapshot.take(
-                project.root, script=script, without=data, private=env_files
+                project.root,
+                script=script,
+                without=data,
+                private=env_files,
+                added=partial(repository.files_for, project.root, git),
             )
 
         return cls(
@@ -79,9 +103,11 @@ class Experiment(stored.Record):
             config=project.config.model_dump(exclude_unset=True),
             flags=combining.to_record(flags),
             command=command.words,
-            name=_default_name(script or Path(words[0])),
+            name=_default_name(script or _program_of(words, behaviour)),
             python_script=python_script,
-            signs=commands.signs(python_script, project) if python_script else [],
+            signs=behaviour.signs,
+            own_launchers=behaviour.own_launchers,
+            local_rank_option=behaviour.local_rank_option,
             file_env=file_env,
             tasks=tasks,
             code_layers=code_layers,
@@ -132,6 +158,12 @@ def _read_env_files(options: RunOptions) -> dict[str, str]:
     for path in options.env_file:
         variables |= environment.read_env_file(Path(path))
     return {name: value for name, value in variables.items() if name not in options.secret}
+
+
+def _program_of(words: Sequence[str | Path], behaviour: Behaviour) -> Path:
+    """Lightning takes a job that is named "bash" for an interactive one."""
+    is_bash = Path(words[0]).name == "bash"
+    return next(iter(behaviour.source.scripts), Path(words[0])) if is_bash else Path(words[0])
 
 
 def _default_name(program: Path) -> str:

@@ -86,6 +86,11 @@ class RunFolder:
         """The folder of a submission's record, from the run's."""
         return f"records/{submission}"
 
+    @staticmethod
+    def outputs_link(run_id: str, task: int | None) -> str:
+        """Another path of /outputs in the container, which a user can also make on a laptop."""
+        return f"/tmp/.ctk-{run_id}-{task or 0}"
+
     @classmethod
     def task(cls, number: int | str | None) -> str:
         """A task's folder, from the run's. None stands for a run that is no array."""

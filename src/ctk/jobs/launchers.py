@@ -7,14 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from pathlib import PurePath
 
 from ctk.common import messages
 from ctk.common.errors import UsageError
+from ctk.jobs import copies, own_launchers
+from ctk.jobs.experiment import Experiment
 from ctk.jobs.options import LauncherName, RunOptions
 from ctk.jobs.resources import Resources
-
-_NO_DISTRIBUTED_CODE = "ctk sees no distributed code in the command"
 
 
 @dataclass(frozen=True)
@@ -23,6 +22,7 @@ class Launcher:
     starts_several: bool = False  # whether it can start several processes on a node
     task_per_process: bool = False  # whether each process is a Slurm task, with its own container
     prints_own_lines: bool = False  # whether the job's log has more than the ranks' output
+    may_choose_ranks: bool = False  # whether the command may start another number than --procs
     package: str | None = None  # what it needs in the image
 
     def tasks_per_node(self, resources: Resources) -> int:
@@ -39,6 +39,8 @@ LAUNCHERS = {
         Launcher("torchrun", starts_several=True, prints_own_lines=True, package="torch"),
         Launcher("jax", starts_several=True, task_per_process=True, package="jax"),
         Launcher("srun", starts_several=True, task_per_process=True),
+        Launcher("mpi", starts_several=True, prints_own_lines=True, may_choose_ranks=True),
+        Launcher("own", starts_several=True, prints_own_lines=True, may_choose_ranks=True),
         Launcher("tensorflow"),
         Launcher("plain"),
     )
@@ -46,14 +48,17 @@ LAUNCHERS = {
 
 
 def choose(
-    options: RunOptions, resources: Resources, command: list[str], signs: Collection[str]
+    options: RunOptions, resources: Resources, experiment: Experiment
 ) -> tuple[Launcher, Resources]:
     """Return the launcher, and the resources with as many nodes and processes as it can use."""
+    signs = experiment.signs
     if options.launcher == "auto":
-        name, reason = _detect(options, signs)
+        name, reason = _detect(options, resources, experiment)
         launcher = LAUNCHERS[name]
-        if reason == _NO_DISTRIBUTED_CODE:
-            resources = _for_one_copy(resources, command, signs)
+        if name == "plain":
+            resources = copies.limit(resources, experiment, force=options.force)
+        if name == "jax" and "jax_by_option" in signs and not options.procs:
+            resources = copies.one_jax_process_per_node(resources)
         if name != "plain" or resources.ranks > 1:
             messages.say(f"Launcher: {name}, because {reason}.")
     else:
@@ -65,53 +70,66 @@ def choose(
                 "Leave out --procs, or use --launcher srun.",
             )
 
+    if launcher.name == "own" and not options.force:
+        own_launchers.check(experiment.own_launchers, resources.nodes)
     if launcher.name == "tensorflow" and resources.nodes > 1:
-        _warn_without_multi_worker_strategy(resources, signs)
+        copies.warn_without_multi_worker_strategy(resources, signs)
+    if resources.gpus_per_node > 1:
+        _check_gpu_of_task(launcher, resources, options, signs)
     if not launcher.starts_several:
         resources = resources.model_copy(update={"procs_per_node": 1})
     return launcher, resources
 
 
-def _detect(options: RunOptions, signs: Collection[str]) -> tuple[LauncherName, str]:
+def _detect(
+    options: RunOptions, resources: Resources, experiment: Experiment
+) -> tuple[LauncherName, str]:
+    signs, is_alone = experiment.signs, resources.ranks == 1
+    reads_torchrun, reads_slurm = "torchrun_variables" in signs, "slurm_variables" in signs
+    if "mpirun" in signs:
+        return "mpi", "the command starts mpirun"
+    if experiment.own_launchers:
+        return "own", f"the command starts {experiment.own_launchers[0].name} itself"
+    if "shell_script" in signs:
+        return _without_signs(options, resources, ())
     if "jax_distributed" in signs and "jax" in signs:
         return "jax", "the script calls jax.distributed.initialize"
-    if "slurm_variables" in signs and "torchrun_variables" not in signs:
+    if reads_slurm and not reads_torchrun:
         return "srun", "the script reads its rank from Slurm"
-    if "torch_spawn" in signs and "torchrun_variables" not in signs:
+    if "mpi" in signs and not reads_torchrun and not is_alone:
+        return "mpi", "the script uses MPI"
+    if "torch_spawn" in signs and not reads_torchrun:
         return "plain", "the script starts its own processes"
-    if "torch_distributed" in signs:
+    if "torch_distributed" in signs and ("needs_rank" in signs or not is_alone):
         return "torchrun", "the script has distributed PyTorch code"
     if "tensorflow" in signs and "torch" not in signs and "jax" not in signs:
         return "tensorflow", "the script imports TensorFlow"
+    return _without_signs(options, resources, signs)
+
+
+def _without_signs(
+    options: RunOptions, resources: Resources, signs: Collection[str]
+) -> tuple[LauncherName, str]:
+    name: LauncherName = "torchrun" if "torch" in signs else "srun"
     if options.procs and options.procs > 1:
-        return "torchrun" if "torch" in signs else "srun", f"--procs is {options.procs}"
-    return "plain", _NO_DISTRIBUTED_CODE
+        return name, f"--procs is {options.procs}"
+    if options.one_gpu_per_task and resources.gpus_per_node > 1:
+        return name, "each GPU has a task of its own"
+    return "plain", "ctk sees no distributed code in the command"
 
 
-def _for_one_copy(resources: Resources, command: list[str], signs: Collection[str]) -> Resources:
-    """Keep a training script with no distributed code to one node, and warn of unused GPUs."""
-    has_several_gpus = resources.gpus_per_node > 1
-    if "torch" in signs or "jax" in signs:
-        # One JAX process uses all of a node's GPUs by itself.
-        if resources.nodes > 1 or (has_several_gpus and "jax" not in signs):
-            fewer = f", on one node instead of {resources.nodes}" if resources.nodes > 1 else ""
-            messages.warn(
-                f"the script shows no sign of distributed code, so it runs once{fewer}. "
-                "If it is written for one process for each GPU, pass --launcher torchrun."
-            )
-        return resources.model_copy(update={"nodes": 1})
-    if has_several_gpus and not signs and PurePath(command[0]).name.startswith("python"):
-        messages.warn(
-            "ctk sees no distributed code, so one process on each node gets all of its GPUs. "
-            "For one process for each GPU, pass --launcher torchrun."
+def _check_gpu_of_task(
+    launcher: Launcher, resources: Resources, options: RunOptions, signs: Collection[str]
+) -> None:
+    if options.one_gpu_per_task and (not launcher.starts_several or resources.procs_per_node == 1):
+        raise UsageError(
+            f"with --one-gpu-per-task, the one process on a node would use only one of its "
+            f"{resources.gpus_per_node} GPUs.",
+            "Leave it out, or start a process for each GPU with --launcher srun.",
         )
-    return resources
-
-
-def _warn_without_multi_worker_strategy(resources: Resources, signs: Collection[str]) -> None:
-    if signs and "multi_worker" not in signs:
-        uses = "uses only MirroredStrategy" if "mirrored" in signs else "uses no strategy"
+    takes_first = "first_gpu" in signs and launcher.name == "srun" and resources.procs_per_node > 1
+    if takes_first and not options.one_gpu_per_task:
         messages.warn(
-            f"the script {uses}, so each of the {resources.nodes} nodes would train a model of "
-            "its own. Use tf.distribute.MultiWorkerMirroredStrategy, or one node."
+            "the script uses cuda:0, which is the same GPU for all tasks of a node. "
+            "If it expects Slurm's --gpus-per-task=1, pass --one-gpu-per-task."
         )

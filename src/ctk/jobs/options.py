@@ -12,7 +12,7 @@ from ctk.common import userfiles
 from ctk.common.fields import Duration, Memory, Text
 from ctk.jobs.option_types import Binds, Datasets, PathText, Sweep, Variables, Words
 
-LauncherName = Literal["torchrun", "tensorflow", "jax", "srun", "plain"]
+LauncherName = Literal["torchrun", "tensorflow", "jax", "srun", "mpi", "own", "plain"]
 
 
 class Use(enum.Flag):
@@ -88,7 +88,11 @@ class RunOptions(userfiles.Settings):
         "Any other sbatch option, such as --sbatch=--constraint=nvlink.", is_portable=False)] = []
     launcher: Annotated[Literal["auto", LauncherName], Option(
         Group.RESOURCES, Use.RUN, "KIND",
-        "What starts the processes: auto, torchrun, tensorflow, jax, srun or plain.")] = "auto"
+        "What starts the processes: auto, torchrun, tensorflow, jax, srun, mpi, own or plain.",
+    )] = "auto"
+    one_gpu_per_task: Annotated[bool, Option(
+        Group.RESOURCES, Use.REPEAT, "",
+        "Show each process only its own GPU, for code that calls it cuda:0.")] = False
 
     data: Annotated[Datasets, Option(
         Group.DATA, Use.ALL, "NAME=PATH",

@@ -28,6 +28,8 @@ from ctk.jobs.stopping import StopPolicy
 
 # Where nodes have no internet, these libraries would otherwise wait for it until they time out.
 _OFFLINE_VARIABLES = {"WANDB_MODE": "offline", "WANDB_DIR": "/outputs", "HF_HUB_OFFLINE": "1"}
+# In a job of this name, Lightning starts a process for each GPU itself, and does not wait for srun.
+_INTERACTIVE = {"SLURM_JOB_NAME": "interactive"}
 _SCRATCH_PREFIXES = ("$SLURM_TMPDIR/", "${SLURM_TMPDIR}/", "$TMPDIR/", "/tmp/")
 
 
@@ -55,7 +57,7 @@ def place(experiment: Experiment, cluster: Cluster, *, kept: Sequence[Dataset] =
     options, site = experiment.options(cluster.name), cluster.profile
     name = options.name or experiment.name
     wanted = resources.resolve(options, cluster)
-    launcher, usable = launchers.choose(options, wanted, experiment.command, experiment.signs)
+    launcher, usable = launchers.choose(options, wanted, experiment)
     if not options.force:
         limits.check(usable, cluster, highest_task=max(experiment.tasks, default=None))
     if options.mem and site.mem_option == "none":
@@ -77,16 +79,28 @@ def place(experiment: Experiment, cluster: Cluster, *, kept: Sequence[Dataset] =
             mail=options.mail,
             extra=options.sbatch,
         ),
-        stop=stopping.choose(options, usable.seconds),
+        stop=stopping.choose(options, usable.seconds, _signs_of_ranks(experiment, launcher)),
         datasets=found,
         binds=[datasets.resolve_bind(bind, cluster) for bind in options.bind],
         keep=[_relative_to_scratch(pattern) for pattern in options.keep],
         variables={
             **(_OFFLINE_VARIABLES if site.internet is False else {}),
+            **(_INTERACTIVE if _starts_ranks_by_hand(experiment, launcher, usable) else {}),
             **{dataset.variable: f"/data/{dataset.name}" for dataset in found},
             **_checked_variables(experiment, options),
         },
     )
+
+
+def _signs_of_ranks(experiment: Experiment, launcher: Launcher) -> list[str]:
+    """Where each rank is a shell script, a signal reaches the shell and not its Python."""
+    is_shell = "shell_script" in experiment.signs and not launcher.may_choose_ranks
+    return [] if is_shell else experiment.signs
+
+
+def _starts_ranks_by_hand(experiment: Experiment, launcher: Launcher, usable: Resources) -> bool:
+    has_gpus_to_share = launcher.name == "plain" and usable.gpus_per_node > 1
+    return experiment.is_session or (has_gpus_to_share and "lightning" in experiment.signs)
 
 
 def _checked_variables(experiment: Experiment, options: RunOptions) -> dict[str, str]:

@@ -14,6 +14,8 @@ from ctk.common import shell
 from ctk.jobs import directives
 from ctk.jobs.command import WORKSPACE
 from ctk.jobs.folder import RunFolder
+from ctk.jobs.placement import Placement
+from ctk.jobs.signs import LocalRankOption
 from ctk.jobs.spec import JobSpec
 
 _TEMPLATE = Path(__file__).with_name("job.sh.j2")
@@ -51,7 +53,11 @@ def render(spec: JobSpec, folder: RunFolder) -> str:
         binds=[
             (_path(bind.source), _path(bind.destination), bind.mode) for bind in placement.binds
         ],
+        site_folders=[(_path(folder),) for folder in spec.cluster.profile.folders],
         keep=placement.keep,
+        one_gpu_per_task=placement.options.one_gpu_per_task,
+        local_rank=_local_rank_option(placement),
+        traits=" ".join(_traits(placement)),
         is_array=bool(spec.tasks),
         scheduler=spec.cluster.scheduler.name,
         start_with=_start_with(spec),
@@ -69,8 +75,11 @@ def render(spec: JobSpec, folder: RunFolder) -> str:
 
 def other_files(spec: JobSpec, folder: RunFolder) -> dict[str, str]:
     """The files that go beside job.sh, by their paths from the run's folder."""
-    library = [_LIBRARY / "README.md", *_LIBRARY.glob("[!.]*.sh")]  # no hidden or backup files
-    files = {f"{folder.LIBRARY}/{path.name}": path.read_text("utf-8") for path in library}
+    library = [_LIBRARY / "README.md", *_LIBRARY.glob("**/[!.]*.sh"), *_LIBRARY.glob("*/[!.]*.py")]
+    files = {
+        f"{folder.LIBRARY}/{path.relative_to(_LIBRARY)}": path.read_text("utf-8")
+        for path in library
+    }
     for task in spec.tasks:
         command = shell.join(spec.experiment.command_of(task))
         files[f"{folder.task(task)}/{folder.COMMAND}"] = f"command=({command})\n"
@@ -100,6 +109,27 @@ def _sbatch_options(spec: JobSpec, folder: RunFolder) -> directives.Options:
         throttle = f"%{max_parallel}" if max_parallel else ""
         options["--array"] = slurm.format_array(spec.tasks) + throttle
     return options
+
+
+def _local_rank_option(placement: Placement) -> LocalRankOption | None:
+    """A single process gets it only if it must, since it turns many a script's DDP on."""
+    option, launcher = placement.experiment.local_rank_option, placement.launcher
+    has_ranks = launcher.starts_several and placement.resources.ranks > 1
+    return (
+        option if option and (has_ranks or launcher.name == "own" or option.is_required) else None
+    )
+
+
+def _traits(placement: Placement) -> list[str]:
+    """What the job's functions need to know about the user's code. lib/README.md explains them."""
+    signs, stop = placement.experiment.signs, placement.stop
+    traits: list[str] = [sign for sign in ("lightning", "mpi4py", "mpirun", "uv") if sign in signs]
+    if stop and stop.is_signal_optional:
+        traits.append("optional_signal")
+    is_distributed = "torch_distributed" in signs or "jax_distributed" in signs
+    if is_distributed and placement.resources.ranks > 1 and placement.launcher.starts_several:
+        traits.append("ranks_connect")
+    return traits
 
 
 def _setup_lines(spec: JobSpec) -> list[str]:

@@ -13,7 +13,7 @@ import os
 import stat
 import tarfile
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -61,10 +61,12 @@ def take(
     script: Path | None = None,
     without: Collection[Path] = (),
     private: Collection[Path] = (),
+    added: Callable[[Collection[str]], dict[str, bytes]] = lambda _: {},
 ) -> list[str]:
     """Snapshot the project as it is now, and return its layers.
 
     The `private` files are left out under every name that they have in the project.
+    `added` gets the names of the project's files, and gives more files with their content.
     """
     started_ns = time.time_ns()
     found = _survey(root, without, private)
@@ -78,12 +80,14 @@ def take(
     locks.lease(index_path.with_suffix(".lease"))  # gc spares the layers until the run has them
     last = _last_index(project_key(root))
     files = {name: _describe(root, name, status, last) for name, status in found.items()}
+    extra = added(found)
+    files |= {name: (len(data), 0, xxhash.xxh3_128_hexdigest(data)) for name, data in extra.items()}
     changed = {name for name in files if files[name][2] != last.files.get(name, (0, 0, ""))[2]}
 
     count = _reusable_layer_count(last, files, has_changes=bool(changed))
     layers, contents = last.layers[:count], last.contents[:count]
     changed.update(*last.contents[count:])
-    to_pack = {name: status for name, status in found.items() if name in changed or not count}
+    to_pack = {name: item for name, item in (found | extra).items() if name in changed or not count}
     if to_pack or not layers:
         layers, contents = [*layers, _pack(root, to_pack)], [*contents, list(to_pack)]
     index = _Index.model_construct(
@@ -190,14 +194,16 @@ def _reusable_layer_count(
     return len(last.contents)
 
 
-def _pack(root: Path, files: dict[str, os.stat_result]) -> str:
+def _pack(root: Path, files: Mapping[str, os.stat_result | bytes]) -> str:
     layer = os.urandom(10).hex()
     with (
         stored.replacing(layer_path(layer)) as partial,
         tarfile.open(partial, "w:gz", compresslevel=1) as archive,
     ):
         for name, status in files.items():
-            if stat.S_ISLNK(status.st_mode):
+            if isinstance(status, bytes):
+                archive.addfile(_member(name, len(status), 0o644), io.BytesIO(status))
+            elif stat.S_ISLNK(status.st_mode):
                 link = _member(name, 0, 0o777)
                 link.type, link.linkname = tarfile.SYMTYPE, _link_target(root / name, root)
                 archive.addfile(link)

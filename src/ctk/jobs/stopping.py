@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
 from ctk.common import units
 from ctk.common.errors import UsageError, suggest
@@ -17,14 +18,21 @@ class StopPolicy:
     max_requeues: int
     warn_seconds: int
     signal: str | None
+    is_signal_optional: bool = False  # whether only a rank with a handler gets it
 
 
-def choose(options: RunOptions, limit_seconds: int | None) -> StopPolicy | None:
+def choose(
+    options: RunOptions, limit_seconds: int | None, signs: Collection[str] = ()
+) -> StopPolicy | None:
     """Return None if the user gave none of --requeue, --warn and --signal."""
     if options.requeue is None and not options.warn and not options.signal:
         return None
     signal = _signal_name(options.signal) if options.signal else None
-    return StopPolicy(options.requeue or 0, _warn_seconds(options.warn, limit_seconds), signal)
+    policy = StopPolicy(options.requeue or 0, _warn_seconds(options.warn, limit_seconds), signal)
+    # Lightning's Trainer saves a checkpoint on USR1, and continues from it by itself.
+    if not signal and "lightning" in signs and "stop_file" not in signs:
+        return replace(policy, signal="USR1", is_signal_optional=True)
+    return policy
 
 
 def _warn_seconds(warn: str | None, limit_seconds: int | None) -> int:

@@ -11,6 +11,7 @@ from ctk.common.api import public
 from ctk.common.errors import CtkError
 from ctk.jobs.folder import RunFolder
 from ctk.runs import lookup, projects
+from ctk.runs.model import Run
 from ctk.runs.records import RunRecord, RunRef
 from ctk.runs.results import collisions, links
 from ctk.runs.results.destination import OWN_FILE, Destination, printable
@@ -22,6 +23,8 @@ from ctk.runs.results.source import Source
 from ctk.runs.state import status
 
 __all__ = ["RESULTS_FOLDER", "Fetched", "fetch", "unfetched"]
+
+_WANDB_ARTIFACTS = "outputs/wandb/data/artifacts"
 
 
 class Fetched(stored.Record):
@@ -56,7 +59,7 @@ def fetch(run: RunRef = None, *, output: str | Path | None = None) -> Fetched:
         for name, link in listing.links.items():
             _make_link(name, link, record.run_folder, destination)
         destination.remove_partials()
-    _mention_offline_wandb_runs(destination.path)
+    _mention_offline_wandb_runs(destination.path, record.run)
     return Fetched(
         id=record.run.id,
         path=destination.path,
@@ -123,7 +126,12 @@ def _make_link(name: str, link: Link, run: RunFolder, destination: Destination) 
         destination.ledger.add_reported_link(name, link.target)
 
 
-def _mention_offline_wandb_runs(folder: Path) -> None:
-    for task in (RunFolder.task(None), RunFolder.task("*")):
-        for offline_run in sorted(folder.glob(f"{task}/outputs/wandb/offline-run-*")):
-            messages.say(f"To upload the W&B run: wandb sync {shell.quote(offline_run)}")
+def _mention_offline_wandb_runs(folder: Path, run: Run) -> None:
+    for index, _ in run.parts:
+        task = folder / RunFolder.task(index)
+        # A run names its artifacts by the paths that they had in the job, which this link restores.
+        link = ["ln", "-sfn", task / "outputs", RunFolder.outputs_link(run.id, index)]
+        first = f"{shell.join(link)} && " if (task / _WANDB_ARTIFACTS).is_dir() else ""
+        for place in ("outputs", "workspace"):
+            for offline_run in sorted(task.glob(f"{place}/wandb/offline-run-*")):
+                messages.say(f"To upload the W&B run: {first}wandb sync {shell.quote(offline_run)}")

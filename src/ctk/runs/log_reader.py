@@ -132,7 +132,8 @@ def _blocks(reply: IO[bytes], here: str) -> Iterator[tuple[str, int, bytes]]:
 
 def _has_rank_logs(record: RunRecord, rank: int) -> bool:
     job = record.job()
-    if not 0 <= rank < job.resources.ranks:
+    launcher = LAUNCHERS[job.launcher]
+    if rank < 0 or (rank >= job.resources.ranks and not launcher.may_choose_ranks):
         last = job.resources.ranks - 1
         raise UsageError(f"run {record.run.id} has ranks 0 to {last}, not {rank}.")
-    return LAUNCHERS[job.launcher].has_rank_logs(job.resources)
+    return launcher.has_rank_logs(job.resources)

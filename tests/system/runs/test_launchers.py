@@ -6,7 +6,9 @@ import re
 import pytest
 from support import faults
 from support.jobs import (
+    LIBRARIES,
     PYTORCH,
+    TWO_NODES,
     add_cluster,
     copy_example,
     fetched,
@@ -18,8 +20,6 @@ from support.jobs import (
 )
 from support.marks import only_in_full
 from support.training import assert_same_weights, prepare_digits
-
-TWO_NODES = ("--nodes", "2", "--mem", "8G")
 
 
 @pytest.mark.parametrize("gpus", [8, *only_in_full(4)])
@@ -82,6 +82,7 @@ def test_ranks_meet_where_a_nodes_own_name_is_a_loopback_address(user, cluster):
     assert run["log"].count("2.0 at 127.0.1.1") == 2
 
 
+@pytest.mark.full
 def test_a_failing_rank_ends_the_job_with_its_exit_code(user):
     user.write("ctk.toml", PYTORCH)
     write_script(
@@ -101,6 +102,7 @@ def test_a_failing_rank_ends_the_job_with_its_exit_code(user):
     assert (run["status"], run["exit_code"]) == (17, 17)
     assert run["reason"] == "rank 3 failed with exit code 17"
     assert "rank three gives up" in run["error"]
+    assert "Traceback" not in run["log"]
 
 
 @pytest.mark.full
@@ -149,7 +151,7 @@ ACCELERATE = """
 @pytest.mark.full
 @pytest.mark.parametrize("script", [LIGHTNING, ACCELERATE], ids=["lightning", "accelerate"])
 def test_libraries_run_unchanged_on_two_nodes(user, script):
-    user.write("ctk.toml", PYTORCH.replace("pip = [", 'pip = ["lightning", "accelerate", '))
+    user.write("ctk.toml", LIBRARIES)
     write_script(user, script)
 
     first, second = reports(user, finish(user, *TWO_NODES, "job.py"))

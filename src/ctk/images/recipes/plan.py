@@ -21,6 +21,8 @@ DEFAULT_BASE = "debian:bookworm"
 
 # Raise this when the same recipe must give other files than before.
 BUILDER_VERSION = 2
+# ctk adds these by itself, and once did not. A lock from that time must still pass --locked.
+_APT_THAT_LOCKS_MAY_LACK = {"git", "ninja-build"}
 
 
 @dataclass
@@ -69,6 +71,7 @@ class BuildPlan:
         if request.extra_pip:
             plan._use_separate_lock()
         plan._choose_python(chain)
+        plan._add_git()
         plan._add_common_tests(chain)
         plan.follows_cuda |= bool(plan.requirements.conda)
         plan.redacted_recipe = _redacted(chain[-1][1].model_dump(exclude_defaults=True))
@@ -148,7 +151,7 @@ class BuildPlan:
             problem = f'has nothing for {self.request.target.arch} with cuda = "{self.cuda}"'
         elif locked.inputs != self.package_inputs():
             problem = "is stale: the recipe's packages have changed"
-        elif locked.apt_names != self.apt_names():
+        elif not set(locked.apt_names) ^ set(self.apt_names()) <= _APT_THAT_LOCKS_MAY_LACK:
             problem = "is stale: the recipe's system packages have changed"
         else:
             return
@@ -178,6 +181,11 @@ class BuildPlan:
         is_ours_to_choose = self.cuda != "none" and gpus.CUDNN not in self.requirements.mentioned
         has_old_gpus = gpus.too_old_for_new_cudnn(self.request.target)
         return [gpus.OLD_CUDNN] if is_ours_to_choose and has_old_gpus else []
+
+    def _add_git(self) -> None:
+        """Trackers and training scripts call git for the commit. Another base may have no apt."""
+        if self.python and not self.has_own_base:
+            self.apt_steps.insert(0, ["git"])
 
     def _add_common_tests(self, chain: list[tuple[recipe.RecipeFile, recipe.Recipe]]) -> None:
         extends_built_in = any(file.is_built_in for file, _ in chain)

@@ -56,11 +56,13 @@ save_settings() {
     local name items
     for name in launcher image workdir run_id is_array scheduler start_with root run_dir task_dir \
         node_count gpus_per_node procs_per_node rank_logs tasks_per_node cpus_per_task \
-        task_per_process limit_seconds warn_seconds stop_signal max_requeues \
+        task_per_process one_gpu_per_task local_rank_option script_word traits \
+        limit_seconds warn_seconds stop_signal max_requeues \
         node_scratch scratch_is_ram require_driver unpack_image; do
         echo "$name=$(quote_words "${!name}")"
     done
-    for name in command entrypoint code_layers environment secrets bound staged binds keep runtime_flags; do
+    for name in command entrypoint code_layers environment secrets bound staged binds site_folders \
+        keep runtime_flags nodes; do
         items="${name}[@]"
         echo "$name=($(quote_words "${!items}"))"
     done
@@ -90,6 +92,7 @@ end_attempt() {
         read -r exit_code rank <"$attempt_dir/failure"
         if [[ $rank ]]; then note rank "$rank"; fi
     fi
+    report_ranks "$rank"
     if [[ $terminated ]]; then
         note terminated yes
         if ((exit_code == 0)); then exit_code=$EXIT_TERMINATED; fi

@@ -5,9 +5,10 @@
 
 # job.sh gives each setting its value. README.md says what they mean.
 # save_settings, in attempt.sh, hands them on to node.sh.
-declare -a command code_layers environment secrets bound staged binds keep runtime_flags
+declare -a command code_layers environment secrets bound staged binds site_folders keep runtime_flags
 declare launcher image workdir run_id is_array scheduler start_with root \
     node_count gpus_per_node procs_per_node rank_logs tasks_per_node cpus_per_task task_per_process \
+    one_gpu_per_task local_rank_option script_word traits \
     limit_seconds warn_seconds stop_signal max_requeues \
     node_scratch scratch_is_ram require_driver unpack_image
 
@@ -21,6 +22,9 @@ declare exit_code
 # Set by node.sh. The container sees $scratch as /tmp; ctk's own files there are in $private_dir.
 declare node_name runtime scratch private_dir
 
+# The variables in which sites name the user's folders.
+FOLDER_VARIABLES=(SCRATCH PROJECT WORK)
+
 EXIT_STOPPED=75     # the user's script has saved a checkpoint, and asks to be run again
 EXIT_TERMINATED=143 # as after a TERM
 
@@ -33,8 +37,17 @@ die() {
 
 on_slurm() { [[ $scheduler == slurm ]]; }
 
+# has_trait NAME: whether ctk has seen this in the user's code. README.md lists the names.
+has_trait() { [[ " $traits " == *" $1 "* ]]; }
+
 # Whether the user gave --requeue, --warn or --signal.
 has_stop_policy() { [[ $warn_seconds ]]; }
+
+# At some sites $PROJECT is only a name.
+is_folder_variable() { [[ ${!1} == /* && -d ${!1} ]]; }
+
+# Prints the name of a link to /outputs in the container's /tmp. No other task has the same name.
+outputs_link() { echo ".ctk-$run_id-${SLURM_ARRAY_TASK_ID:-0}"; }
 
 # note KEY VALUE: adds to what `ctk status` reads once Slurm has forgotten the job.
 note() { echo "$*" >>"$attempt_dir/job"; }

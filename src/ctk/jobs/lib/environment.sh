@@ -11,6 +11,8 @@ set_environment() {
     drop_preload_that_fails
     pass_inherited_variables
     pass_defaults
+    pass_site_folders
+    pass_tracker_variables
     pass_launcher_variables
     if ((node_count > 1)); then pass_network; fi
     pass "${environment[@]}"
@@ -44,7 +46,7 @@ drop_preload_that_fails() {
 pass_inherited_variables() {
     local name
     for name in "${!SLURM@}" "${!NCCL_@}" "${!TORCH_NCCL_@}" "${!GLOO_@}" "${!MASTER_@}" \
-        CUDA_VISIBLE_DEVICES HF_HOME TORCH_HOME CTK_RUN_ID CTK_ATTEMPT; do
+        CUDA_VISIBLE_DEVICES TZ HF_HOME TORCH_HOME CTK_RUN_ID CTK_ATTEMPT; do
         if [[ ${!name+is set} ]]; then pass "$name=${!name}"; fi
     done
 }
@@ -53,6 +55,7 @@ pass_defaults() {
     local cores=${SLURM_CPUS_ON_NODE:-$(nproc --all)}
     local threads=$((cores > procs_per_node ? cores / procs_per_node : 1))
     pass LANG=C.UTF-8 PYTHONNOUSERSITE=1 PYTHONUNBUFFERED=1 TMPDIR=/tmp SLURM_TMPDIR=/tmp
+    pass {USER,LOGNAME}="${USER:-$(id -un)}"
     pass CTK_OUTPUT_DIR=/outputs CTK_STOP_FILE=/tmp/.ctk/stop
     pass {OMP,MKL,OPENBLAS}_NUM_THREADS="$threads"
     # Compilers write many small files, and their locks fail on shared filesystems.
@@ -62,6 +65,24 @@ pass_defaults() {
         pass "XDG_CACHE_HOME=$root/cache"
         # Hugging Face would otherwise look for the user's token in that new cache.
         pass "HF_TOKEN_PATH=${HF_HOME:-$HOME/.cache/huggingface}/token"
+    fi
+}
+
+pass_site_folders() {
+    local name
+    for name in "${FOLDER_VARIABLES[@]}"; do
+        if is_folder_variable "$name"; then pass "$name=${!name}"; fi
+    done
+}
+
+pass_tracker_variables() {
+    # An offline W&B run names its artifacts by their full paths. `ctk fetch` shows how to make this
+    # one lead to the fetched outputs.
+    pass "WANDB_DATA_DIR=/tmp/$(outputs_link)/wandb/data"
+    # These two are for an image that has no git.
+    pass GIT_PYTHON_REFRESH=quiet
+    if [[ -s $task_dir/workspace/.git/shallow ]]; then
+        pass "WANDB_GIT_COMMIT=$(<"$task_dir/workspace/.git/shallow")"
     fi
 }
 

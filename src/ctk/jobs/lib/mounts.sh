@@ -10,6 +10,7 @@ choose_mounts() {
     bind_path "$attempt_dir" /.ctk
     bind_path "$task_dir/workspace" /workspace
     bind_path "$task_dir/outputs" /outputs
+    bind_site_folders
     # Downloaded models outlive the job, and stay off the home quota.
     if on_slurm && mkdir -p "$root/cache"; then bind_path "$root/cache" "$root/cache"; fi
     if ((gpus_per_node > 0)); then bind_wsl_driver; fi
@@ -25,6 +26,40 @@ choose_mounts() {
 # Apptainer's --bind cannot take a path with a comma or a colon. --mount can, quoted as in CSV.
 bind_path() {
     mounts+=(--mount "type=bind,\"source=${1//\"/\"\"}\",\"destination=${2//\"/\"\"}\"${3:+,$3}")
+}
+
+# The user's scratch and project folders are where they are on the node.
+bind_site_folders() {
+    local name folder real folders=("${site_folders[@]}")
+    for name in "${FOLDER_VARIABLES[@]}"; do
+        if is_folder_variable "$name"; then folders+=("${!name}"); fi
+    done
+    local taken=("$HOME" "$root/cache") # Apptainer binds the home folder, with its links
+    add_destinations_to_taken "${binds[@]}"
+    for folder in "${folders[@]}"; do
+        if [[ ! -d $folder ]]; then continue; fi
+        real=$(realpath "$folder")
+        bind_unless_taken "$real" "$real"
+        bind_unless_taken "$real" "$(realpath -s "$folder")"
+    done
+}
+
+add_destinations_to_taken() {
+    while (($#)); do
+        taken+=("${2%/}")
+        shift 3
+    done
+}
+
+# bind_unless_taken SOURCE DESTINATION: adds to $taken.
+bind_unless_taken() {
+    local other
+    if [[ $2 == @(/|/tmp|/var/tmp|/data|/workspace|/outputs|/opt|/usr) ]]; then return; fi
+    for other in "${taken[@]}"; do
+        if [[ $2/ == "$other"/* ]]; then return; fi
+    done
+    bind_path "$1" "$2"
+    taken+=("$2")
 }
 
 bind_staged_datasets() {

@@ -11,6 +11,7 @@ source "${BASH_SOURCE[0]%/*}/stage.sh"
 source "${BASH_SOURCE[0]%/*}/mounts.sh"
 source "${BASH_SOURCE[0]%/*}/environment.sh"
 source "${BASH_SOURCE[0]%/*}/launchers.sh"
+source "${BASH_SOURCE[0]%/*}/programs.sh"
 source "${BASH_SOURCE[0]%/*}/watch.sh"
 source "${BASH_SOURCE[0]%/*}/usage.sh"
 source "${BASH_SOURCE[0]%/*}/keep.sh"
@@ -18,7 +19,8 @@ source "${BASH_SOURCE[0]%/*}/keep.sh"
 prepare() {
     trap 'finish; exit $EXIT_TERMINATED' TERM
     make_scratch
-    cp "${BASH_SOURCE[0]%/*}"/{enter,rank}.sh "$private_dir" || die "cannot write to $scratch"
+    place_programs || die "cannot write to $scratch"
+    if [[ $launcher == mpi ]]; then prepare_mpi || die "cannot write to $attempt_dir"; fi
     if ((gpus_per_node > 0)); then check_driver; fi
     place_image
     stage_datasets
@@ -29,6 +31,7 @@ run() {
     choose_mounts
     set_environment
     choose_inner_command
+    raise_open_file_limit
 
     flags+=(--cleanenv) # the login node's PYTHONPATH, CC and the like would break the image's tools
     flags+=(--no-eval)  # or Apptainer would run a $(...) in a variable's value
@@ -37,6 +40,14 @@ run() {
         "$(image_to_run)" "${entrypoint[@]}" "${inner_command[@]}"
     record_command "$@"
     if [[ $start_with == terminal ]]; then "$@"; else watch_container "$@"; fi
+}
+
+# The usual 1024 is too few for DataLoader workers, or for a dataset of many shards.
+raise_open_file_limit() {
+    local limit most=$((1 << 20)) # some programs close every possible file as they start
+    limit=$(ulimit -Hn)
+    if [[ $limit == unlimited ]] || ((limit > most)); then limit=$most; fi
+    if (($(ulimit -Sn) < limit)); then ulimit -Sn "$limit"; fi
 }
 
 finish() {

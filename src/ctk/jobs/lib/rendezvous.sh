@@ -13,7 +13,12 @@ choose_rendezvous() {
     if [[ $launcher != tensorflow ]]; then addresses=("$MASTER_ADDR"); fi
     # Jobs that start at the same moment begin their search at different ports.
     export MASTER_PORT=$((LOWEST_PORT + ${SLURM_JOB_ID:-$$} % 1000 * 10))
-    while port_is_taken "${addresses[@]}"; do MASTER_PORT=$((MASTER_PORT + 1)); done
+    MASTER_PORT=$(free_port "$MASTER_PORT" "${addresses[@]}")
+    # The ranks have the first port to themselves. Their launchers meet at another.
+    if [[ $launcher == @(torchrun|own) || $start_with == terminal ]]; then
+        CTK_LAUNCHER_PORT=$(free_port $((MASTER_PORT + 1)) "$MASTER_ADDR")
+        export CTK_LAUNCHER_PORT
+    fi
 }
 
 # Sets $addresses, with one for each node. A node whose address is not found keeps its name.
@@ -30,8 +35,13 @@ find_addresses() {
     export CTK_NODES=${nodes[*]} CTK_ADDRESSES=${addresses[*]}
 }
 
-# port_is_taken ADDRESS...
-port_is_taken() {
+# free_port FIRST ADDRESS...: prints the first port from there on that none of the addresses has.
+free_port() {
+    local port=$1
+    shift
     # shellcheck disable=SC2016  # for the inner shell to expand
-    timeout 5 bash -c 'for host; do : <"/dev/tcp/$host/$MASTER_PORT" && exit; done' - "$@" 2>/dev/null
+    while timeout 5 bash -c 'for host; do : <"/dev/tcp/$host/$0" && exit; done' "$port" "$@" 2>/dev/null; do
+        port=$((port + 1))
+    done
+    echo "$port"
 }

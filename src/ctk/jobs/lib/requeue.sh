@@ -78,8 +78,7 @@ find_stop_reason() {
 
 # A script either exits after its checkpoint, or has no handler and dies of the warning's signal.
 is_answer_to_warning() {
-    if (($1 == EXIT_STOPPED)); then return 0; fi
-    [[ $stop_signal ]] && (($1 == 128 + $(kill -l "$stop_signal")))
+    (($1 == EXIT_STOPPED)) || is_death_by_stop_signal "$1"
 }
 
 # Without Slurm there is no time limit, so only the script itself can ask to be run again.

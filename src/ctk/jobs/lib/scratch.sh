@@ -23,9 +23,11 @@ make_scratch() {
     rm -rf "$own_dir"
     mkdir -m 700 "$own_dir" || die "cannot write to the node's scratch folder, $scratch"
     mkdir -p "$private_dir/data"
+    ln -sfn /outputs "$scratch/$(outputs_link)"
 }
 
 remove_scratch() {
+    rm -f "$scratch/$(outputs_link)"
     # An unpacked image or dataset may have folders that are not writable.
     rm -rf "$own_dir" 2>/dev/null || { chmod -R u+rwX "$own_dir" && rm -rf "$own_dir"; }
 }

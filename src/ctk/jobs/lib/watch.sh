@@ -4,6 +4,7 @@
 # With --requeue, --warn or --signal, the ranks are stopped in three steps: a warning, then TERM
 # shortly before the job's end, then KILL. Otherwise a TERM from outside is passed on at once.
 source "${BASH_SOURCE[0]%/*}/common.sh"
+source "${BASH_SOURCE[0]%/*}/copies.sh"
 
 NEVER=$((1 << 62))           # as a time, in seconds since 1970
 SECONDS_FROM_TERM_TO_KILL=20 # Slurm's own KILL comes after 30, unless the site has changed that
@@ -13,7 +14,7 @@ MOST_SECONDS_FROM_TERM_TO_END=30
 watch_container() {
     # The functions below share these variables.
     local container_pid now job_end term_at=$NEVER kill_at=$NEVER sample_at=0
-    local was_warned='' was_preempted=''
+    local was_warned='' was_preempted='' asked_for_requeue=''
     local -A got_stop_signal=() # by process id
     local terminated='' # a TERM has come from outside, at any time
     local term_is_waiting='' got_new_term # a TERM for the loop's next turn; one for this turn
@@ -38,6 +39,7 @@ watch_container() {
         # Copy now, in case Slurm's KILL comes before the container ends.
         if [[ $got_new_term ]]; then keep_files; fi
         sample_if_due
+        look_for_copies_if_due
         sleep 0.2 & # in the background, so that a signal ends the wait
         wait $!
     done
@@ -57,7 +59,9 @@ warn_if_due() {
     was_warned=yes
     say "time to checkpoint"
     touch "$private_dir/stop" "$attempt_dir/warned"
-    if [[ $stop_signal ]]; then send_stop_signal always; fi
+    # Where ctk chose the signal for Lightning, it must not kill a rank that has no handler.
+    if [[ $stop_signal ]] && ! has_trait optional_signal; then send_stop_signal always; fi
+    sample_at=0
 }
 
 # send_stop_signal always|if_handled: to each rank that has not had it yet. A rank that starts after
@@ -107,17 +111,19 @@ plan_term_and_kill() {
     kill_at=$((margin > 0 ? job_end - margin / 2 : now + SECONDS_FROM_TERM_TO_KILL))
 }
 
-# If no rank has started yet, the container itself gets the signal.
+# If no rank has started yet, their launcher gets the signal, or else the container itself.
 signal_if_due() {
     if ((now >= term_at)); then
         term_at=$NEVER
         if ((kill_at > now + SECONDS_FROM_TERM_TO_KILL)); then
             kill_at=$((now + SECONDS_FROM_TERM_TO_KILL))
         fi
-        if has_stop_policy && [[ ! $terminated ]]; then touch "$attempt_dir/killed"; fi
-        signal_ranks TERM || kill -TERM "$container_pid"
+        if has_stop_policy && [[ ! $terminated && ! $asked_for_requeue ]]; then
+            touch "$attempt_dir/killed"
+        fi
+        signal_ranks TERM || signal_launcher TERM || kill -TERM "$container_pid"
     fi
-    if ((now >= kill_at)); then signal_ranks KILL || kill -KILL "$container_pid"; fi
+    if ((now >= kill_at)); then signal_ranks KILL || signal_launcher KILL || kill -KILL "$container_pid"; fi
 }
 
 # Fails if there was no rank.
@@ -129,18 +135,23 @@ signal_ranks() {
     return "$status"
 }
 
+signal_launcher() { [[ -s $private_dir/launcher.pid ]] && kill "-$1" "$(<"$private_dir/launcher.pid")"; } 2>/dev/null
+
 # The ranks alone: not torchrun, not their DataLoader workers, and not the process that serves the
 # image.
 rank_pids() { cat "$private_dir"/pid."${SLURM_LOCALID:-0}".* </dev/null 2>/dev/null; }
 
-# Once a second in the first minute, then every ten seconds.
+# Once a second in the first minute and after the warning, and otherwise every ten seconds.
 sample_if_due() {
     if ((now < sample_at)); then return; fi
-    sample_at=$((now + (SECONDS < 60 ? 1 : 10)))
+    sample_at=$((now + 10))
+    if ((SECONDS < 60)) || [[ $was_warned ]]; then sample_at=$((now + 1)); fi
     measure_usage
-    # As a pattern, the name is looked up afresh, where NFS would answer from its cache.
-    local found=("$attempt_dir"/preempte[d])
-    if ((${#found[@]} > 0)); then was_preempted=yes; fi
+    # As patterns, the names are looked up afresh, where NFS would answer from its cache.
+    local preempted=("$attempt_dir"/preempte[d]) requeue=("$attempt_dir"/requeu[e])
+    if ((${#preempted[@]} > 0)); then was_preempted=yes; fi
+    # Slurm ends a job that requeues itself, so the script expects that.
+    if [[ ! $asked_for_requeue ]] && ((${#requeue[@]} > 0)); then asked_for_requeue=yes term_at=$now; fi
 }
 
 # end_watch STATUS: returns the status that node.sh exits with.

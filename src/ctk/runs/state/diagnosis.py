@@ -38,6 +38,7 @@ def explain(
         "state": part.state,
         "slurm": facts["slurm"],
         "stopped": facts.get("stopped", ""),
+        "died_of": facts.get("died_of", ""),
         "exit_code": str(part.exit_code),
         "output": traceback if traceback != output else ending,
     }

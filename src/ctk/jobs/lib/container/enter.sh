@@ -3,7 +3,10 @@
 #
 # The first thing that runs in the container. The image may have no bash, so this is plain sh.
 
-# Without GPUs, Accelerate joins torchrun's other ranks only when it is told to.
+# programs.sh says what is in this folder.
+export PATH="/tmp/.ctk/bin:$PATH"
+
+# Without GPUs, Accelerate joins the other ranks only when it is told to.
 if [ "$1" = cpu_ranks=yes ]; then export ACCELERATE_USE_CPU="${ACCELERATE_USE_CPU:-true}"; fi
 shift
 
@@ -21,9 +24,4 @@ if [ -e "$ctk_driver" ] && [ ! -e "${TRITON_LIBCUDA_PATH:-}/libcuda.so" ]; then
     ln -s "$ctk_driver" "$TRITON_LIBCUDA_PATH/libcuda.so.1"
 fi
 
-# Some images have only python3.
-if [ "$1" = python ] && ctk_python=$(command -v python || command -v python3); then
-    shift
-    exec "$ctk_python" "$@"
-fi
 exec "$@"

@@ -1,0 +1,16 @@
+#!/bin/sh
+# This is `accelerate` and `deepspeed` on PATH. join.py tells them about the job.
+# shellcheck source=common.sh
+. /tmp/.ctk/common.sh
+
+ctk_name=${0##*/}
+need_program "$ctk_name"
+ctk_real=$(real_program "$ctk_name")
+if [ "$ctk_name" = accelerate ] && [ "$1" != launch ]; then exec "$ctk_real" "$@"; fi
+
+ctk_python=${ctk_real%/*}/python
+if [ ! -x "$ctk_python" ]; then ctk_python=$(find_python); fi
+ctk_log=no
+if writes_to_job_log; then ctk_log=yes; fi
+exec "$ctk_python" /tmp/.ctk/join.py \
+    "$ctk_addresses" "$ctk_port" "$ctk_node" "$ctk_procs" "log=$ctk_log" "$ctk_name" "$@"

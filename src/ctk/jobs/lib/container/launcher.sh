@@ -1,0 +1,34 @@
+#!/bin/sh
+# launcher.sh COMMAND...
+#
+# Runs what starts this node's ranks: ctk's torchrun or mpirun, or a command with its own launcher.
+# A launcher reports a rank's failure with a long error of its own, which this leaves out.
+# shellcheck source=common.sh
+. /tmp/.ctk/common.sh
+# shellcheck source=output.sh
+. /tmp/.ctk/output.sh
+ctk_held=/tmp/.ctk/held
+ctk_noise='Traceback \(most recent call last\)|^\S*([WE]\d{4} |WARNING|ERROR).*distributed.elastic|^-{70,}$'
+
+if [ "$1" = python ] && ctk_python=$(find_python); then
+    shift
+    set -- "$ctk_python" "$@"
+fi
+
+trap : TERM INT # this script has to outlive the launcher, to see how it ends
+echo $$ >/tmp/.ctk/launcher.sh.pid
+start_relay '' "/.ctk/launcher.$ctk_node.log" "$ctk_held" "$ctk_noise"
+# In a subshell, because writes_to_job_log looks at this script's own descriptors.
+(run_noting_pid /tmp/.ctk/launcher.pid "$@" 2>&4)
+ctk_status=$?
+end_relay
+if [ "$ctk_launcher" = mpi ] && [ "$ctk_node" = 0 ]; then : >/.ctk/mpi/end; fi
+
+ctk_first=$(cat /.ctk/rank_failur[e] 2>/dev/null) # as a pattern, because of NFS
+if [ -z "$ctk_first" ] || [ "$ctk_status" = 0 ]; then show_held "$ctk_held"; fi
+if [ "$ctk_status" = 0 ]; then exit 0; fi
+
+write_if_first /.ctk/failure "${ctk_first:-$ctk_status}"
+# The ranks here have saved their checkpoints. A failure would end those of the other nodes.
+if [ "${ctk_first% *}" = 75 ] && [ "$ctk_may_stop" = yes ]; then exit 0; fi
+exit "$ctk_status"

@@ -1,0 +1,111 @@
+"""A small .git folder for the job, in which trackers and scripts find the commit.
+
+It has the one commit, its trees, and the committed text of the files that were edited since.
+It has no history, and no text of a file that is not sent as code.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from collections.abc import Collection
+from pathlib import Path
+
+from ctk.common import git, messages, process
+from ctk.common.errors import CtkError
+from ctk.jobs.commit import Git
+
+_PACK = "objects/pack/pack-ctk"  # always this name, so that a new commit only replaces files
+_CREDENTIALS = re.compile(r"(?<=://)(?!git@)[^/]*@|[?#].*")
+_EDIT = re.compile(r":\d+ \d+ (\w+) \w+ M\0([^\0]*)\0")  # in `git diff --raw -z`
+# The user's settings must not change the formats, or start the user's hooks.
+_SETTINGS = (
+    "core.fsmonitor=",
+    "core.hooksPath=/dev/null",
+    "core.sparseCheckout=false",
+    "core.splitIndex=false",
+    "diff.autoRefreshIndex=true",
+    "diff.relative=false",
+    "index.skipHash=false",
+    "index.version=2",
+    "pack.packSizeLimit=0",
+    "pack.threads=1",
+)
+
+
+def files_for(root: Path, state: Git | None, sent: Collection[str]) -> dict[str, bytes]:
+    """Return the files by their paths in the workspace. `sent` names the project's own there."""
+    if not state or not state.commit:
+        return {}
+    try:
+        with tempfile.TemporaryDirectory(prefix="ctk-git-") as folder:
+            files = _make(root, state, sent, Path(folder))
+    except (CtkError, OSError) as error:  # the run can do without, and its record has the commit
+        messages.warn(f"the job will have no git repository: {error}")
+        return {}
+    return {f".git/{name}": content for name, content in files.items()}
+
+
+def _make(root: Path, state: Git, sent: Collection[str], folder: Path) -> dict[str, bytes]:
+    commit, index = str(state.commit), folder / "index"
+    facts = _git(root, "rev-parse", "--show-cdup", "--show-prefix", "--symbolic-full-name", "HEAD")
+    way_up, prefix, branch = facts.split("\n")[:3]
+    diff = (
+        "diff",
+        "--raw",
+        "-z",
+        "--no-abbrev",
+        "--no-renames",
+        "--ignore-submodules",
+        commit,
+        ".",
+    )
+    edits = _EDIT.findall(_git(root, *diff)) if state.changed else []
+    old_blobs = {path: blob for blob, path in edits if path.removeprefix(prefix) in sent}
+
+    objects = _git(root, "rev-list", "--objects", "--no-walk", "--filter=blob:none", commit)
+    objects += "".join(f"{blob}\n" for blob in old_blobs.values())
+    pack = folder / f"new-{_git(root, 'pack-objects', '-q', folder / 'new', feed=objects).strip()}"
+
+    # Git reads a file's committed text to compare it, unless the index says that it is unchanged.
+    top = root / way_up
+    _git(top, "read-tree", commit, index=index)
+    tracked = _git(top, "ls-files", "-z", index=index).split("\0")[:-1]
+    unchanged = "".join(f"{path}\0" for path in tracked if path not in old_blobs)
+    _git(top, "update-index", "--assume-unchanged", "-z", "--stdin", feed=unchanged, index=index)
+
+    is_on_branch = branch.startswith("refs/")
+    texts = {
+        "HEAD": f"ref: {branch}\n" if is_on_branch else f"{commit}\n",
+        "packed-refs": f"{commit} {branch}\n" if is_on_branch else "",
+        "refs/.keep": "",  # git needs the folder
+        "shallow": f"{commit}\n",
+        "config": _config(root, commit, is_top=not prefix),
+    }
+    return {
+        **{name: os.fsencode(text) for name, text in texts.items()},
+        **{_PACK + end: pack.with_suffix(end).read_bytes() for end in (".pack", ".idx")},
+        "index": index.read_bytes(),
+    }
+
+
+def _config(root: Path, commit: str, *, is_top: bool) -> str:
+    lines = ["[core]", "filemode = false"]
+    if len(commit) == 64:
+        lines += ["repositoryformatversion = 1", "[extensions]", "objectformat = sha256"]
+    if not is_top:  # the workspace's files are at other paths in the commit
+        lines += ["[status]", "showUntrackedFiles = no"]
+    url = _CREDENTIALS.sub("", git.line(root, "config", "remote.origin.url"))
+    if re.fullmatch(r"[\w@:/.~+%-]+", url):
+        lines += ['[remote "origin"]', f"url = {url}"]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _git(folder: Path, *arguments: str | Path, feed: str = "", index: Path | None = None) -> str:
+    settings = [word for setting in _SETTINGS for word in ("-c", setting)]
+    return process.run(
+        ["git", "--no-optional-locks", *settings, "-C", folder, *arguments],
+        input=os.fsencode(feed),
+        env=os.environ | {"GIT_INDEX_FILE": str(index)} if index else None,
+    ).stdout

@@ -1,0 +1,198 @@
+"""What the source of Python scripts says about how they should be launched."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+
+from ctk.common import python_imports, stored
+from ctk.jobs import conditions
+from ctk.jobs.conditions import When
+
+_MAX_MODULES_READ = 300
+_LOCAL_RANK_OPTIONS = ("--local_rank", "--local-rank")
+
+# Each feature, and what shows it: a name that the code imports or uses, or a variable it reads.
+_FEATURES = {
+    "torch": "torch",
+    "tensorflow": "tensorflow tf_keras keras",
+    "jax": "jax",
+    "torch_distributed": "init_process_group init_device_mesh DistributedDataParallel LOCAL_RANK "
+    "lightning pytorch_lightning Accelerator PartialState deepspeed TrainingArguments "
+    "Seq2SeqTrainingArguments trl composer mmengine ignite.distributed",
+    "lightning": "lightning pytorch_lightning",
+    "torch_spawn": "multiprocessing.spawn mp.spawn",
+    "torchrun_variables": "LOCAL_RANK TORCHELASTIC_RUN_ID",
+    "slurm_variables": "SLURM_PROCID SLURM_LOCALID",
+    "node_rank": "NODE_RANK GROUP_RANK SLURM_NODEID",
+    "jax_distributed": "distributed.initialize",
+    "multi_worker": "MultiWorkerMirroredStrategy TF_CONFIG",
+    "mirrored": "MirroredStrategy",
+    "mpi": "COMM_WORLD horovod",
+    "mpi4py": "mpi4py",
+    "stop_file": "CTK_STOP_FILE",
+}
+# These start a process group whenever they are used, also in a single process.
+_NEED_A_GROUP = {"deepspeed", "DeepSpeedPlugin", "FullyShardedDataParallelPlugin", "mmengine"}
+_NEED_A_GROUP |= {"ignite.distributed", "deepspeed=", "fsdp="}
+_USE_A_GROUP = {"torch.distributed", "DistributedDataParallel"}
+
+
+class LocalRankOption(stored.Record):
+    """A script's option for its local rank, which the launchers before torchrun gave it."""
+
+    name: str
+    script: str  # the word of the command that it follows
+    is_required: bool
+
+
+@dataclass(frozen=True)
+class Source:
+    """Some scripts, and the project's modules that they import."""
+
+    modules: dict[Path, ast.Module]
+    scripts: Sequence[Path]
+
+    @classmethod
+    def read(cls, scripts: Sequence[Path], root: Path) -> Source:
+        folders = [*dict.fromkeys(script.parent for script in scripts), root, root / "src"]
+        parse = cache(_parse)
+        nodes = python_imports.walk(
+            scripts,
+            folders,
+            nodes_of=lambda path: ast.walk(parse(path)),
+            max_files=_MAX_MODULES_READ,
+        )
+        return cls({path: parse(path) for path, _ in nodes}, scripts)
+
+    def signs(self) -> list[str]:
+        """List the features, such as "torch_distributed", that the code has."""
+        names = {name for module in self.modules.values() for name in _names_in(module)}
+        found = [sign for sign, marks in _FEATURES.items() if names.intersection(marks.split())]
+        if "RANK" in names and "RANK=" not in names and "node_rank" not in found:
+            found.append("node_rank")
+        if "cuda:0" in names and "set_device" not in names:
+            found.append("first_gpu")
+        if "torch_distributed" in found and self._needs_a_rank(names):
+            found.append("needs_rank")
+        if "jax_distributed" in found and self._when_called("initialize") == {When.BY_OPTION}:
+            found.append("jax_by_option")
+        return found
+
+    def mentions(self, option: str) -> bool:
+        """Whether the code may declare this option: by its text, or as a field or a parameter."""
+        name = option.lstrip("-").replace("-", "_")
+        for node in (node for module in self.modules.values() for node in ast.walk(module)):
+            if isinstance(node, ast.Constant) and node.value in (option, f"--{name}", name):
+                return True
+            field = node.target if isinstance(node, ast.AnnAssign) else node
+            if isinstance(node, ast.AnnAssign | ast.arg) and name in (
+                getattr(field, "id", None),
+                getattr(field, "arg", None),
+            ):
+                return True
+        return False
+
+    def local_rank_option(self, script_word: str) -> LocalRankOption | None:
+        """Find it only where the script's parser is sure to take it."""
+        script = self.modules[self.scripts[0]]
+        used = set(_names_in(script)) | {n.id for n in ast.walk(script) if isinstance(n, ast.Name)}
+        for module in self.modules.values():
+            calls = list(_declarations(module, used if module is not script else None))
+            if not calls or "add_subparsers" in (names := set(_names_in(module))):
+                continue
+            for call, when in calls:
+                if when is When.ALWAYS or "parse_known_args" in names:
+                    required = [k.value for k in call.keywords if k.arg == "required"]
+                    return LocalRankOption(
+                        name=_option_names(call)[0],
+                        script=script_word,
+                        is_required=any(getattr(value, "value", False) for value in required),
+                    )
+        return None
+
+    def _needs_a_rank(self, names: set[str]) -> bool:
+        """Whether even a single process would fail without torchrun's variables."""
+        starts = self._when_called("init_process_group", "init_device_mesh")
+        if names & _NEED_A_GROUP or starts - {When.WITH_RANK}:
+            return True
+        if not starts and names & _USE_A_GROUP:  # a library has to start the group for it
+            return True
+        return any(map(conditions.requires_rank_variable, self.modules.values()))
+
+    def _when_called(self, *functions: str) -> set[When]:
+        return {
+            when
+            for module in self.modules.values()
+            if any(map(partial(_is_call, functions), ast.walk(module)))
+            for node, when in conditions.walk(module)
+            if _is_call(functions, node)
+        }
+
+
+def _parse(path: Path) -> ast.Module:
+    try:
+        return python_imports.parse(path) or ast.Module([], [])
+    except SyntaxError:
+        return ast.Module([], [])
+
+
+def _is_call(functions: Sequence[str], node: ast.AST) -> bool:
+    if not isinstance(node, ast.Call):
+        return False
+    name = getattr(node.func, "attr", None) or getattr(node.func, "id", None)
+    return name in functions and (name != "initialize" or _owner(node.func) in ("distributed", ""))
+
+
+def _declarations(module: ast.Module, used: set[str] | None) -> Iterator[tuple[ast.Call, When]]:
+    """With `used`, the module is an imported one, and only its functions of those names count."""
+    if not any(map(_option_names, ast.walk(module))):
+        return
+    for statement in module.body:
+        name = getattr(statement, "name", None)
+        if used is None or (name in used if name else not isinstance(statement, ast.If)):
+            for node, when in conditions.walk(ast.Module([statement], [])):
+                if isinstance(node, ast.Call) and _option_names(node):
+                    yield node, when
+
+
+def _option_names(node: ast.AST) -> list[str]:
+    if not isinstance(node, ast.Call) or not _is_call(("add_argument", "option"), node):
+        return []
+    texts = (getattr(argument, "value", None) for argument in node.args)
+    return [text for text in texts if text in _LOCAL_RANK_OPTIONS]
+
+
+def _names_in(module: ast.Module) -> Iterable[str]:
+    """A variable that the code sets, and a keyword that it passes, are given as `NAME=`."""
+    written: set[ast.AST] = set()  # ast.walk reaches a node before its children
+    for node in ast.walk(module):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for name in python_imports.modules_named(node):
+                outer, _, last = name.rpartition(".")
+                yield from (name, name.partition(".")[0], outer, last)
+        elif isinstance(node, ast.Attribute):
+            yield from (node.attr, f"{_owner(node)}.{node.attr}")
+        elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
+            written.add(node.slice)
+        elif isinstance(node, ast.Dict):
+            written.update(filter(None, node.keys))
+        elif isinstance(node, ast.keyword):
+            yield f"{node.arg}="
+        elif isinstance(node, ast.Call):
+            if [getattr(argument, "value", None) for argument in node.args] == ["cuda", 0]:
+                yield "cuda:0"
+        elif isinstance(node, ast.Constant) and node.value == "cuda:0":
+            yield "cuda:0"
+        elif (
+            isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value.isupper()
+        ):
+            yield f"{node.value}=" if node in written else node.value
+
+
+def _owner(node: ast.AST) -> str:
+    value = getattr(node, "value", None)
+    return str(getattr(value, "attr", None) or getattr(value, "id", ""))
