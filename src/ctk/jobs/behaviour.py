@@ -26,7 +26,7 @@ class Behaviour:
     source: Source
     signs: list[str]
     own_launchers: list[OwnLauncher]
-    local_rank_option: LocalRankOption | None
+    local_rank_options: list[LocalRankOption]
 
     @classmethod
     def of(cls, words: Sequence[str], script: Path | None, root: Path, cwd: Path) -> Behaviour:
@@ -34,15 +34,19 @@ class Behaviour:
         folders = list(dict.fromkeys([cwd, root, root / "src"]))
         found = calls.in_command(words, folders)
         files = [(call, script or call.python_file(folders)) for call in found]
-        # A launcher's script is the one that trains, so it comes first.
-        files.sort(key=lambda pair: not pair[0].launcher)
-        scripts = {file: call.script or "" for call, file in files if file and root in file.parents}
-        source = Source.read(list(scripts), root)
-        option = source.local_rank_option(next(iter(scripts.values()))) if scripts else None
+        scripts = {
+            Path(call.script or file).name: file
+            for call, file in files
+            if file and root in file.parents
+        }
+        source = Source.read(list(dict.fromkeys(scripts.values())), root)
+        options = [
+            o for name, file in scripts.items() if (o := source.local_rank_option(file, name))
+        ]
         signs = [*source.signs(), *_signs_of_calls(found)]
-        if option and option.is_required:
+        if any(option.is_required for option in options):
             signs.append("needs_rank")
-        return cls(found, source, sorted(set(signs)), own_launchers.among(found), option)
+        return cls(found, source, sorted(set(signs)), own_launchers.among(found), options)
 
     def warn_of_misplaced_options(self, flags: RunOptions) -> None:
         """As in `ctk run train.py --gpus 2`."""

@@ -208,6 +208,7 @@ def _unwrap(call: Call) -> Call:
 
 
 def first_file(name: str, folders: Sequence[Path]) -> Path | None:
+    name = re.sub(r".*\$[^/]*/", "", name)  # as in "$(dirname "$0")/train.py"
     if name.startswith("/"):  # a path in the container, not on this machine
         return None
     paths = (Path(os.path.normpath(folder / name)) for folder in folders)

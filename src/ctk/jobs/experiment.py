@@ -43,7 +43,7 @@ class Experiment(stored.Record):
     python_script: Path | None = None  # the project's file that the command starts
     signs: list[str] = []  # the features of its code that choose a launcher, such as "torch"
     own_launchers: list[OwnLauncher] = []  # those that the command starts by itself
-    local_rank_option: LocalRankOption | None = None
+    local_rank_options: list[LocalRankOption] = []
     file_env: dict[str, str] = {}  # what the env files held
     tasks: dict[int, dict[str, str]] = {}  # an array's parameters, by task
     code_layers: list[str] = []
@@ -107,7 +107,7 @@ class Experiment(stored.Record):
             python_script=python_script,
             signs=behaviour.signs,
             own_launchers=behaviour.own_launchers,
-            local_rank_option=behaviour.local_rank_option,
+            local_rank_options=behaviour.local_rank_options,
             file_env=file_env,
             tasks=tasks,
             code_layers=code_layers,

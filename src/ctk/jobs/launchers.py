@@ -94,10 +94,12 @@ def _detect(
         return _without_signs(options, resources, ())
     if "jax_distributed" in signs and "jax" in signs:
         return "jax", "the script calls jax.distributed.initialize"
+    # Code that takes its rank from MPI or from variables may have no MPI in its image.
+    uses_mpi = "needs_mpi" in signs or ("mpi" in signs and not (reads_torchrun or reads_slurm))
+    if uses_mpi and not is_alone:
+        return "mpi", "the script uses MPI"
     if reads_slurm and not reads_torchrun:
         return "srun", "the script reads its rank from Slurm"
-    if "mpi" in signs and not reads_torchrun and not is_alone:
-        return "mpi", "the script uses MPI"
     if "torch_spawn" in signs and not reads_torchrun:
         return "plain", "the script starts its own processes"
     if "torch_distributed" in signs and ("needs_rank" in signs or not is_alone):

@@ -15,7 +15,6 @@ from ctk.jobs import directives
 from ctk.jobs.command import WORKSPACE
 from ctk.jobs.folder import RunFolder
 from ctk.jobs.placement import Placement
-from ctk.jobs.signs import LocalRankOption
 from ctk.jobs.spec import JobSpec
 
 _TEMPLATE = Path(__file__).with_name("job.sh.j2")
@@ -56,7 +55,7 @@ def render(spec: JobSpec, folder: RunFolder) -> str:
         site_folders=[(_path(folder),) for folder in spec.cluster.profile.folders],
         keep=placement.keep,
         one_gpu_per_task=placement.options.one_gpu_per_task,
-        local_rank=_local_rank_option(placement),
+        local_rank_options=_local_rank_options(placement),
         traits=" ".join(_traits(placement)),
         is_array=bool(spec.tasks),
         scheduler=spec.cluster.scheduler.name,
@@ -111,13 +110,17 @@ def _sbatch_options(spec: JobSpec, folder: RunFolder) -> directives.Options:
     return options
 
 
-def _local_rank_option(placement: Placement) -> LocalRankOption | None:
-    """A single process gets it only if it must, since it turns many a script's DDP on."""
-    option, launcher = placement.experiment.local_rank_option, placement.launcher
-    has_ranks = launcher.starts_several and placement.resources.ranks > 1
-    return (
-        option if option and (has_ranks or launcher.name == "own" or option.is_required) else None
+def _local_rank_options(placement: Placement) -> list[str]:
+    """A single process gets one only if it must, since it turns many a script's DDP on."""
+    launcher = placement.launcher
+    has_ranks = launcher.may_choose_ranks or (
+        launcher.starts_several and placement.resources.ranks > 1
     )
+    return [
+        f"{option.script}={option.name}"
+        for option in placement.experiment.local_rank_options
+        if has_ranks or (option.is_required and launcher.starts_several)
+    ]
 
 
 def _traits(placement: Placement) -> list[str]:

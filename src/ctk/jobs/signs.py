@@ -45,7 +45,7 @@ class LocalRankOption(stored.Record):
     """A script's option for its local rank, which the launchers before torchrun gave it."""
 
     name: str
-    script: str  # the word of the command that it follows
+    script: str  # the script's file or module as the command names it, without folders
     is_required: bool
 
 
@@ -74,6 +74,8 @@ class Source:
         found = [sign for sign, marks in _FEATURES.items() if names.intersection(marks.split())]
         if "RANK" in names and "RANK=" not in names and "node_rank" not in found:
             found.append("node_rank")
+        if "mpi" in found and any(_imports_at_top(self.modules[s], "mpi4py") for s in self.scripts):
+            found.append("needs_mpi")
         if "cuda:0" in names and "set_device" not in names:
             found.append("first_gpu")
         if "torch_distributed" in found and self._needs_a_rank(names):
@@ -96,11 +98,13 @@ class Source:
                 return True
         return False
 
-    def local_rank_option(self, script_word: str) -> LocalRankOption | None:
+    def local_rank_option(self, path: Path, script_word: str) -> LocalRankOption | None:
         """Find it only where the script's parser is sure to take it."""
-        script = self.modules[self.scripts[0]]
+        script = self.modules[path]
         used = set(_names_in(script)) | {n.id for n in ast.walk(script) if isinstance(n, ast.Name)}
-        for module in self.modules.values():
+        for file, module in self.modules.items():
+            if file != path and file in self.scripts:
+                continue
             calls = list(_declarations(module, used if module is not script else None))
             if not calls or "add_subparsers" in (names := set(_names_in(module))):
                 continue
@@ -138,6 +142,11 @@ def _parse(path: Path) -> ast.Module:
         return python_imports.parse(path) or ast.Module([], [])
     except SyntaxError:
         return ast.Module([], [])
+
+
+def _imports_at_top(module: ast.Module, package: str) -> bool:
+    names = (name for node in module.body for name in python_imports.modules_named(node))
+    return any(name.partition(".")[0] == package for name in names)
 
 
 def _is_call(functions: Sequence[str], node: ast.AST) -> bool:

@@ -22,7 +22,7 @@ def bash(tmp_path):
     library = shutil.copytree(Path(script.__file__).with_name("lib"), tmp_path / "lib")
     (tmp_path / "attempts/1").mkdir(parents=True)
     (tmp_path / "private").mkdir()
-    programs = ("node.sh", "enter.sh", "rank.sh")
+    programs = ("node.sh",)
     sources = [
         f"source lib/{path.name}" for path in library.glob("*.sh") if path.name not in programs
     ]
@@ -228,17 +228,20 @@ def test_tensorflow_is_told_of_other_workers_only_if_there_are_some(bash):
 def test_accelerate_is_told_of_cpu_ranks_unless_the_image_has_its_own_setting(
     bash, cpu_ranks, in_image, expected
 ):
-    entered = bash(f"{in_image} sh lib/enter.sh cpu_ranks={cpu_ranks} printenv ACCELERATE_USE_CPU")
+    enter = f"sh lib/container/enter.sh cpu_ranks={cpu_ranks}"
+    entered = bash(f"{in_image} {enter} printenv ACCELERATE_USE_CPU")
     assert (entered.stdout.strip(), entered.stderr) == (expected, "")
 
 
-def test_torchrun_takes_the_users_port_over_ctks(bash):
+def test_torchruns_ranks_take_the_users_port_over_ctks(bash):
     result = bash(
         f"""{TWO_NODES}
-        launcher=torchrun environment=(MASTER_PORT=1234); set_environment; choose_inner_command
-        echo "${{inner_command[*]}}\""""
+        launcher=torchrun environment=(MASTER_PORT=1234) CTK_LAUNCHER_PORT=20071
+        set_environment; choose_inner_command
+        echo "${{inner_command[*]}}"; passed CTK_RANKS_PORT"""
     )
-    assert "--node_rank=1 --master_addr=10.0.0.1 --master_port=1234 " in result.stdout
+    assert "--node_rank=1 --master_addr=10.0.0.1 --master_port=20071 " in result.stdout
+    assert result.stdout.endswith("\n1234")
 
 
 @pytest.mark.parametrize(

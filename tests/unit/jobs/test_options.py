@@ -33,7 +33,7 @@ def test_flags_beat_the_environment_the_project_the_profile_and_the_site(project
     [
         ({"gpus": "four"}, "N or TYPE:N"),
         ({"nodes": 0}, "nodes: Input should be greater than 0"),
-        ({"launcher": "mpi"}, "'torchrun'"),
+        ({"launcher": "ray"}, "'torchrun'"),
         ({"env": ["NOVALUE"]}, "NAME=VALUE"),
         ({"env": {"A B": "1"}}, "variable's name"),
         ({"env": {"A": "\udce9"}}, "not UTF-8"),

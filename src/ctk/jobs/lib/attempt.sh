@@ -56,13 +56,13 @@ save_settings() {
     local name items
     for name in launcher image workdir run_id is_array scheduler start_with root run_dir task_dir \
         node_count gpus_per_node procs_per_node rank_logs tasks_per_node cpus_per_task \
-        task_per_process one_gpu_per_task local_rank_option script_word traits \
+        task_per_process one_gpu_per_task traits \
         limit_seconds warn_seconds stop_signal max_requeues \
         node_scratch scratch_is_ram require_driver unpack_image; do
         echo "$name=$(quote_words "${!name}")"
     done
     for name in command entrypoint code_layers environment secrets bound staged binds site_folders \
-        keep runtime_flags nodes; do
+        keep runtime_flags local_rank_options nodes; do
         items="${name}[@]"
         echo "$name=($(quote_words "${!items}"))"
     done
@@ -90,8 +90,10 @@ end_attempt() {
     # A rank that stops after its checkpoint does too, with 75.
     if [[ -s $attempt_dir/failure ]]; then
         read -r exit_code rank <"$attempt_dir/failure"
-        if [[ $rank ]]; then note rank "$rank"; fi
     fi
+    # MPI's abort kills a rank before that. Its traceback still says which one it was.
+    if ((exit_code != 0)) && [[ ! $rank ]]; then rank=$(rank_with_oldest_traceback); fi
+    if [[ $rank ]]; then note rank "$rank"; fi
     report_ranks "$rank"
     if [[ $terminated ]]; then
         note terminated yes

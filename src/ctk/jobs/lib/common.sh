@@ -5,10 +5,11 @@
 
 # job.sh gives each setting its value. README.md says what they mean.
 # save_settings, in attempt.sh, hands them on to node.sh.
-declare -a command code_layers environment secrets bound staged binds site_folders keep runtime_flags
+declare -a command code_layers environment secrets bound staged binds site_folders keep runtime_flags \
+    local_rank_options
 declare launcher image workdir run_id is_array scheduler start_with root \
     node_count gpus_per_node procs_per_node rank_logs tasks_per_node cpus_per_task task_per_process \
-    one_gpu_per_task local_rank_option script_word traits \
+    one_gpu_per_task traits \
     limit_seconds warn_seconds stop_signal max_requeues \
     node_scratch scratch_is_ram require_driver unpack_image
 

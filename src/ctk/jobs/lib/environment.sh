@@ -25,6 +25,9 @@ pass() {
     for assignment; do export "$env_prefix$assignment"; done
 }
 
+# withhold NAME...: takes back what was passed.
+withhold() { unset "${@/#/$env_prefix}"; }
+
 # Prints the value that was passed for a name.
 passed() {
     local name=$env_prefix$1

@@ -18,22 +18,24 @@ report_ranks() {
 
 is_death_by_stop_signal() { [[ $stop_signal ]] && (($1 == 128 + $(kill -l "$stop_signal"))); }
 
+rank_with_oldest_traceback() {
+    local file oldest=''
+    for file in "$attempt_dir"/held.*; do
+        if [[ ! $oldest || $file -ot $oldest ]]; then oldest=$file; fi
+    done
+    echo "${oldest##*.}"
+}
+
 # relay.py has held back each rank's traceback. The others are still in the ranks' own logs.
 show_first_error() {
-    local rank=$1 file first='' others=0
+    local file others=()
     for file in "$attempt_dir"/held.*; do
-        if [[ $rank ]]; then
-            if [[ $file == */held.$rank ]]; then first=$file; fi
-        elif [[ ! $first || $file -ot $first ]]; then
-            first=$file
-        fi
-        others=$((others + 1))
+        if [[ $file != */held.$1 ]]; then others+=("${file##*.}"); fi
     done
-    if [[ $first ]]; then others=$((others - 1)); fi
-    if ((others > 0)); then
-        say "the errors of $others other rank(s) are left out; 'ctk logs --rank N' has them"
+    if ((${#others[@]} > 0)); then
+        say "later errors of ${#others[@]} other rank(s) are left out: see 'ctk logs --rank ${others[0]}'"
     fi
-    if [[ $first ]]; then cat "$first" >&2; fi
+    if [[ -e $attempt_dir/held.$1 ]]; then cat "$attempt_dir/held.$1" >&2; fi
 }
 
 # The command has exited with 0, but that is up to the user's shell script.

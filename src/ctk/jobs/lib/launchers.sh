@@ -5,8 +5,8 @@ source "${BASH_SOURCE[0]%/*}/mpi.sh"
 
 pass_launcher_variables() {
     hide_slurm_from_mpirun
-    if [[ $local_rank_option ]]; then
-        pass "CTK_LOCAL_RANK_OPTION=$local_rank_option" "CTK_SCRIPT=$script_word"
+    if ((${#local_rank_options[@]} > 0)); then
+        pass "CTK_LOCAL_RANK_OPTIONS=$(printf /%s "${local_rank_options[@]}")/"
     fi
     case $launcher in
         plain)

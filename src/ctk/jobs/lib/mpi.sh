@@ -6,6 +6,8 @@ source "${BASH_SOURCE[0]%/*}/common.sh"
 # Any mpirun that sees Slurm's variables would call srun, which the container does not have.
 hide_slurm_from_mpirun() {
     pass {OMPI,PRTE}_MCA_{ras,plm}=^slurm HYDRA_RMK=user HYDRA_LAUNCHER=rsh
+    # Open MPI 4 refuses to start in a step of srun, even in a process that has no others to meet.
+    if [[ $launcher == plain ]] && has_trait mpi4py; then withhold SLURM_STEP_ID SLURM_STEPID; fi
 }
 
 prepare_mpi() {
@@ -24,7 +26,7 @@ pass_mpi_variables() {
     # The user's login shell may be tcsh, and the agent runs commands with sh.
     pass {OMPI_MCA_plm_rsh,PRTE_MCA_plm_ssh}_assume_same_shell=0
     # The user's -n may be more than --procs.
-    pass OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+    pass OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=slot:oversubscribe
     # Open MPI would hold a rank, with all of its threads and DataLoader workers, to one core.
     pass {OMPI_MCA_hwloc_base,PRTE_MCA_hwloc_default}_binding_policy=none
 }

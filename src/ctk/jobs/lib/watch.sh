@@ -9,11 +9,12 @@ source "${BASH_SOURCE[0]%/*}/copies.sh"
 NEVER=$((1 << 62))           # as a time, in seconds since 1970
 SECONDS_FROM_TERM_TO_KILL=20 # Slurm's own KILL comes after 30, unless the site has changed that
 MOST_SECONDS_FROM_TERM_TO_END=30
+SECONDS_TO_NOTICE=3 # by then, every task knows that the warning is due
 
 # watch_container COMMAND...: returns the command's exit code.
 watch_container() {
     # The functions below share these variables.
-    local container_pid now job_end term_at=$NEVER kill_at=$NEVER sample_at=0
+    local container_pid now job_end term_at=$NEVER kill_at=$NEVER sample_at=0 markers_read_at=0
     local was_warned='' was_preempted='' asked_for_requeue=''
     local -A got_stop_signal=() # by process id
     local terminated='' # a TERM has come from outside, at any time
@@ -39,6 +40,7 @@ watch_container() {
         # Copy now, in case Slurm's KILL comes before the container ends.
         if [[ $got_new_term ]]; then keep_files; fi
         sample_if_due
+        read_markers_if_due
         look_for_copies_if_due
         sleep 0.2 & # in the background, so that a signal ends the wait
         wait $!
@@ -58,10 +60,20 @@ warn_if_due() {
     if [[ $was_warned ]]; then return; fi
     was_warned=yes
     say "time to checkpoint"
+    if [[ $stop_signal ]] && ((node_count * tasks_per_node > 1)); then wait_for_other_tasks; fi
     touch "$private_dir/stop" "$attempt_dir/warned"
     # Where ctk chose the signal for Lightning, it must not kill a rank that has no handler.
     if [[ $stop_signal ]] && ! has_trait optional_signal; then send_stop_signal always; fi
-    sample_at=0
+}
+
+# Ranks that save a checkpoint together in a signal's handler, as Lightning's do, have to get the
+# signal at the same moment. The first task to notice chooses that moment for all.
+wait_for_other_tasks() {
+    local moment left tries=0
+    (set -o noclobber && echo $(($(date +%s) + SECONDS_TO_NOTICE)) >"$attempt_dir/warned") 2>/dev/null
+    until read -r moment <"$attempt_dir/warned" || ((++tries > 10)); do sleep 0.05; done
+    left=$((${moment:-0} * 1000 - $(date +%s%3N)))
+    if ((left > 0 && left <= SECONDS_TO_NOTICE * 1000)); then sleep "${left}e-3"; fi
 }
 
 # send_stop_signal always|if_handled: to each rank that has not had it yet. A rank that starts after
@@ -141,12 +153,17 @@ signal_launcher() { [[ -s $private_dir/launcher.pid ]] && kill "-$1" "$(<"$priva
 # image.
 rank_pids() { cat "$private_dir"/pid."${SLURM_LOCALID:-0}".* </dev/null 2>/dev/null; }
 
-# Once a second in the first minute and after the warning, and otherwise every ten seconds.
+# Once a second in the first minute, then every ten seconds.
 sample_if_due() {
     if ((now < sample_at)); then return; fi
-    sample_at=$((now + 10))
-    if ((SECONDS < 60)) || [[ $was_warned ]]; then sample_at=$((now + 1)); fi
+    sample_at=$((now + (SECONDS < 60 ? 1 : 10)))
     measure_usage
+}
+
+# Once a second.
+read_markers_if_due() {
+    if ((now == markers_read_at)) || ! has_stop_policy; then return; fi
+    markers_read_at=$now
     # As patterns, the names are looked up afresh, where NFS would answer from its cache.
     local preempted=("$attempt_dir"/preempte[d]) requeue=("$attempt_dir"/requeu[e])
     if ((${#preempted[@]} > 0)); then was_preempted=yes; fi

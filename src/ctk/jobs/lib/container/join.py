@@ -22,7 +22,7 @@ class Job(NamedTuple):
     log: str
 
     def rank_command(self, script: list[str], *, is_module: bool, is_program: bool) -> list[str]:
-        python = [] if is_program else [sys.executable, "-u", *["-m"] * is_module]
+        python = [] if is_program else [sys.executable, "-um" if is_module else "-u"]
         return ["/bin/sh", "/tmp/.ctk/rank.sh", self.log, *python, *script]
 
 
@@ -62,7 +62,7 @@ def run_deepspeed(job: Job, words: list[str]) -> None:
     given = runner.parse_args(words)
     options, script = split(words, given.user_args)
     if not given.no_local_rank:  # DeepSpeed would give it to rank.sh, not to the script
-        os.environ.update(CTK_LOCAL_RANK_OPTION="--local_rank", CTK_SCRIPT=script[0])
+        os.environ["CTK_LOCAL_RANK_OPTIONS"] = f"/{Path(script[0]).name}=--local_rank/"
 
     options = ["--no_python", "--no_local_rank", f"--master_port={job.port}", *options]
     if len(job.addresses) > 1:

@@ -24,7 +24,9 @@ restore_node_variables() {
 check_world() {
     if [ "$ctk_launcher" = own ] && [ "$ctk_node_count" -gt 1 ] &&
         { [ -z "${LOCAL_RANK:-}" ] || [ "$WORLD_SIZE" = "$LOCAL_WORLD_SIZE" ]; }; then
-        say "the command's launcher has started a separate world on each of the $ctk_node_count nodes"
+        say "the command's launcher has started a separate world on each of the $ctk_node_count nodes" \
+            2>&1 | tee -a "$ctk_log_file" >"$ctk_held"
+        note_failure 1
         exit 1
     fi
     if [ "$ctk_rank" = 0 ] && [ "${WORLD_SIZE:-1}" -lt $((ctk_gpus * ctk_node_count)) ]; then
@@ -33,17 +35,17 @@ check_world() {
     fi
 }
 
-# Prints how many words come before the script's --local_rank, or fails if it needs none from ctk.
-place_of_local_rank() {
-    ctk_place='' ctk_count=0
+has_local_rank_argument() {
     for ctk_word; do
-        ctk_count=$((ctk_count + 1))
-        case $ctk_word in
-            --local[_-]rank | --local[_-]rank=*) return 1 ;;
-            "$CTK_SCRIPT" | */"$CTK_SCRIPT") ctk_place=${ctk_place:-$ctk_count} ;;
-        esac
+        case $ctk_word in --local[_-]rank | --local[_-]rank=*) return 0 ;; esac
     done
-    [ -n "$ctk_place" ] && echo "$ctk_place"
+    return 1
+}
+
+# Sets $ctk_option if this word names a script that takes one. The list is /SCRIPT=OPTION/.../
+find_local_rank_option() {
+    ctk_option=${ctk_options#*"/${1##*/}="}
+    [ "$ctk_option" != "$ctk_options" ] && ctk_option=${ctk_option%%/*}
 }
 
 note_failure() {
@@ -88,15 +90,18 @@ if [ "$1" = python ] && ctk_python=$(find_python); then
     shift
     set -- "$ctk_python" "$@"
 fi
-if [ -n "${CTK_LOCAL_RANK_OPTION:-}" ] && ctk_place=$(place_of_local_rank "$@"); then
+ctk_options=${CTK_LOCAL_RANK_OPTIONS:-}
+unset CTK_LOCAL_RANK_OPTIONS
+if [ -n "$ctk_options" ] && ! has_local_rank_argument "$@"; then
     for ctk_word; do # each word goes from the front to the back
         shift
         set -- "$@" "$ctk_word"
-        ctk_place=$((ctk_place - 1))
-        if [ "$ctk_place" = 0 ]; then set -- "$@" "$CTK_LOCAL_RANK_OPTION=${LOCAL_RANK:-0}"; fi
+        if find_local_rank_option "$ctk_word"; then
+            set -- "$@" "$ctk_option=${LOCAL_RANK:-0}"
+            ctk_options=''
+        fi
     done
 fi
-unset CTK_LOCAL_RANK_OPTION CTK_SCRIPT
 
 trap : TERM INT # this script has to outlive the rank, to see how it ends
 if [ "$ctk_log" = log=no ]; then

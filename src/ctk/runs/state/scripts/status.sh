@@ -23,7 +23,9 @@ report_task() {
     fi
     if [[ -f $1/log.txt ]] && ! grep -qsx 'exit_code 0' "$last/job"; then
         tail -c "$log_bytes" "$1/log.txt" | show "$1/log"
-        if [[ -s $last/failure ]] && read -r _ rank <"$last/failure" && [[ -f $last/rank.$rank.log ]]; then
+        rank=$(sed -n 's/^rank //p' "$last/job" 2>/dev/null)
+        if [[ ! $rank && -s $last/failure ]]; then read -r _ rank <"$last/failure"; fi
+        if [[ -f $last/rank.$rank.log ]]; then
             tail -c "$log_bytes" "$last/rank.$rank.log" | show "$1/rank_log"
         fi
     fi
