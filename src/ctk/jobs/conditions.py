@@ -7,7 +7,7 @@ import enum
 from collections.abc import Iterator
 
 _TORCHRUN_VARIABLES = {"RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"}
-_RANK_VARIABLES = _TORCHRUN_VARIABLES | {"SLURM_JOB_ID", "SLURM_PROCID", "SLURM_NTASKS"}
+RANK_VARIABLES = _TORCHRUN_VARIABLES | {"SLURM_JOB_ID", "SLURM_PROCID", "SLURM_NTASKS"}
 
 
 class When(enum.IntEnum):
@@ -35,8 +35,6 @@ def walk(module: ast.Module) -> Iterator[tuple[ast.AST, When]]:
 
 def requires_rank_variable(module: ast.Module) -> bool:
     """Whether the code fails where one of torchrun's variables is not set."""
-    if not _mentions(module, set()):
-        return False
     for node, when in walk(module):
         if isinstance(node, ast.Assert | ast.If) and _mentions(node.test, set()):
             if isinstance(node, ast.Assert) or _has_own(node, ast.Raise) or _exits(node):
@@ -67,7 +65,7 @@ def _names_of_rank_values(module: ast.Module) -> set[str]:
 
 def _mentions(tree: ast.AST, rank_names: set[str]) -> bool:
     return any(
-        node.value in _RANK_VARIABLES
+        node.value in RANK_VARIABLES
         if isinstance(node, ast.Constant)
         else _name(node) in rank_names
         for node in ast.walk(tree)

@@ -10,6 +10,7 @@ import os
 import re
 import tempfile
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
 from ctk.common import git, messages, process
@@ -49,8 +50,8 @@ def files_for(root: Path, state: Git | None, sent: Collection[str]) -> dict[str,
 
 def _make(root: Path, state: Git, sent: Collection[str], folder: Path) -> dict[str, bytes]:
     commit, index = str(state.commit), folder / "index"
-    facts = _git(root, "rev-parse", "--show-cdup", "--show-prefix", "--symbolic-full-name", "HEAD")
-    way_up, prefix, branch = facts.split("\n")[:3]
+    questions = ("--show-cdup", "--show-prefix", "--git-path", "objects", "--symbolic-full-name")
+    way_up, prefix, store, branch = _git(root, "rev-parse", *questions, "HEAD").split("\n")[:4]
     diff = (
         "diff",
         "--raw",
@@ -64,16 +65,21 @@ def _make(root: Path, state: Git, sent: Collection[str], folder: Path) -> dict[s
     edits = _EDIT.findall(_git(root, *diff)) if state.changed else []
     old_blobs = {path: blob for blob, path in edits if path.removeprefix(prefix) in sent}
 
-    objects = _git(root, "rev-list", "--objects", "--no-walk", "--filter=blob:none", commit)
+    # From here on, git reads the user's objects, and writes only to the temporary folder.
+    (folder / "info").mkdir()
+    (folder / "info/alternates").write_bytes(os.fsencode(root / store))
+    own = {"GIT_OBJECT_DIRECTORY": str(folder), "GIT_INDEX_FILE": str(index)}
+    run = partial(_git, root / way_up, env=os.environ | own)
+
+    objects = run("rev-list", "--objects", "--no-walk", "--filter=blob:none", commit)
     objects += "".join(f"{blob}\n" for blob in old_blobs.values())
-    pack = folder / f"new-{_git(root, 'pack-objects', '-q', folder / 'new', feed=objects).strip()}"
+    pack = folder / f"new-{run('pack-objects', '-q', folder / 'new', feed=objects).strip()}"
 
     # Git reads a file's committed text to compare it, unless the index says that it is unchanged.
-    top = root / way_up
-    _git(top, "read-tree", commit, index=index)
-    tracked = _git(top, "ls-files", "-z", index=index).split("\0")[:-1]
+    run("read-tree", commit)
+    tracked = run("ls-files", "-z").split("\0")[:-1]
     unchanged = "".join(f"{path}\0" for path in tracked if path not in old_blobs)
-    _git(top, "update-index", "--assume-unchanged", "-z", "--stdin", feed=unchanged, index=index)
+    run("update-index", "--assume-unchanged", "-z", "--stdin", feed=unchanged)
 
     is_on_branch = branch.startswith("refs/")
     texts = {
@@ -102,10 +108,12 @@ def _config(root: Path, commit: str, *, is_top: bool) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def _git(folder: Path, *arguments: str | Path, feed: str = "", index: Path | None = None) -> str:
+def _git(
+    folder: Path, *arguments: str | Path, feed: str = "", env: dict[str, str] | None = None
+) -> str:
     settings = [word for setting in _SETTINGS for word in ("-c", setting)]
     return process.run(
         ["git", "--no-optional-locks", *settings, "-C", folder, *arguments],
         input=os.fsencode(feed),
-        env=os.environ | {"GIT_INDEX_FILE": str(index)} if index else None,
+        env=env,
     ).stdout

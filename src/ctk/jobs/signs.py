@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import ast
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
 from pathlib import Path
 
 from ctk.common import python_imports, stored
 from ctk.jobs import conditions
 from ctk.jobs.conditions import When
 
-_MAX_MODULES_READ = 300
+_MAX_MODULES = 300
 _LOCAL_RANK_OPTIONS = ("--local_rank", "--local-rank")
 
 # Each feature, and what shows it: a name that the code imports or uses, or a variable it reads.
@@ -50,31 +50,49 @@ class LocalRankOption(stored.Record):
 
 
 @dataclass(frozen=True)
+class Module:
+    tree: ast.Module
+    names: set[str]  # see `_names_in`
+    imports: list[ast.AST]
+
+    @classmethod
+    def read(cls, path: Path) -> Module:
+        try:
+            tree = python_imports.parse(path) or ast.Module([], [])
+        except SyntaxError:
+            tree = ast.Module([], [])
+        nodes = list(ast.walk(tree))
+        imports = [node for node in nodes if isinstance(node, (ast.Import, ast.ImportFrom))]
+        return cls(tree, set(_names_in(nodes)), [*imports])
+
+
+@dataclass(frozen=True)
 class Source:
     """Some scripts, and the project's modules that they import."""
 
-    modules: dict[Path, ast.Module]
+    modules: dict[Path, Module]
     scripts: Sequence[Path]
 
     @classmethod
     def read(cls, scripts: Sequence[Path], root: Path) -> Source:
         folders = [*dict.fromkeys(script.parent for script in scripts), root, root / "src"]
-        parse = cache(_parse)
-        nodes = python_imports.walk(
-            scripts,
-            folders,
-            nodes_of=lambda path: ast.walk(parse(path)),
-            max_files=_MAX_MODULES_READ,
-        )
-        return cls({path: parse(path) for path, _ in nodes}, scripts)
+        modules: dict[Path, Module] = {}
+
+        def imports_of(path: Path) -> list[ast.AST]:
+            modules[path] = Module.read(path)
+            return modules[path].imports
+
+        deque(python_imports.walk(scripts, folders, nodes_of=imports_of, max_files=_MAX_MODULES), 0)
+        return cls(modules, scripts)
 
     def signs(self) -> list[str]:
         """List the features, such as "torch_distributed", that the code has."""
-        names = {name for module in self.modules.values() for name in _names_in(module)}
+        names = {name for module in self.modules.values() for name in module.names}
         found = [sign for sign, marks in _FEATURES.items() if names.intersection(marks.split())]
         if "RANK" in names and "RANK=" not in names and "node_rank" not in found:
             found.append("node_rank")
-        if "mpi" in found and any(_imports_at_top(self.modules[s], "mpi4py") for s in self.scripts):
+        trees = [self.modules[script].tree for script in self.scripts]
+        if "mpi" in found and any(_imports_at_top(tree, "mpi4py") for tree in trees):
             found.append("needs_mpi")
         if "cuda:0" in names and "set_device" not in names:
             found.append("first_gpu")
@@ -87,30 +105,28 @@ class Source:
     def mentions(self, option: str) -> bool:
         """Whether the code may declare this option: by its text, or as a field or a parameter."""
         name = option.lstrip("-").replace("-", "_")
-        for node in (node for module in self.modules.values() for node in ast.walk(module)):
-            if isinstance(node, ast.Constant) and node.value in (option, f"--{name}", name):
-                return True
-            field = node.target if isinstance(node, ast.AnnAssign) else node
-            if isinstance(node, ast.AnnAssign | ast.arg) and name in (
-                getattr(field, "id", None),
-                getattr(field, "arg", None),
-            ):
-                return True
-        return False
+        return any(
+            (isinstance(node, ast.Constant) and node.value in (option, f"--{name}", name))
+            or (isinstance(node, ast.AnnAssign) and getattr(node.target, "id", "") == name)
+            or (isinstance(node, ast.arg) and node.arg == name)
+            for module in self.modules.values()
+            for node in ast.walk(module.tree)
+        )
 
-    def local_rank_option(self, path: Path, script_word: str) -> LocalRankOption | None:
+    def local_rank_option(self, script: Path, script_word: str) -> LocalRankOption | None:
         """Find it only where the script's parser is sure to take it."""
-        script = self.modules[path]
-        used = set(_names_in(script)) | {n.id for n in ast.walk(script) if isinstance(n, ast.Name)}
-        for file, module in self.modules.items():
-            if file != path and file in self.scripts:
+        for path, module in self.modules.items():
+            if (
+                not module.names.intersection(_LOCAL_RANK_OPTIONS)
+                or "add_subparsers" in module.names
+            ):
                 continue
-            calls = list(_declarations(module, used if module is not script else None))
-            if not calls or "add_subparsers" in (names := set(_names_in(module))):
+            if path != script and path in self.scripts:
                 continue
-            for call, when in calls:
-                if when is When.ALWAYS or "parse_known_args" in names:
-                    required = [k.value for k in call.keywords if k.arg == "required"]
+            used = None if path == script else self.modules[script].names
+            for call, when in _declarations(module.tree, used):
+                if when is When.ALWAYS or "parse_known_args" in module.names:
+                    required = [each.value for each in call.keywords if each.arg == "required"]
                     return LocalRankOption(
                         name=_option_names(call)[0],
                         script=script_word,
@@ -125,23 +141,14 @@ class Source:
             return True
         if not starts and names & _USE_A_GROUP:  # a library has to start the group for it
             return True
-        return any(map(conditions.requires_rank_variable, self.modules.values()))
+        return any(map(conditions.requires_rank_variable, self._with(conditions.RANK_VARIABLES)))
 
     def _when_called(self, *functions: str) -> set[When]:
-        return {
-            when
-            for module in self.modules.values()
-            if any(map(partial(_is_call, functions), ast.walk(module)))
-            for node, when in conditions.walk(module)
-            if _is_call(functions, node)
-        }
+        nodes = (pair for tree in self._with(functions) for pair in conditions.walk(tree))
+        return {when for node, when in nodes if _is_call(functions, node)}
 
-
-def _parse(path: Path) -> ast.Module:
-    try:
-        return python_imports.parse(path) or ast.Module([], [])
-    except SyntaxError:
-        return ast.Module([], [])
+    def _with(self, names: Iterable[str]) -> list[ast.Module]:
+        return [module.tree for module in self.modules.values() if module.names.intersection(names)]
 
 
 def _imports_at_top(module: ast.Module, package: str) -> bool:
@@ -158,8 +165,6 @@ def _is_call(functions: Sequence[str], node: ast.AST) -> bool:
 
 def _declarations(module: ast.Module, used: set[str] | None) -> Iterator[tuple[ast.Call, When]]:
     """With `used`, the module is an imported one, and only its functions of those names count."""
-    if not any(map(_option_names, ast.walk(module))):
-        return
     for statement in module.body:
         name = getattr(statement, "name", None)
         if used is None or (name in used if name else not isinstance(statement, ast.If)):
@@ -175,31 +180,32 @@ def _option_names(node: ast.AST) -> list[str]:
     return [text for text in texts if text in _LOCAL_RANK_OPTIONS]
 
 
-def _names_in(module: ast.Module) -> Iterable[str]:
-    """A variable that the code sets, and a keyword that it passes, are given as `NAME=`."""
+def _names_in(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    """Yield what the code imports and uses, and the texts that look like variables or options.
+
+    A variable that the code sets, and a keyword that it passes, are given as `NAME=`.
+    """
     written: set[ast.AST] = set()  # ast.walk reaches a node before its children
-    for node in ast.walk(module):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            for name in python_imports.modules_named(node):
-                outer, _, last = name.rpartition(".")
-                yield from (name, name.partition(".")[0], outer, last)
-        elif isinstance(node, ast.Attribute):
+    for node in nodes:
+        if isinstance(node, ast.Attribute):
             yield from (node.attr, f"{_owner(node)}.{node.attr}")
+        elif isinstance(node, ast.Constant):
+            text = node.value
+            if isinstance(text, str) and (text.isupper() or text.startswith(("--", "cuda:"))):
+                yield f"{text}=" if node in written else text
+        elif isinstance(node, ast.Call):
+            if [getattr(argument, "value", None) for argument in node.args] == ["cuda", 0]:
+                yield "cuda:0"
+        elif isinstance(node, ast.keyword):
+            yield f"{node.arg}="
         elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
             written.add(node.slice)
         elif isinstance(node, ast.Dict):
             written.update(filter(None, node.keys))
-        elif isinstance(node, ast.keyword):
-            yield f"{node.arg}="
-        elif isinstance(node, ast.Call):
-            if [getattr(argument, "value", None) for argument in node.args] == ["cuda", 0]:
-                yield "cuda:0"
-        elif isinstance(node, ast.Constant) and node.value == "cuda:0":
-            yield "cuda:0"
-        elif (
-            isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value.isupper()
-        ):
-            yield f"{node.value}=" if node in written else node.value
+        elif isinstance(node, (ast.Import, ast.ImportFrom)):
+            for name in python_imports.modules_named(node):
+                outer, _, last = name.rpartition(".")
+                yield from (name, name.partition(".")[0], outer, last)
 
 
 def _owner(node: ast.AST) -> str:

@@ -7,7 +7,9 @@ source "${BASH_SOURCE[0]%/*}/common.sh"
 hide_slurm_from_mpirun() {
     pass {OMPI,PRTE}_MCA_{ras,plm}=^slurm HYDRA_RMK=user HYDRA_LAUNCHER=rsh
     # Open MPI 4 refuses to start in a step of srun, even in a process that has no others to meet.
-    if [[ $launcher == plain ]] && has_trait mpi4py; then withhold SLURM_STEP_ID SLURM_STEPID; fi
+    if has_trait mpi4py && { [[ $launcher == plain ]] || ((node_count * procs_per_node == 1)); }; then
+        withhold SLURM_STEP_ID SLURM_STEPID
+    fi
 }
 
 prepare_mpi() {
