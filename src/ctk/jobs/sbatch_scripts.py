@@ -25,7 +25,7 @@ _ABOUT_NODES = {*own_launchers.NODE_COUNT, *own_launchers.NODE_RANK, *own_launch
 _ABOUT_NODES |= {"--master-port", "--main-process-port", "--rdzv-id", "--rdzv-backend"}
 _ABOUT_NODES |= {"--hostfile", "--machinefile"}
 _ABOUT_PROCESSES = ("--nproc-per-node", "--num-processes", "--num-gpus", "-n", "-np")
-_HELPERS = "echo printf date hostname set wait nvidia-smi pwd env printenv which sleep exit true :"
+_HELPERS = "echo printf date hostname set wait nvidia-smi pwd env printenv which sleep exit test :"
 _REASONS = {
     "module ml": "the image has the software",
     "source . conda mamba virtualenv pip uv": "the image has the packages",

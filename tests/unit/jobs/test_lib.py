@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -22,10 +23,7 @@ def bash(tmp_path):
     library = shutil.copytree(Path(script.__file__).with_name("lib"), tmp_path / "lib")
     (tmp_path / "attempts/1").mkdir(parents=True)
     (tmp_path / "private").mkdir()
-    programs = ("node.sh",)
-    sources = [
-        f"source lib/{path.name}" for path in library.glob("*.sh") if path.name not in programs
-    ]
+    sources = [f"source lib/{path.name}" for path in library.glob("*.sh") if path.name != "node.sh"]
 
     def run(code):
         text = "\n".join([*sources, "shopt -s nullglob", SETTINGS, code])
@@ -259,3 +257,81 @@ def test_ctk_removes_only_the_scratch_folder_that_it_made(bash, setting, scratch
         choose_scratch; echo "${{scratch#$PWD/}}" "${{own_dir#$PWD/}}\""""
     )
     assert result.stdout.split() == [scratch, removed]
+
+
+def test_a_script_that_requeues_its_job_is_ended_and_that_is_no_timeout(bash, tmp_path):
+    rank = "touch attempts/1/requeue; exec sleep 600"
+    assert watch(bash, seconds_left=3600, rank=rank).returncode == 143
+    assert markers(tmp_path) == set()
+
+
+def test_a_signal_that_ctk_chose_spares_a_rank_with_no_handler(bash):
+    rank = "touch attempts/1/preempted; exec sleep 3"
+    before = f"{USR1} traits=optional_signal"
+    assert watch(bash, seconds_left=3600, rank=rank, before=before).returncode == 0
+
+
+def test_all_tasks_wait_for_the_moment_that_the_first_one_chose(bash, tmp_path):
+    result = bash("SECONDS_TO_NOTICE=2; wait_for_other_tasks; wait_for_other_tasks; date +%s")
+    assert int(result.stdout) >= int((tmp_path / "attempts/1/warned").read_text())
+
+
+def test_a_rank_that_died_of_the_warning_is_reported(bash, tmp_path):
+    result = bash(
+        f"""{USR1}; on_each_node() {{ :; }}; scontrol() {{ echo "{RUNNING}"; }}
+        touch attempts/1/warned; note_failure "138 2"; check_requeues && end_attempt 1"""
+    )
+    assert "rank 2 died of USR1, because it has no handler" in result.stderr
+    assert notes(tmp_path)["died_of"] == "USR1"
+
+
+@pytest.mark.parametrize(("failure", "shown"), [("1 2", "two"), ("1", "one")])
+def test_the_log_ends_with_the_first_error_alone(bash, failure, shown):
+    result = bash(
+        f"""warn_seconds=; on_each_node() {{ :; }}; cd attempts/1
+        echo one >held.1; echo two >held.2; touch -d '1 min ago' held.1
+        note_failure "{failure}"; end_attempt 1"""
+    )
+    notice, error = result.stderr.splitlines()
+    assert "1 other rank(s) are left out" in notice and error == shown
+
+
+@pytest.mark.parametrize(("nodes", "is_warned"), [("0 1", False), ("", True)])
+def test_nodes_that_no_launcher_joined_are_warned_of(bash, nodes, is_warned):
+    result = bash(
+        f"""launcher=own node_count=2 exit_code=0
+        for node in {nodes}; do touch attempts/1/launched.$node; done; report_ranks ''"""
+    )
+    assert ("separate copy" in result.stderr) == is_warned
+
+
+@pytest.mark.parametrize(
+    ("code", "is_warned"), [("None", True), ("socket.create_server(('127.0.0.1', 0))", False)]
+)
+def test_a_rank_that_meets_no_other_is_warned_of(bash, code, is_warned):
+    rank = f"import os, socket; kept = {code}; print(os.getpid(), flush=True); input()"
+    result = bash(
+        f"""coproc {{ exec {sys.executable} -c "{rank}"; }}; head -n 1 <&"$COPROC" >private/pid.0.0
+        traits=ranks_connect SECONDS_TO_CONNECT=0; look_for_copies_if_due
+        echo >&"${{COPROC[1]}}\""""
+    )
+    assert ("training a copy of its own" in result.stderr) == is_warned
+
+
+@pytest.mark.parametrize(
+    ("setting", "bound"),
+    [
+        ("SCRATCH=$PWD/link", ["real:real", "real:link"]),
+        ("SCRATCH=$PWD/real/in site_folders=($PWD/real /nowhere)", ["real:real"]),
+        ("SCRATCH=$PWD/home/scratch", ["real:real"]),
+        ("SCRATCH=$PWD/real binds=(/other $PWD/real ro)", []),
+        ("SCRATCH=/tmp PROJECT=a-name WORK=/", []),
+    ],
+)
+def test_the_sites_folders_are_bound_once_where_they_are(bash, setting, bound):
+    result = bash(
+        f"""mkdir -p real/in home; ln -s real link; ln -s ../real home/scratch
+        HOME=$PWD/home SCRATCH= PROJECT= WORK= {setting}
+        bind_path() {{ echo "${{1#$PWD/}}:${{2#$PWD/}}"; }}; bind_site_folders"""
+    )
+    assert result.stdout.split() == bound

@@ -21,6 +21,17 @@ def explained(output, exit_code=1):
             "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate",
             "rank 2 ran out of GPU memory",
         ),
+        ("ncclInvalidUsage: Duplicate GPU detected : rank 1 and rank 0", "use the same GPU"),
+        ("Multiple Ranks are using the same GPU/Partition.", "use the same GPU"),
+        (
+            "  File \"<frozen os>\", line 714, in __getitem__\nKeyError: 'SCRATCH'",
+            "$SCRATCH is not",
+        ),
+        ("RuntimeError: Ninja is required to load C++ extensions", "lacks a program"),
+        ("FileNotFoundError: [Errno 2] No such file or directory: 'git'", "lacks a program"),
+        ("OSError: [Errno 24] Too many open files", "more files open"),
+        ("mpirun: not found", "has no MPI"),
+        ("job.sh: line 9: srun: command not found", "calls srun"),
         ("MemoryError", "rank 2 ran out of host memory"),
         (
             "RuntimeError: The NVIDIA driver on your system is too old",
@@ -52,6 +63,12 @@ def test_an_unknown_failure_shows_the_end_and_no_guess():
 
     assert part.reason == "rank 2 failed with exit code 3"
     assert part.error.endswith(f"\n20%\n{TRACEBACK}KeyError: 'x'")
+
+
+def test_a_rank_that_the_warning_killed_is_no_ordinary_timeout():
+    part, facts = Progress(state="timeout", exit_code=138), {"slurm": "", "died_of": "USR1"}
+    diagnosis.explain(part, run_id="r", facts=facts, log="", rank_log="")
+    assert part.reason.startswith("the job died of the warning's signal, USR1")
 
 
 def test_a_pending_reason_that_is_not_known_is_quoted():
