@@ -39,6 +39,8 @@ def test_a_command_parses_and_a_run_renders(project, line):
     given = command.make_context(name, words).params
 
     if name == "run":
+        (project / "ctk.toml").write_text('[run]\ncommand = "train.py"')
+        given["command"] = given["command"] or []
         for script in (
             word for word in given["command"] if word.endswith((".py", ".java", ".jar"))
         ):
