@@ -43,7 +43,10 @@ class Disk:
     _mount: tuple
 
     def resize(self, *, megabytes):
-        subprocess.run([*self._mount, "-o", f"remount,size={megabytes}m"], check=True)
+        self.remount(f"size={megabytes}m")
+
+    def remount(self, option):
+        subprocess.run([*self._mount, "-o", f"remount,{option}"], check=True)
 
 
 @contextmanager
@@ -57,7 +60,7 @@ def small_disk(host: Host, path, *, megabytes):
     server = host.name
     if server != "laptop" and path.parts[1] in ("scratch", "home"):
         server, mount_point = "storage", SHARED / path.relative_to("/")
-    enter = ("nsenter", f"--target={pid_of(server)}", "--mount")
+    enter = ("nsenter", f"--target={pid_of(server)}", "--mount", "--pid")
     options = f"size={megabytes}m,mode=755,uid={host.uid},gid={host.uid}"
     subprocess.run(
         [*enter, "mount", "-t", "tmpfs", "-o", options, "small", mount_point], check=True

@@ -61,10 +61,10 @@ class Word:
 @dataclass(frozen=True)
 class Statement:
     line: int
-    source: str
     is_conditional: bool  # whether it is in a branch, a loop or a function
     words: list[Word] = field(default_factory=list)  # none, if it only sets variables
     variables: dict[str, Word] = field(default_factory=dict)  # what it exports, or gives a command
+    redirects: list[str] = field(default_factory=list)
 
 
 class Reader:
@@ -75,11 +75,7 @@ class Reader:
         self._exported: set[str] = set()
 
     def statements(self, text: str) -> Iterator[Statement]:
-        import tree_sitter
-        import tree_sitter_bash
-
-        parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language()))
-        pending = [(parser.parse(text.encode(errors="replace")).root_node, False)]
+        pending = [(_parse(text.encode(errors="replace")), False)]
         while pending:
             node, is_conditional = pending.pop()
             if node.type == "command":
@@ -99,16 +95,19 @@ class Reader:
     def _command(self, node: Node, is_conditional: bool) -> Statement:
         name = node.child_by_field_name("name")
         parts = [*(name.children if name else []), *node.children_by_field_name("argument")]
-        if node.parent and node.parent.type == "redirected_statement":  # as in `a >file --more`
-            for redirect in node.parent.children_by_field_name("redirect"):
-                parts += redirect.children_by_field_name("destination")[1:]
+        redirects = node.children_by_field_name("redirect")
+        if node.parent and node.parent.type == "redirected_statement":
+            redirects += node.parent.children_by_field_name("redirect")
+        for redirect in redirects:  # as in `a >file --more`
+            parts += redirect.children_by_field_name("destination")[1:]
         words = [word for part in parts for word in _split(self._pieces(part, is_quoted=False))]
         variables = {
             _text(child.child_by_field_name("name")): Word(tuple(self._value(child)))
             for child in node.children
             if child.type == "variable_assignment"
         }
-        return Statement(node.start_point[0] + 1, _text(node), is_conditional, words, variables)
+        texts = [_text(redirect) for redirect in redirects]
+        return Statement(node.start_point[0] + 1, is_conditional, words, variables, texts)
 
     def _assignments(self, node: Node, is_conditional: bool) -> Statement:
         variables = {}
@@ -126,7 +125,7 @@ class Reader:
                     self._values[name] = value
             if name in self._exported:
                 variables[name] = Word(tuple(self._values.get(name, [Piece(f"${name}", "code")])))
-        return Statement(node.start_point[0] + 1, _text(node), is_conditional, [], variables)
+        return Statement(node.start_point[0] + 1, is_conditional, [], variables)
 
     def _value(self, assignment: Node) -> list[Piece]:
         value = assignment.child_by_field_name("value")
@@ -168,7 +167,14 @@ class Reader:
             position = end
         return pieces
 
+    def _number(self, variable: re.Match[str]) -> str:
+        name = variable[1] or variable[2]
+        value = Word(tuple(self._values.get(name, []))).text
+        return value if value.isdecimal() else f"${name}"
+
     def _expansion(self, code: str, *, is_quoted: bool) -> list[Piece]:
+        if code.startswith("$(("):
+            code = re.sub(r"\$\{(\w+)\}|\$?\b([A-Za-z_]\w*)", self._number, code)
         match = _VARIABLE.fullmatch(code)
         value = self._values.get(match[1] or match[2]) if match else None
         if value is None or (not value and ":" in code):
@@ -181,6 +187,25 @@ class Reader:
             for text, kind in value
             for part in (re.findall(r"\s+|\S+", text) if kind == "text" else [text])
         ]
+
+
+def _parse(source: bytes) -> Node:
+    import tree_sitter
+    import tree_sitter_bash
+
+    language = tree_sitter.Language(tree_sitter_bash.language())
+    parser = tree_sitter.Parser(language)
+    root = parser.parse(source).root_node
+    # The grammar ends a word at the second $ of `a/$B/$C/d`. With braces it does not.
+    dollars = tree_sitter.QueryCursor(tree_sitter.Query(language, '"$" @dollar')).captures(root)
+    found = dollars.get("dollar", [])
+    if all(node.parent and node.parent.type == "simple_expansion" for node in found):
+        return root
+    starts = {node.end_byte - 1 for node in found}
+    with_braces = re.sub(
+        rb"\$([A-Za-z_]\w*|\d)", lambda m: b"${%b}" % m[1] if m.start() in starts else m[0], source
+    )
+    return parser.parse(with_braces).root_node
 
 
 def _split(pieces: Iterable[Piece]) -> list[Word]:

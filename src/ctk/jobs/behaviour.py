@@ -65,7 +65,9 @@ class Behaviour:
 
 
 def _signs_of_calls(found: list[Call]) -> list[str]:
-    texts = [word.text for call in found for word in (*call.words, *call.variables.values())]
+    working = [call for call in found if call.program not in ("echo", "printf")]
+    texts = [word.text for call in working for word in (*call.words, *call.variables.values())]
+    trapped = [word.text for call in found if call.program == "trap" for word in call.words[2:]]
     signs = {
         "shell_script": not all(call.is_whole_command for call in found),
         "uv": any("uv run" in call.wrappers or call.program == "uv" for call in found),
@@ -74,4 +76,5 @@ def _signs_of_calls(found: list[Call]) -> list[str]:
         # Transformers' trainer needs a process group for these, also in a single process.
         "needs_rank": any(re.match(r"--(deepspeed|fsdp)", text) for text in texts),
     }
+    signs |= {f"traps_{name.upper().removeprefix('SIG')}": True for name in trapped}
     return [sign for sign, is_there in signs.items() if is_there]

@@ -27,6 +27,7 @@ _WRAPPERS = {
     "exec": "",
     "time": "",
     "nohup": "",
+    "timeout": "-[ks]",
     "env": "-u",
     "stdbuf": "-[ioe]",
     "uv run": "-p|--(with.*|(no-|only-)?(extra|group)|package|project|python|directory|env-file)",
@@ -99,7 +100,7 @@ class Call:
 
 def in_command(words: Sequence[str], folders: Sequence[Path]) -> list[Call]:
     """List what a command runs. The shell scripts that it names are looked for in `folders`."""
-    statement = Statement(1, "", False, [Word.of(word) for word in words])
+    statement = Statement(1, False, [Word.of(word) for word in words])
     finder = _Finder(lambda name: first_file(name, folders))
     return list(finder.calls(Call(statement.words, statement)))
 
@@ -118,7 +119,7 @@ def options_in(words: Sequence[Word]) -> dict[str, Word | None]:
     """Read `--name=value` and `--name value`. Each name is spelt with dashes, not underscores."""
     options: dict[str, Word | None] = {}
     for word, following in zip(words, [*words[1:], None], strict=False):
-        name, equals, value = word.text.partition("=")
+        name, equals, value = re.sub(r"^(-[a-zA-Z])(?=\d)", r"\1=", word.text).partition("=")
         if not name.startswith("-"):
             continue
         if equals:
@@ -156,7 +157,11 @@ class _Finder:
             inner = replace(
                 outer,
                 words=statement.words,
-                statement=replace(outer.statement, is_conditional=is_conditional),
+                statement=replace(
+                    outer.statement,
+                    is_conditional=is_conditional,
+                    redirects=[*outer.statement.redirects, *statement.redirects],
+                ),
                 variables=outer.variables | statement.variables,
                 is_whole_command=is_whole and not is_conditional,
             )
@@ -197,8 +202,8 @@ def _unwrap(call: Call) -> Call:
             elif not text.startswith("-") or (name == "uv run" and text in ("-m", "--module")):
                 break
             end += 2 if "=" not in text and re.fullmatch(_WRAPPERS[name], text) else 1
-        if name == "apptainer exec":
-            end += 1  # the image
+        if name in ("apptainer exec", "timeout"):
+            end += 1  # the image, or the time
         rest = words[end:]
         if name == "uv run" and rest and rest[0].text in ("-m", "--module"):
             rest = [Word.of("python"), Word.of("-m"), *rest[1:]]

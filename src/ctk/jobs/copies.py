@@ -23,7 +23,12 @@ def limit(resources: Resources, experiment: Experiment, *, force: bool) -> Resou
     if "shell_script" in signs:
         _warn_of_shell_script(resources, signs, makes_copies=makes_copies)
     elif "torch_spawn" in signs:
-        if makes_copies and not force:
+        if makes_copies and "maybe_node_rank" in signs:
+            messages.warn(
+                "the script starts its own processes. Unless it takes $RANK for its node's rank, "
+                f"each of the {nodes} nodes trains a copy of its own."
+            )
+        elif makes_copies and not force:
             raise UsageError(
                 "the script starts its own processes and reads no node's rank, so each of the "
                 f"{nodes} nodes would train a copy of its own.",

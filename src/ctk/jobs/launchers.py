@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 from ctk.common import messages
 from ctk.common.errors import UsageError
@@ -74,6 +75,8 @@ def choose(
         own_launchers.check(experiment.own_launchers, resources.nodes)
     if launcher.name == "tensorflow" and resources.nodes > 1:
         copies.warn_without_multi_worker_strategy(resources, signs)
+    if launcher.starts_several and resources.procs_per_node > 1:
+        _warn_of_hidden_local_rank(launcher, experiment)
     if resources.gpus_per_node > 1:
         _check_gpu_of_task(launcher, resources, options, signs)
     if not launcher.starts_several:
@@ -86,17 +89,15 @@ def _detect(
 ) -> tuple[LauncherName, str]:
     signs, is_alone = experiment.signs, resources.ranks == 1
     reads_torchrun, reads_slurm = "torchrun_variables" in signs, "slurm_variables" in signs
+    if own := [each.name for each in experiment.own_launchers if each.name != "mpirun"]:
+        return "own", f"the command starts {own[0]} itself"
     if "mpirun" in signs:
         return "mpi", "the command starts mpirun"
-    if experiment.own_launchers:
-        return "own", f"the command starts {experiment.own_launchers[0].name} itself"
     if "shell_script" in signs:
         return _without_signs(options, resources, ())
     if "jax_distributed" in signs and "jax" in signs:
         return "jax", "the script calls jax.distributed.initialize"
-    # Code that takes its rank from MPI or from variables may have no MPI in its image.
-    uses_mpi = "needs_mpi" in signs or ("mpi" in signs and not (reads_torchrun or reads_slurm))
-    if uses_mpi and not is_alone:
+    if _uses_mpi(signs) and not is_alone:
         return "mpi", "the script uses MPI"
     if reads_slurm and not reads_torchrun:
         return "srun", "the script reads its rank from Slurm"
@@ -109,6 +110,15 @@ def _detect(
     return _without_signs(options, resources, signs)
 
 
+def _uses_mpi(signs: Collection[str]) -> bool:
+    """Code that can also learn its rank in another way may have no MPI in its image."""
+    if "needs_mpi" in signs:
+        return True
+    if "torchrun_variables" in signs or "slurm_variables" in signs:
+        return False
+    return "imports_mpi" in signs or ("mpi" in signs and "torch_distributed" not in signs)
+
+
 def _without_signs(
     options: RunOptions, resources: Resources, signs: Collection[str]
 ) -> tuple[LauncherName, str]:
@@ -118,6 +128,17 @@ def _without_signs(
     if options.one_gpu_per_task and resources.gpus_per_node > 1:
         return name, "each GPU has a task of its own"
     return "plain", "ctk sees no distributed code in the command"
+
+
+def _warn_of_hidden_local_rank(launcher: Launcher, experiment: Experiment) -> None:
+    """ctk adds the option after the script's name, which it cannot do inside a shell's code."""
+    names = {PurePosixPath(word).name for word in experiment.command}
+    for option in [] if experiment.own_launchers else experiment.local_rank_options:
+        if option.script not in names and launcher.name != "own":
+            messages.warn(
+                f"{option.script} takes {option.name}, which ctk cannot add inside a shell's code. "
+                f"Write {option.name}=$LOCAL_RANK there, unless the script reads that variable."
+            )
 
 
 def _check_gpu_of_task(

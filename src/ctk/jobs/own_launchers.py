@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ctk.common import stored
+from ctk.common import messages, stored
 from ctk.common.errors import UsageError
 from ctk.jobs import calls
 from ctk.jobs.calls import Call
@@ -19,6 +19,7 @@ _THIS_NODE = ("localhost", "127.")
 class OwnLauncher(stored.Record):
     name: str
     options: dict[str, str] = {}  # those about nodes whose values are known before it runs
+    is_conditional: bool = False  # whether it is in a branch of a shell script
 
     def conflict(self, nodes: int) -> str | None:
         """Return the option that keeps it from making one world of this many nodes."""
@@ -51,7 +52,13 @@ def among(found: Sequence[Call]) -> list[OwnLauncher]:
             if name in (*NODE_COUNT, *NODE_RANK, *ADDRESS) and value and value.is_known
         }
         standalone = {"--standalone": ""} if "--standalone" in given else {}
-        launchers.append(OwnLauncher(name=call.launcher, options=standalone | options))
+        launchers.append(
+            OwnLauncher(
+                name=call.launcher,
+                options=standalone | options,
+                is_conditional=call.statement.is_conditional,
+            )
+        )
     return launchers
 
 
@@ -62,6 +69,9 @@ def check(launchers: Sequence[OwnLauncher], nodes: int) -> None:
         return
     cause = f"the command's {launchers[0].name} has {conflicts[0]}"
     advice = "Leave that out: ctk tells it about the job's nodes."
+    if all(launcher.is_conditional for launcher in launchers):
+        messages.warn(f"{cause}, which does not suit a job of {nodes} node(s). {advice}")
+        return
     if nodes == 1:
         raise UsageError(f"{cause}, and would wait for ever, because the job has one node.", advice)
     raise UsageError(

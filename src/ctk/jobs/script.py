@@ -127,6 +127,13 @@ def _traits(placement: Placement) -> list[str]:
     """What the job's functions need to know about the user's code. lib/README.md explains them."""
     signs, stop = placement.experiment.signs, placement.stop
     traits: list[str] = [sign for sign in ("lightning", "mpi4py", "mpirun", "uv") if sign in signs]
+    if "shell_script" in signs and placement.launcher.may_choose_ranks:
+        traits.append("shell_script")
+        if stop and f"traps_{stop.signal}" in signs:
+            traits.append("traps_signal")
+    is_only_launch = len(placement.experiment.own_launchers) <= 1
+    if placement.launcher.name == "own" and is_only_launch and not placement.options.force:
+        traits.append("one_world")
     if stop and stop.is_signal_optional:
         traits.append("optional_signal")
     is_distributed = "torch_distributed" in signs or "jax_distributed" in signs

@@ -24,7 +24,7 @@ _FEATURES = {
     "lightning pytorch_lightning Accelerator PartialState deepspeed TrainingArguments "
     "Seq2SeqTrainingArguments trl composer mmengine ignite.distributed",
     "lightning": "lightning pytorch_lightning",
-    "torch_spawn": "multiprocessing.spawn mp.spawn",
+    "torch_spawn": "multiprocessing.spawn mp.spawn torch.multiprocessing.spawn",
     "torchrun_variables": "LOCAL_RANK TORCHELASTIC_RUN_ID",
     "slurm_variables": "SLURM_PROCID SLURM_LOCALID",
     "node_rank": "NODE_RANK GROUP_RANK SLURM_NODEID",
@@ -89,11 +89,12 @@ class Source:
         """List the features, such as "torch_distributed", that the code has."""
         names = {name for module in self.modules.values() for name in module.names}
         found = [sign for sign, marks in _FEATURES.items() if names.intersection(marks.split())]
-        if "RANK" in names and "RANK=" not in names and "node_rank" not in found:
-            found.append("node_rank")
-        trees = [self.modules[script].tree for script in self.scripts]
-        if "mpi" in found and any(_imports_at_top(tree, "mpi4py") for tree in trees):
-            found.append("needs_mpi")
+        if "RANK" in names:  # code that also sets it may only be reading its own value
+            found.append("maybe_node_rank" if "RANK=" in names else "node_rank")
+        if "mpi" in found:
+            importers = {path for path, module in self.modules.items() if _imports_mpi(module.tree)}
+            found += ["imports_mpi"] if importers else []
+            found += ["needs_mpi"] if importers.intersection(self.scripts) else []
         if "cuda:0" in names and "set_device" not in names:
             found.append("first_gpu")
         if "torch_distributed" in found and self._needs_a_rank(names):
@@ -141,6 +142,8 @@ class Source:
             return True
         if not starts and names & _USE_A_GROUP:  # a library has to start the group for it
             return True
+        if starts and When.ALWAYS in self._when_called("DistributedDataParallel", "DDP", "barrier"):
+            return True
         return any(map(conditions.requires_rank_variable, self._with(conditions.RANK_VARIABLES)))
 
     def _when_called(self, *functions: str) -> set[When]:
@@ -151,9 +154,10 @@ class Source:
         return [module.tree for module in self.modules.values() if module.names.intersection(names)]
 
 
-def _imports_at_top(module: ast.Module, package: str) -> bool:
+def _imports_mpi(module: ast.Module) -> bool:
+    """An import in a function or a `try` does not count: the image may lack that package."""
     names = (name for node in module.body for name in python_imports.modules_named(node))
-    return any(name.partition(".")[0] == package for name in names)
+    return any(name.partition(".")[0] in ("mpi4py", "horovod") for name in names)
 
 
 def _is_call(functions: Sequence[str], node: ast.AST) -> bool:

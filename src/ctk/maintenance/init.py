@@ -112,6 +112,6 @@ def _from_top_of(
                 pattern = rf"(?<!\S){re.escape(call.script)}(?!\S)"
                 command = [re.sub(pattern, name.replace("\\", r"\\"), word) for word in command]
             return command, script
-        if call.script:
+        if call.script and call.script.endswith(".py"):
             messages.warn(f"the command names {call.script}, which is not in the project.")
     return command, None

@@ -187,6 +187,26 @@ def test_jax_initializes_itself_across_nodes(user):
     assert run["metrics"]["slopes"] == pytest.approx([1, -2, 0.5], abs=0.01)
 
 
+@pytest.mark.full
+def test_jax_behind_an_option_runs_once_on_a_node_and_can_still_initialize(user):
+    user.write("ctk.toml", '[image]\nextends = "jax"\ncuda = "none"\n')
+    write_script(
+        user,
+        """
+        import os, sys, jax
+        if "--many-hosts" in sys.argv:
+            jax.distributed.initialize()
+        print("one of", jax.process_count(), "with GPUs", os.environ["JAX_LOCAL_DEVICE_IDS"])
+        """,
+    )
+
+    alone = finish(user, "--gpus", "2", "job.py")
+    joined = finish(user, *TWO_NODES, "--gpus", "4", "job.py", "--many-hosts")
+
+    assert re.findall("one of .*", alone["log"]) == ["one of 1 with GPUs 0,1"]
+    assert re.findall("one of .*", joined["log"]) == ["one of 2 with GPUs 0,1"] * 2
+
+
 @pytest.mark.parametrize(
     "place", [("--gpus", "4", *TWO_NODES), ("--cluster", "local", "--procs", "4")]
 )

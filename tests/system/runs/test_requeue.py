@@ -105,6 +105,32 @@ def test_ranks_that_start_after_the_warning_still_get_the_signal(user):
     assert finish(user, *TWO_NODES, *options, "job.py", state="timeout")["exit_code"] == 75
 
 
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("script", "signal"), [("job.py", ()), ("deaf.py", ("--signal", "USR1"))], ids=["saves", "dies"]
+)
+def test_the_ranks_of_the_users_own_torchrun_are_stopped_and_requeued(
+    user, cluster, script, signal
+):
+    user.write("ctk.toml", PYTORCH)
+    waits = (
+        "print('ready')\nwhile not os.path.exists(os.environ['CTK_STOP_FILE']): time.sleep(0.1)\n"
+    )
+    write_script(user, f"{ATTEMPT}{waits}sys.exit(75)")
+    write_script(user, f"{ATTEMPT}print('ready')\ntime.sleep(3600)", "deaf.py")
+    user.write("go.sh", f"[ $CTK_ATTEMPT = 2 ] || torchrun {script} && echo went on")
+
+    run = user.json("run", *TWO_NODES, "--time", "20", "--requeue", "1", *signal, "go.sh")
+    wait_for_output(cluster, run, "ready", count=2)
+    cluster.login.sh(f"scancel --batch --signal=USR1 {run['job_id']}")
+    ended = wait(user, run)
+
+    first = log_of(user, run, "--attempt", "1")
+    assert [attempt["exit_code"] for attempt in ended["history"]] == [138 if signal else 75, 0]
+    assert "went on" not in first and "Traceback" not in first
+    assert ("died of USR1, because it has no handler" in first) == bool(signal)
+
+
 def test_a_script_that_ignores_the_stop_file_is_stopped_and_requeued(user):
     write_script(user, ATTEMPT + "time.sleep(3600 if attempt == 1 else 0)")
 

@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+from support import VENV, faults
 from support.jobs import LIBRARIES, TWO_NODES, add_cluster, fetched, finish, reports, write_script
 
 GIT = "git -c user.name=T -c user.email=t@example.org"
@@ -121,3 +122,43 @@ def test_pytorch_compiles_a_cpp_extension(user):
         """,
     )
     assert "got 7" in finish(user, "--cluster", "local", "job.py")["log"]
+
+
+@pytest.mark.full
+def test_gitpython_and_the_users_folders_work_on_this_machine_too(local_user):
+    local_user.write("ctk.toml", '[image]\npip = ["gitpython"]\n')
+    write_script(
+        local_user,
+        """
+        import git, os
+        shards = [open(__file__) for _ in range(1500)]
+        print("found", git.Repo(search_parent_directories=True).head.commit.hexsha, os.environ["SCRATCH"])
+        """,
+    )
+    commit = local_user.sh(f"git init -q; git add .; {GIT} commit -qm first; git rev-parse HEAD")
+
+    ran = local_user.sh(f"ulimit -Sn 1024; SCRATCH=/tmp {VENV}/bin/ctk run --cluster local job.py")
+
+    assert f"found {commit.stdout.strip()} /tmp" in ran.stdout
+
+
+@pytest.mark.full
+@pytest.mark.exclusive
+def test_ctks_programs_run_where_the_nodes_disk_is_mounted_with_noexec(user, cluster):
+    node = cluster.nodes[0]
+    user.write("lab.toml", 'node_scratch = "/localscratch/noexec"\n')
+    add_cluster(user, "--site", "lab.toml")
+    with faults.small_disk(node, "/localscratch/noexec", megabytes=50) as disk:
+        disk.remount("noexec")
+        run = finish(user, "--sbatch=--nodelist=n009", "--", "scontrol", "show", "hostnames")
+
+    assert "\nn009\n" in run["log"]
+    assert cluster.login.path(run["folder"]).joinpath("attempts/1/bin.n009").is_dir()
+
+
+@pytest.mark.full
+def test_a_folder_that_the_site_has_bound_already_causes_no_warning(user, cluster):
+    user.write("lab.toml", 'folders = ["/scratch"]\n')
+    add_cluster(user, "--site", "lab.toml", "--setup", "export APPTAINER_BIND=/scratch")
+    log = finish(user, "--", "sh", "-c", "ls -d $SCRATCH")["log"]
+    assert "/scratch/researcher\n" in log and "WARNING" not in log

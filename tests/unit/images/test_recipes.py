@@ -1,6 +1,8 @@
+import dataclasses
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -13,10 +15,25 @@ from ctk.common.errors import CtkError, UsageError
 from ctk.common.project import Project
 from ctk.common.target import Target
 from ctk.images import build, built_ins, tools
-from ctk.images.recipes import recipe, startup
+from ctk.images.recipes import lock, recipe, startup
 from ctk.images.request import Request
 
 SHELLCHECK = Path(sys.executable).with_name("shellcheck")
+
+
+@pytest.mark.parametrize(
+    ("missing", "is_stale"), [({"git", "ninja-build"}, False), ({"git", "gcc"}, True)]
+)
+def test_a_lock_from_before_images_had_git_and_ninja_still_holds(folder, missing, is_stale):
+    plan = folder.plan("extends = 'pytorch'\npython = '3.12'")
+    assert missing < set(plan.apt_names())
+    earlier = sorted(set(plan.apt_names()) - missing)
+    arch, inputs = plan.request.target.arch, plan.package_inputs()
+    lock.update(plan.lock_path, lock.Variant(arch=arch, inputs=inputs, base="", apt_names=earlier))
+    plan.request = dataclasses.replace(plan.request, locked=True)
+
+    with pytest.raises(CtkError, match="is stale") if is_stale else nullcontext():
+        plan.check_lock()
 
 
 def test_recipes_combine_and_the_last_word_wins(folder):
@@ -24,7 +41,7 @@ def test_recipes_combine_and_the_last_word_wins(folder):
     plan = folder.plan("extends = ['pytorch', 'mujoco', 'shared/lab.toml']\nenv = {B = 2}")
     assert {"torch", "mujoco"} <= set(plan.requirements.pip)
     assert (plan.python, plan.env) == ("3.12", {"A": "1", "B": "2"})
-    assert len(plan.built_in_tests) == len(set(plan.built_in_tests)) == 5  # `python` counts once
+    assert len(plan.built_in_tests) == len(set(plan.built_in_tests)) == 6  # `python` counts once
 
 
 @pytest.mark.parametrize(

@@ -151,11 +151,11 @@ def test_a_rank_is_not_held_up_by_a_child_that_it_left(container, tmp_path):
 def own_launcher(container, tmp_path, line, settings=""):
     """`launch CODE` in the line stands in for a torchrun that starts rank 3."""
     (tmp_path / "attempt/launched.1").touch()
-    noise = "echo 'Traceback (most recent call last): of the launcher' >&2"
+    noise = "echo 'Traceback (most recent call last): of the launcher, in torch/distributed' >&2"
     env = " ".join(f"{name}={value}" for name, value in RANK.items())
     start = f'{env} TORCHELASTIC_RUN_ID=x sh {tmp_path}/node/python_rank.sh -c "$1"'
     program(tmp_path, "launch", f"{start} || {{ {noise}; exit 1; }}")
-    settings = f"ctk_launcher=own {settings}"
+    settings = f"ctk_launcher=own ctk_command_decides=yes {settings}"
     return container("launcher.sh", "sh", "-c", line, settings=settings)
 
 
@@ -171,6 +171,7 @@ def test_output_that_the_users_script_sends_elsewhere_gets_no_label(container, t
         ("launch 'exit(17)' || true", 0, None),
         ("launch 'exit(75)' && touch finished", 0, "75 3\n"),
         ("exit 4", 4, "4\n"),
+        ("touch node/stop; launch 'exit(138)'; launch 'open(\"finished\", \"w\")'", 1, "138 3\n"),
     ],
 )
 def test_the_users_script_decides_whether_a_ranks_failure_is_the_jobs(
@@ -184,9 +185,20 @@ def test_the_users_script_decides_whether_a_ranks_failure_is_the_jobs(
     assert not (tmp_path / "finished").exists()
 
 
+def test_a_later_error_is_not_taken_for_that_of_a_launch_which_the_script_forgave(
+    container, tmp_path
+):
+    result = own_launcher(container, tmp_path, "launch 'exit(17)'; python -c '1 / 0'")
+    assert result.stdout.endswith(b"ZeroDivisionError: division by zero\n")
+    assert (tmp_path / "attempt/failure").read_text() == "1\n"
+
+
 def test_a_world_of_one_node_is_refused_in_a_job_of_two(container, tmp_path):
     env = RANK | {"RANK": "1", "WORLD_SIZE": "2"}
-    result = container("rank.sh", "log=no", "touch", "ran", settings="ctk_launcher=own", **env)
+    own = "ctk_launcher=own ctk_one_world="
+    assert container("rank.sh", "log=no", "true", settings=f"{own}no", **env).returncode == 0
+
+    result = container("rank.sh", "log=no", "touch", "ran", settings=f"{own}yes", **env)
     assert result.returncode == 1 and not (tmp_path / "ran").exists()
     assert "separate world on each of the 2 nodes" in (tmp_path / "attempt/held.1").read_text()
 

@@ -31,6 +31,9 @@ def narval(project):
         ("import tensorflow as tf", "tensorflow"),
         ("import jax\njax.distributed.initialize()", "jax"),
         ("import jax", "plain"),
+        (f"{DDP}\nfrom torch.multiprocessing import spawn", "plain"),
+        (f"{DDP}\nfrom mpi4py import MPI\nMPI.COMM_WORLD", "mpi"),
+        (f"{DDP}\ntry: import horovod.torch\nexcept ImportError: pass", "torchrun"),
     ],
 )
 def test_auto_says_what_it_chose(project, capsys, source, launcher):
@@ -111,6 +114,7 @@ INIT = "torch.distributed.init_process_group()"
         ("from transformers import TrainingArguments as A\nA(deepspeed='a.json')", "torchrun"),
         (f"ddp = int(os.getenv('RANK', -1)) != -1\nif ddp:\n {INIT}; os.environ['RANK']", "plain"),
         (f"def start():\n if 'RANK' not in os.environ: return\n {INIT}", "plain"),
+        (f"if 'RANK' in os.environ: {INIT}\ndist.barrier()", "torchrun"),
         ("from accelerate import Accelerator", "plain"),
         ("from transformers import TrainingArguments", "plain"),
         ("import lightning", "plain"),
@@ -190,6 +194,8 @@ def test_a_launcher_is_found_in_the_command_and_in_shell_scripts(project, line, 
         ("deepspeed --include localhost:0,1 train.py", 8, "--include"),
         ("torchrun --nnodes=2 train.py", 4, "would wait for ever"),
         ("torchrun --standalone train.py", 4, None),
+        ("if many; then torchrun --nnodes 2 train.py; else python train.py; fi", 4, None),
+        ("if mpi; then mpirun python train.py; else torchrun train.py; fi", 8, None),
         ("torchrun --nnodes ${N:-1} --node_rank $NODE_RANK train.py", 8, None),
         ("if one; then torchrun --standalone train.py; else torchrun train.py; fi", 8, None),
     ],
@@ -201,10 +207,12 @@ def test_a_launcher_that_cannot_join_the_nodes_is_refused(project, line, gpus, c
     assert "launcher=plain" in ctk.dry_run("go.sh", gpus=gpus, launcher="plain")
 
 
-def test_spawned_processes_get_several_nodes_only_if_they_read_their_nodes_rank(project):
+def test_spawned_processes_get_several_nodes_only_if_they_read_their_nodes_rank(project, capsys):
     spawns = f"mp.spawn(work)\nos.environ['RANK'] = os.environ['LOCAL_RANK'] = '0'\n{INIT}\n"
     with pytest.raises(ctk.UsageError, match="each of the 2 nodes would train a copy"):
-        planned(project, spawns + "os.environ['RANK']", gpus=8)
+        planned(project, spawns, gpus=8)
+    assert planned(project, spawns + "os.environ['RANK']", gpus=8)["node_count"] == "2"
+    assert "trains a copy of its own" in capsys.readouterr().err
     assert planned(project, spawns, gpus=4)["launcher"] == "plain"
     assert planned(project, spawns + "os.environ['SLURM_NODEID']", gpus=8)["node_count"] == "2"
 
@@ -221,7 +229,7 @@ def test_spawned_processes_get_several_nodes_only_if_they_read_their_nodes_rank(
 def test_separate_copies_are_warned_of_unless_they_are_meant(
     project, capsys, command, options, is_warned
 ):
-    (project / "go.sh").write_text("python train.py")
+    (project / "go.sh").write_text("echo $SLURM_NODEID; python train.py")
     (project / "shard.sh").write_text("./convert --part $SLURM_NODEID")
     ctk.dry_run(command, nodes=2, **options)
     assert ("runs a separate copy" in capsys.readouterr().err) == is_warned
@@ -267,3 +275,15 @@ def test_an_option_of_ctks_after_the_script_is_pointed_out(
     planned(project, source, "train.py", "--gpus", "2", "--data=x", **options)
     said = capsys.readouterr().err
     assert ("--gpus comes after train.py" in said) == is_warned and "--data" not in said
+
+
+@pytest.mark.parametrize(("name", "is_warned"), [("train.py", False), ("bash", True)])
+def test_a_local_rank_that_cannot_be_added_is_warned_of(project, capsys, name, is_warned):
+    planned(project, f"{INIT}\n{DECLARES}", "bash", "-c", 'python train.py "$@"', name, gpus=2)
+    assert ("Write --local_rank=$LOCAL_RANK" in capsys.readouterr().err) == is_warned
+
+
+@pytest.mark.parametrize(("trap", "gets_it"), [("save SIGUSR1", True), ("clean EXIT", False)])
+def test_a_shell_script_with_a_trap_gets_the_signal_itself(project, trap, gets_it):
+    (project / "go.sh").write_text(f"trap {trap}\ntorchrun train.py & wait")
+    assert ("traps_signal" in settings(ctk.dry_run("go.sh", signal="USR1"))["traits"]) == gets_it

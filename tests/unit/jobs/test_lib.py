@@ -265,6 +265,20 @@ def test_a_script_that_requeues_its_job_is_ended_and_that_is_no_timeout(bash, tm
     assert markers(tmp_path) == set()
 
 
+IN_A_SCRIPT = "mv private/pid.0.0 private/launcher.pid; sleep 600 & echo $! >private/pid.0.0"
+
+
+def test_a_shell_script_is_ended_after_its_ranks(bash):
+    rank = f"{IN_A_SCRIPT}; touch attempts/1/requeue; wait; rm private/pid.0.0; exec sleep 600"
+    assert watch(bash, seconds_left=3600, rank=rank, before="traits=shell_script").returncode == 143
+
+
+def test_a_shell_scripts_trap_gets_the_signal_in_place_of_its_ranks(bash):
+    rank = f'{IN_A_SCRIPT}; trap "kill $! && exit 75" USR1; touch attempts/1/preempted; wait'
+    result = watch(bash, seconds_left=3600, rank=rank, before=f"{USR1} traits=traps_signal")
+    assert result.returncode == 75
+
+
 def test_a_signal_that_ctk_chose_spares_a_rank_with_no_handler(bash):
     rank = "touch attempts/1/preempted; exec sleep 3"
     before = f"{USR1} traits=optional_signal"
@@ -288,7 +302,7 @@ def test_a_rank_that_died_of_the_warning_is_reported(bash, tmp_path):
 @pytest.mark.parametrize(("failure", "shown"), [("1 2", "two"), ("1", "one")])
 def test_the_log_ends_with_the_first_error_alone(bash, failure, shown):
     result = bash(
-        f"""warn_seconds=; on_each_node() {{ :; }}; cd attempts/1
+        f"""warn_seconds= launcher=mpi; on_each_node() {{ :; }}; cd attempts/1
         echo one >held.1; echo two >held.2; touch -d '1 min ago' held.1
         note_failure "{failure}"; end_attempt 1"""
     )
@@ -325,6 +339,7 @@ def test_a_rank_that_meets_no_other_is_warned_of(bash, code, is_warned):
         ("SCRATCH=$PWD/real/in site_folders=($PWD/real /nowhere)", ["real:real"]),
         ("SCRATCH=$PWD/home/scratch", ["real:real"]),
         ("SCRATCH=$PWD/real binds=(/other $PWD/real ro)", []),
+        ("SCRATCH=$PWD/real/in APPTAINER_BIND=/a,/b:$PWD/real/:rw", []),
         ("SCRATCH=/tmp PROJECT=a-name WORK=/", []),
     ],
 )

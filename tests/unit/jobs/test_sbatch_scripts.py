@@ -53,13 +53,37 @@ def test_sbatch_lines_become_options(project, lines, options):
         ),
         (
             "OUT=$SCRATCH/run\nsrun python a.py \"$OUT/a b\" ${SEED:-1} $@",
-            ["bash", "-c", "exec python a.py \"$SCRATCH\"/run'/a b' ${SEED:-1} \"$@\"", "bash"],
+            ["bash", "-c", "exec python a.py \"$SCRATCH\"/run'/a b' ${SEED:-1} \"$@\"", "a.py"],
         ),
-        ("srun ./simulate 3\necho done", ["./simulate", "3"]),
+        ("timeout -k 9 3h ./simulate 3\nseff $SLURM_JOB_ID", ["./simulate", "3"]),
+        ("M=a\nT=b\nO=x/$M/$T/y\npython a.py $O $M-$T- '$M'", ["a.py", "x/a/b/y", "a-b-", "$M"]),
+        ("N=4\n./a $((8 / N)) $1", ["bash", "-c", "exec ./a $((8 / 4)) $1", "a"]),
+        ('srun "$@"', []),
     ],
 )  # fmt: skip
 def test_the_command_is_found_without_its_wrappers(project, body, command):
     assert converted(project, body).command == command
+
+
+@pytest.mark.parametrize(
+    ("step", "options", "left_out"),
+    [
+        ("--ntasks-per-node=4 --mpi=none", {"launcher": "srun"}, []),
+        ("-n8 --gpus-per-task 1 -l", {"launcher": "srun", "one_gpu_per_task": True}, []),
+        ("-n 4 --mpi=pmix", {"launcher": "mpi", "procs": 2}, []),
+        ("-n 1", {"procs": 1}, ["line 2: srun -n 1"]),
+    ],
+)
+def test_sruns_own_options_count(project, step, options, left_out):
+    found = converted(project, f"#SBATCH -N2 --gres=gpu:4\nsrun {step} python train.py")
+    assert found.options == {"gpus": 8, "nodes": 2, **options}
+    assert [line.partition(" (")[0] for line in found.left_out] == left_out
+
+
+def test_what_the_command_loses_is_listed(project):
+    found = converted(project, "D=$(date)\npython a.py $D $((1 + BASE)) <in >out 2>&1")
+    listed = [line.removeprefix("line 2: ").partition(" (")[0] for line in found.left_out]
+    assert listed == ["$(date)", "$BASE", "<in", ">out"]
 
 
 def test_variables_are_kept_and_what_is_not_is_listed_with_its_line(project):

@@ -234,8 +234,8 @@ def test_an_end_that_is_cut_off_meanwhile_is_not_added(results, around_reading):
 
 
 def test_offline_wandb_runs_are_pointed_out(results, capsys):
-    for task in ("", "tasks/0/"):
-        results.write(f"{task}outputs/wandb/offline-run-1/run.wandb")
+    for place in ("outputs", "workspace"):
+        results.write(f"{place}/wandb/offline-run-1/run.wandb")
     results.fetch()
     assert capsys.readouterr().err.count(f"wandb sync {results.here}/") == 2
 
@@ -411,3 +411,17 @@ def test_copies_are_recognised_after_the_ledger_is_damaged(results):
     assert fetched.files == ["log.txt"] and fetched.bytes_received < 2 * SMALL
     assert sorted(fetched.skipped) == results.unfetched() == sorted(edited)
     assert results.copies() == contents | edited | {"log.txt": data(SMALL) + b"more"}
+
+
+def test_each_task_of_a_sweep_has_its_own_link_to_its_wandb_artifacts(sim, capsys):
+    run = sim.submit(array="3-4")
+    for task in (3, 4):
+        wandb = f"{run.folder}/tasks/{task}/outputs/wandb"
+        sim.run_job(run, f"mkdir -p {wandb}/{{offline-run-1,data/artifacts}}", task=task)
+
+    folder = ctk.fetch(run).path
+
+    staged = sim.container()[1]["WANDB_DATA_DIR"].removesuffix("/wandb/data")
+    said = capsys.readouterr().err
+    assert f"ln -sfn {folder}/tasks/4/outputs {staged} && wandb sync {folder}/tasks/4/" in said
+    assert said.count(staged) == 1 and said.count("wandb sync") == 2

@@ -92,7 +92,7 @@ end_attempt() {
         read -r exit_code rank <"$attempt_dir/failure"
     fi
     # MPI's abort kills a rank before that. Its traceback still says which one it was.
-    if ((exit_code != 0)) && [[ ! $rank ]]; then rank=$(rank_with_oldest_traceback); fi
+    if ((exit_code != 0)) && [[ ! $rank && $launcher == mpi ]]; then rank=$(rank_with_oldest_traceback); fi
     if [[ $rank ]]; then note rank "$rank"; fi
     report_ranks "$rank"
     if [[ $terminated ]]; then

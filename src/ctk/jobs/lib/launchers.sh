@@ -65,7 +65,10 @@ choose_torchrun_command() {
 
 # The user's own torchrun takes each option that it is not given from these.
 pass_torchrun_defaults() {
-    pass "PET_NNODES=$node_count" "PET_NPROC_PER_NODE=$procs_per_node"
+    local procs=$procs_per_node
+    # torchrun then counts the GPUs itself, of which the user's script may have hidden some.
+    if ((procs == gpus_per_node)) && has_gpu_device && has_trait shell_script; then procs=gpu; fi
+    pass "PET_NNODES=$node_count" "PET_NPROC_PER_NODE=$procs"
     pass "PET_MASTER_ADDR=$MASTER_ADDR" "PET_MASTER_PORT=$CTK_LAUNCHER_PORT"
     if ((node_count > 1)); then
         pass "PET_NODE_RANK=$SLURM_NODEID" "PET_RDZV_ENDPOINT=$MASTER_ADDR:$CTK_LAUNCHER_PORT"

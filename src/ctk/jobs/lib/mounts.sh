@@ -30,12 +30,18 @@ bind_path() {
 
 # The user's scratch and project folders are where they are on the node.
 bind_site_folders() {
-    local name folder real folders=("${site_folders[@]}")
+    local name folder real of_site folders=("${site_folders[@]}")
     for name in "${FOLDER_VARIABLES[@]}"; do
         if is_folder_variable "$name"; then folders+=("${!name}"); fi
     done
     local taken=("$HOME" "$root/cache") # Apptainer binds the home folder, with its links
     add_destinations_to_taken "${binds[@]}"
+    # Apptainer would warn in every job of a folder that the site's module binds already.
+    IFS=, read -ra of_site <<<"$APPTAINER_BIND,$APPTAINER_BINDPATH,$SINGULARITY_BIND,$SINGULARITY_BINDPATH"
+    for folder in "${of_site[@]}"; do
+        folder=${folder%:r[ow]}
+        if [[ $folder ]]; then add_destinations_to_taken '' "${folder#*:}" ''; fi
+    done
     for folder in "${folders[@]}"; do
         if [[ ! -d $folder ]]; then continue; fi
         real=$(realpath "$folder")

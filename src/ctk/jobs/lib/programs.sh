@@ -27,11 +27,15 @@ fill_bin() {
 # Prints what container/common.sh reads.
 describe_node() {
     local node=${SLURM_NODEID:-0} may_stop=no lightning=no addresses names=${nodes[*]}
+    local command_decides=no one_world=no
     if ((node_count == 1)); then node=0; fi # a run on this machine may be inside another job
     if has_stop_policy; then may_stop=yes; fi
     if gives_warning && has_trait lightning; then lightning=yes; fi
     if ! on_slurm; then names=localhost; fi
     read -ra addresses <<<"${CTK_ADDRESSES:-$MASTER_ADDR}"
+    if [[ $launcher == own ]] || has_trait mpirun; then command_decides=yes; fi
+    if has_trait one_world; then one_world=yes; fi
+    echo "ctk_command_decides=$command_decides ctk_one_world=$one_world"
     echo "ctk_launcher=$launcher ctk_may_stop=$may_stop ctk_lightning=$lightning"
     echo "ctk_node=$node ctk_node_count=$node_count ctk_names=$(quote_words "$names")"
     echo "ctk_address=$(quote_words "${addresses[node]}") ctk_addresses=$(quote_words "${addresses[*]}")"

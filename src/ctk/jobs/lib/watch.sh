@@ -15,7 +15,7 @@ SECONDS_TO_NOTICE=3 # by then, every task knows that the warning is due
 watch_container() {
     # The functions below share these variables.
     local container_pid now job_end term_at=$NEVER kill_at=$NEVER sample_at=0 markers_read_at=0
-    local was_warned='' was_preempted='' asked_for_requeue=''
+    local was_warned='' was_preempted='' asked_for_requeue='' shell_is_next=''
     local -A got_stop_signal=() # by process id
     local terminated='' # a TERM has come from outside, at any time
     local term_is_waiting='' got_new_term # a TERM for the loop's next turn; one for this turn
@@ -80,12 +80,17 @@ wait_for_other_tasks() {
 # the warning gets it once it has a handler, so that it can still save its work or finish it.
 send_stop_signal() {
     local pid
-    for pid in $(rank_pids); do
+    for pid in $(pids_to_warn); do
         if [[ ${got_stop_signal[$pid]:-} ]]; then continue; fi
         if [[ $1 == if_handled ]] && ! handles_stop_signal "$pid"; then continue; fi
         got_stop_signal[$pid]=yes
         kill "-$stop_signal" "$pid" 2>/dev/null
     done
+}
+
+# A shell script that has a trap for the signal decides itself what its ranks get.
+pids_to_warn() {
+    if has_trait traps_signal; then cat "$private_dir/launcher.pid" 2>/dev/null; else rank_pids; fi
 }
 
 # handles_stop_signal PID: Linux lists the handled signals as a mask, with signal 1 in its lowest bit.
@@ -133,8 +138,14 @@ signal_if_due() {
         if has_stop_policy && [[ ! $terminated && ! $asked_for_requeue ]]; then
             touch "$attempt_dir/killed"
         fi
-        signal_ranks TERM || signal_launcher TERM || kill -TERM "$container_pid"
+        if signal_ranks TERM; then
+            if has_trait shell_script; then shell_is_next=yes; fi
+        else
+            signal_launcher TERM || kill -TERM "$container_pid"
+        fi
     fi
+    # The user's shell script must not go on to its next step.
+    if [[ $shell_is_next && ! $(rank_pids) ]]; then shell_is_next='' && signal_launcher TERM; fi
     if ((now >= kill_at)); then signal_ranks KILL || signal_launcher KILL || kill -KILL "$container_pid"; fi
 }
 

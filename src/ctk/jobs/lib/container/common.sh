@@ -7,6 +7,7 @@
 # node.sh writes this file: see describe_node in programs.sh.
 ctk_launcher='' ctk_node='' ctk_node_count='' ctk_procs='' ctk_gpus='' ctk_cpus='' ctk_one_gpu=''
 ctk_may_stop='' ctk_lightning='' ctk_names='' ctk_address='' ctk_addresses='' ctk_port=''
+ctk_command_decides='' ctk_one_world=''
 # shellcheck source=/dev/null
 . /tmp/.ctk/settings
 

@@ -10,6 +10,9 @@ if [ "$ctk_name" = accelerate ] && [ "$1" != launch ]; then exec "$ctk_real" "$@
 
 ctk_python=${ctk_real%/*}/python
 if [ ! -x "$ctk_python" ]; then ctk_python=$(find_python); fi
+# The user's script may have hidden some of the GPUs.
+ctk_visible=$(echo "${CUDA_VISIBLE_DEVICES:-}" | tr , ' ' | wc -w)
+if [ "$ctk_visible" -gt 0 ] && [ "$ctk_visible" -lt "$ctk_gpus" ]; then ctk_procs=$ctk_visible; fi
 ctk_log=no
 if writes_to_job_log; then ctk_log=yes; fi
 exec "$ctk_python" /tmp/.ctk/join.py \

@@ -10,6 +10,12 @@
 ctk_held=/tmp/.ctk/held
 ctk_noise='Traceback \(most recent call last\)|^\S*([WE]\d{4} |WARNING|ERROR).*distributed.elastic|^-{70,}$'
 
+# Whether the last traceback is not the launcher's, but of a later program in the user's script.
+has_failed_since() {
+    awk '/Traceback \(most/ { is_later = 1 } /torch.distributed|accelerate.commands/ { is_later = 0 }
+        END { exit !is_later }' "/.ctk/launcher.$ctk_node.log" 2>/dev/null
+}
+
 if [ "$1" = python ] && ctk_python=$(find_python); then
     shift
     set -- "$ctk_python" "$@"
@@ -25,6 +31,7 @@ end_relay
 if [ "$ctk_launcher" = mpi ] && [ "$ctk_node" = 0 ]; then : >/.ctk/mpi/end; fi
 
 ctk_first=$(cat /.ctk/rank_failur[e] 2>/dev/null) # as a pattern, because of NFS
+if [ "$ctk_command_decides" = yes ] && [ -n "$ctk_first" ] && has_failed_since; then ctk_first=''; fi
 if [ -z "$ctk_first" ] || [ "$ctk_status" = 0 ]; then show_held "$ctk_held"; fi
 if [ "$ctk_status" = 0 ]; then exit 0; fi
 

@@ -24,6 +24,11 @@ restore_node_variables() {
 check_world() {
     if [ "$ctk_launcher" = own ] && [ "$ctk_node_count" -gt 1 ] &&
         { [ -z "${LOCAL_RANK:-}" ] || [ "$WORLD_SIZE" = "$LOCAL_WORLD_SIZE" ]; }; then
+        # Of several launches, one may well be for a single node, such as an evaluation.
+        if [ "$ctk_one_world" = no ]; then
+            if [ "${LOCAL_RANK:-0}" = 0 ]; then say "warning: this launch has not joined the other nodes"; fi
+            return
+        fi
         say "the command's launcher has started a separate world on each of the $ctk_node_count nodes" \
             2>&1 | tee -a "$ctk_log_file" >"$ctk_held"
         note_failure 1
@@ -54,8 +59,11 @@ note_failure() {
         sleep 3
     fi
     write_if_first /.ctk/rank_failure "$1 $ctk_rank"
-    # Whether the job has failed is up to the user's own launcher, which may try again.
-    if [ "$ctk_launcher" != own ] || [ "$1" = 75 ]; then write_if_first /.ctk/failure "$1 $ctk_rank"; fi
+    # Whether the job has failed is up to the user's own command, which may try again. But a rank
+    # that stops, or that the warning ends, has not done its work, whatever the command does next.
+    if [ "$ctk_command_decides" != yes ] || [ -e /tmp/.ctk/stop ] || [ "$1 $ctk_may_stop" = "75 yes" ]; then
+        write_if_first /.ctk/failure "$1 $ctk_rank"
+    fi
 }
 
 other_ranks_run() {
@@ -71,6 +79,7 @@ ctk_log_file=/.ctk/rank.$ctk_rank.log ctk_held=/.ctk/held.$ctk_rank # in the att
 restore_node_variables
 share_rank
 if [ "$ctk_launcher" = own ] || [ "$ctk_launcher" = mpi ]; then
+    if [ "$ctk_command_decides" = yes ] && [ -e /.ctk/failure ]; then exit 75; fi # the job is ending
     check_world
     if [ "$ctk_rank" = 0 ]; then rm -f /.ctk/rank_failure; fi # of an earlier launch in this job
     show_held "$ctk_held"
