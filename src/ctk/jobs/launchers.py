@@ -75,6 +75,11 @@ def choose(
         own_launchers.check(experiment.own_launchers, resources.nodes)
     if launcher.name == "tensorflow" and resources.nodes > 1:
         copies.warn_without_multi_worker_strategy(resources, signs)
+    if "local_rank_as_rank" in signs and launcher.starts_several and resources.nodes > 1:
+        messages.warn(
+            "the script gives init_process_group its local rank as its rank. That works on one "
+            "node; on several, the ranks wait for each other until they time out."
+        )
     if launcher.starts_several and resources.procs_per_node > 1:
         _warn_of_hidden_local_rank(launcher, experiment)
     if resources.gpus_per_node > 1:

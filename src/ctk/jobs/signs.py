@@ -33,6 +33,7 @@ _FEATURES = {
     "mirrored": "MirroredStrategy",
     "mpi": "COMM_WORLD horovod",
     "mpi4py": "mpi4py",
+    "local_rank_as_rank": "init_process_group(rank=local_rank)",
     "stop_file": "CTK_STOP_FILE",
 }
 # These start a process group whenever they are used, also in a single process.
@@ -200,6 +201,9 @@ def _names_in(nodes: Iterable[ast.AST]) -> Iterator[str]:
         elif isinstance(node, ast.Call):
             if [getattr(argument, "value", None) for argument in node.args] == ["cuda", 0]:
                 yield "cuda:0"
+            if _is_call(["init_process_group"], node):
+                ranks = (each.value for each in node.keywords if each.arg == "rank")
+                yield from (f"init_process_group(rank={getattr(r, 'id', '')})" for r in ranks)
         elif isinstance(node, ast.keyword):
             yield f"{node.arg}="
         elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):

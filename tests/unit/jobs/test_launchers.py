@@ -287,3 +287,9 @@ def test_a_local_rank_that_cannot_be_added_is_warned_of(project, capsys, name, i
 def test_a_shell_script_with_a_trap_gets_the_signal_itself(project, trap, gets_it):
     (project / "go.sh").write_text(f"trap {trap}\ntorchrun train.py & wait")
     assert ("traps_signal" in settings(ctk.dry_run("go.sh", signal="USR1"))["traits"]) == gets_it
+
+
+@pytest.mark.parametrize(("gpus", "is_warned"), [(4, False), (8, True)])
+def test_code_that_is_written_for_one_node_is_warned_of(project, capsys, gpus, is_warned):
+    planned(project, "dist.init_process_group('nccl', rank=local_rank)", gpus=gpus)
+    assert ("its local rank as its rank" in capsys.readouterr().err) == is_warned

@@ -5,18 +5,17 @@
 # shortly before the job's end, then KILL. Otherwise a TERM from outside is passed on at once.
 source "${BASH_SOURCE[0]%/*}/common.sh"
 source "${BASH_SOURCE[0]%/*}/copies.sh"
+source "${BASH_SOURCE[0]%/*}/signals.sh"
 
 NEVER=$((1 << 62))           # as a time, in seconds since 1970
 SECONDS_FROM_TERM_TO_KILL=20 # Slurm's own KILL comes after 30, unless the site has changed that
 MOST_SECONDS_FROM_TERM_TO_END=30
-SECONDS_TO_NOTICE=3 # by then, every task knows that the warning is due
 
 # watch_container COMMAND...: returns the command's exit code.
 watch_container() {
     # The functions below share these variables.
     local container_pid now job_end term_at=$NEVER kill_at=$NEVER sample_at=0 markers_read_at=0
     local was_warned='' was_preempted='' asked_for_requeue='' shell_is_next=''
-    local -A got_stop_signal=() # by process id
     local terminated='' # a TERM has come from outside, at any time
     local term_is_waiting='' got_new_term # a TERM for the loop's next turn; one for this turn
     trap 'terminated=yes term_is_waiting=yes' TERM INT
@@ -64,40 +63,6 @@ warn_if_due() {
     touch "$private_dir/stop" "$attempt_dir/warned"
     # Where ctk chose the signal for Lightning, it must not kill a rank that has no handler.
     if [[ $stop_signal ]] && ! has_trait optional_signal; then send_stop_signal always; fi
-}
-
-# Ranks that save a checkpoint together in a signal's handler, as Lightning's do, have to get the
-# signal at the same moment. The first task to notice chooses that moment for all.
-wait_for_other_tasks() {
-    local moment left tries=0
-    (set -o noclobber && echo $(($(date +%s) + SECONDS_TO_NOTICE)) >"$attempt_dir/warned") 2>/dev/null
-    until read -r moment <"$attempt_dir/warned" || ((++tries > 10)); do sleep 0.05; done
-    left=$((${moment:-0} * 1000 - $(date +%s%3N)))
-    if ((left > 0 && left <= SECONDS_TO_NOTICE * 1000)); then sleep "${left}e-3"; fi
-}
-
-# send_stop_signal always|if_handled: to each rank that has not had it yet. A rank that starts after
-# the warning gets it once it has a handler, so that it can still save its work or finish it.
-send_stop_signal() {
-    local pid
-    for pid in $(pids_to_warn); do
-        if [[ ${got_stop_signal[$pid]:-} ]]; then continue; fi
-        if [[ $1 == if_handled ]] && ! handles_stop_signal "$pid"; then continue; fi
-        got_stop_signal[$pid]=yes
-        kill "-$stop_signal" "$pid" 2>/dev/null
-    done
-}
-
-# A shell script that has a trap for the signal decides itself what its ranks get.
-pids_to_warn() {
-    if has_trait traps_signal; then cat "$private_dir/launcher.pid" 2>/dev/null; else rank_pids; fi
-}
-
-# handles_stop_signal PID: Linux lists the handled signals as a mask, with signal 1 in its lowest bit.
-handles_stop_signal() {
-    local mask
-    mask=$(sed -n 's/^SigCgt:\s*//p' "/proc/$1/status" 2>/dev/null)
-    ((16#${mask:-0} >> ($(kill -l "$stop_signal") - 1) & 1))
 }
 
 # A TERM makes it due again after a warning, because the job's end has then moved closer.
@@ -148,21 +113,6 @@ signal_if_due() {
     if [[ $shell_is_next && ! $(rank_pids) ]]; then shell_is_next='' && signal_launcher TERM; fi
     if ((now >= kill_at)); then signal_ranks KILL || signal_launcher KILL || kill -KILL "$container_pid"; fi
 }
-
-# Fails if there was no rank.
-signal_ranks() {
-    local pid status=1
-    for pid in $(rank_pids); do
-        if kill "-$1" "$pid" 2>/dev/null; then status=0; fi
-    done
-    return "$status"
-}
-
-signal_launcher() { [[ -s $private_dir/launcher.pid ]] && kill "-$1" "$(<"$private_dir/launcher.pid")"; } 2>/dev/null
-
-# The ranks alone: not torchrun, not their DataLoader workers, and not the process that serves the
-# image.
-rank_pids() { cat "$private_dir"/pid."${SLURM_LOCALID:-0}".* </dev/null 2>/dev/null; }
 
 # Once a second in the first minute, then every ten seconds.
 sample_if_due() {

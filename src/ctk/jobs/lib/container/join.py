@@ -67,7 +67,9 @@ def run_deepspeed(job: Job, words: list[str]) -> None:
     options = ["--no_python", "--no_local_rank", f"--master_port={job.port}", *options]
     if len(job.addresses) > 1:
         if not hasattr(given, "no_ssh"):
-            sys.exit("ctk: this DeepSpeed needs SSH for several nodes; use 0.15 or later.")
+            sys.exit(
+                "ctk: this DeepSpeed needs SSH for several nodes; use a version that has --no_ssh."
+            )
         hosts = Path("/tmp/.ctk/deepspeed.hosts")
         hosts.write_text("".join(f"{address} slots={job.procs}\n" for address in job.addresses))
         options += [f"--hostfile={hosts}", "--no_ssh", f"--node_rank={job.node}"]

@@ -25,7 +25,7 @@ trap : TERM INT # this script has to outlive the launcher, to see how it ends
 echo $$ >/tmp/.ctk/launcher.sh.pid
 start_relay '' "/.ctk/launcher.$ctk_node.log" "$ctk_held" "$ctk_noise"
 # In a subshell, because writes_to_job_log looks at this script's own descriptors.
-(run_noting_pid /tmp/.ctk/launcher.pid "$@" 2>&4)
+(trap : TERM INT && run_noting_pid /tmp/.ctk/launcher.pid "$@" 2>&4)
 ctk_status=$?
 end_relay
 if [ "$ctk_launcher" = mpi ] && [ "$ctk_node" = 0 ]; then : >/.ctk/mpi/end; fi
