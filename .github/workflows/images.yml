@@ -18,7 +18,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        recipe: [cuda, java, jax, mujoco, python, pytorch, tensorflow]
+        recipe: [cuda, java, jax, mpi, mujoco, python, pytorch, tensorflow]
     steps:
       - uses: actions/checkout@v4
         with:
