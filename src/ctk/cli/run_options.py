@@ -8,7 +8,7 @@ from typing import Annotated, Any, get_type_hints
 
 import typer
 
-from ctk.jobs.options import OPTIONS, Group, RunOptions, Use, taken_by
+from ctk.jobs.options import OPTIONS, Group, RunOptions, Use, flag_of, taken_by
 
 _USES = {
     "run": Use.RUN,
@@ -47,7 +47,7 @@ def _flag(name: str) -> inspect.Parameter:
         kind = bool
     elif isinstance(default, list | dict):
         kind = list[str]
-    flag = "--" + name.replace("_", "-")
+    flag = flag_of(name)
     details = typer.Option(
         f"{flag}/--no-follow" if name == "follow" else flag,
         metavar=option.metavar or None,

@@ -72,6 +72,12 @@ def module_files(module: str, folders: Sequence[Path]) -> Iterator[Path]:
                 break
 
 
+def main_file(module: str, folders: Sequence[Path]) -> Path | None:
+    """Return the file that `python -m` runs."""
+    found = list(module_files(f"{module}.__main__", folders))
+    return found[-1] if found else None
+
+
 def is_relative(node: ast.AST) -> TypeGuard[ast.ImportFrom]:
     return isinstance(node, ast.ImportFrom) and node.level > 0
 

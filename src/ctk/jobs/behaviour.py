@@ -10,7 +10,7 @@ from pathlib import Path
 from ctk.common import messages
 from ctk.jobs import calls, own_launchers
 from ctk.jobs.calls import Call
-from ctk.jobs.options import OPTIONS, Group, RunOptions
+from ctk.jobs.options import OPTIONS, Group, RunOptions, flag_of
 from ctk.jobs.own_launchers import OwnLauncher
 from ctk.jobs.signs import LocalRankOption, Source
 
@@ -55,7 +55,7 @@ class Behaviour:
                 continue
             given = calls.options_in(call.words[call.script_position :])
             for name in _NOT_FOR_SCRIPTS:
-                flag = "--" + name.replace("_", "-")
+                flag = flag_of(name)
                 is_misplaced = flag in given and name not in flags.model_fields_set
                 if is_misplaced and not self.source.mentions(flag):
                     messages.warn(

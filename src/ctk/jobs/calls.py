@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path, PurePosixPath
@@ -94,20 +94,18 @@ class Call:
             return None
         if self.script.endswith(".py"):
             return first_file(self.script, folders)
-        found = [*python_imports.module_files(f"{self.script}.__main__", folders)]
-        return found[-1] if found else None
+        return python_imports.main_file(self.script, folders)
 
 
 def in_command(words: Sequence[str], folders: Sequence[Path]) -> list[Call]:
     """List what a command runs. The shell scripts that it names are looked for in `folders`."""
     statement = Statement(1, False, [Word.of(word) for word in words])
-    finder = _Finder(lambda name: first_file(name, folders))
-    return list(finder.calls(Call(statement.words, statement)))
+    return list(_Finder(folders).calls(Call(statement.words, statement)))
 
 
 def in_script(text: str) -> list[Call]:
     """List the statements of this one script. Those that only set variables have no words."""
-    finder = _Finder(lambda _: None)
+    finder = _Finder(folders=[])
     return [
         call
         for statement in finder.reader.statements(text)
@@ -131,8 +129,8 @@ def options_in(words: Sequence[Word]) -> dict[str, Word | None]:
 
 
 class _Finder:
-    def __init__(self, find_file: Callable[[str], Path | None]) -> None:
-        self.reader, self._find_file, self._scripts_read = Reader(), find_file, 0
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self.reader, self._folders, self._scripts_read = Reader(), folders, 0
 
     def calls(self, call: Call) -> Iterator[Call]:
         call = _unwrap(call)
@@ -140,7 +138,7 @@ class _Finder:
             yield call
         elif (code := _inline_code(call)) is not None:
             yield from self._calls_in(code, call, may_be_whole=True)
-        elif (name := shell_script_of(call)) and (path := self._find_file(name)):
+        elif (name := shell_script_of(call)) and (path := first_file(name, self._folders)):
             yield replace(call, is_whole_command=False)
             if path.stat().st_size <= python_imports.MAX_SOURCE_BYTES:
                 text = userfiles.read_text(path, errors="replace")

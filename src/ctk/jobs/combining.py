@@ -11,7 +11,7 @@ from typing import Any
 from ctk.common import userfiles
 from ctk.common.errors import UsageError
 from ctk.common.project import Project
-from ctk.jobs.options import OPTIONS, RunOptions, Use, taken_by
+from ctk.jobs.options import OPTIONS, RunOptions, Use, flag_of, taken_by
 
 COMMAND_KEY = "command"  # in [run], beside the options
 
@@ -22,8 +22,7 @@ def parse_flags(flags: Mapping[str, Any], use: Use = Use.RUN) -> RunOptions:
     options = _parse_table(given, where="options", base=Path.cwd().resolve())
     for name in given:
         if name not in taken_by(use):
-            flag = "--" + name.replace("_", "-")
-            raise UsageError(f"this command does not take {flag}.", "`ctk run` does.")
+            raise UsageError(f"this command does not take {flag_of(name)}.", "`ctk run` does.")
     return options
 
 

@@ -47,10 +47,8 @@ def resolve(words: Sequence[str], project: Project, cwd: Path) -> Command:
 def _python_command(python: str, arguments: list[str], project: Project, cwd: Path) -> Command:
     for position, word in enumerate(arguments):
         if word == "-m" and arguments[position + 1 :]:
-            folders = [cwd, project.root / "src"]
-            module = arguments[position + 1]
-            found = [*python_imports.module_files(f"{module}.__main__", folders)]
-            return Command([python, *arguments], found[-1] if found else None)
+            script = python_imports.main_file(arguments[position + 1], [cwd, project.root / "src"])
+            return Command([python, *arguments], script)
         if word.endswith(".py"):
             script, arguments[position] = _locate(word, project, cwd)
             return Command([python, *arguments], script)

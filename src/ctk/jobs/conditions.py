@@ -48,7 +48,7 @@ def _condition(branch: ast.AST, rank_names: set[str]) -> When:
     assert isinstance(branch, ast.If | ast.IfExp)
     if _mentions(branch.test, rank_names):
         return When.WITH_RANK
-    names = set(map(_name, ast.walk(branch.test)))
+    names = set(map(name_of, ast.walk(branch.test)))
     return When.ALWAYS if names & {"__name__", "is_initialized"} else When.BY_OPTION
 
 
@@ -59,7 +59,7 @@ def _names_of_rank_values(module: ast.Module) -> set[str]:
     for assignment in sorted(assignments, key=lambda node: node.lineno):
         is_small = not any(isinstance(node, ast.keyword) for node in ast.walk(assignment.value))
         if is_small and _mentions(assignment.value, names):
-            names.update(filter(None, map(_name, assignment.targets)))
+            names.update(filter(None, map(name_of, assignment.targets)))
     return names
 
 
@@ -67,7 +67,7 @@ def _mentions(tree: ast.AST, rank_names: set[str]) -> bool:
     return any(
         node.value in RANK_VARIABLES
         if isinstance(node, ast.Constant)
-        else _name(node) in rank_names
+        else name_of(node) in rank_names
         for node in ast.walk(tree)
     )
 
@@ -76,7 +76,7 @@ def _reads_without_default(node: ast.AST) -> bool:
     """As in `os.environ["RANK"]` and `int(os.getenv("RANK"))`."""
     if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load):
         keys = [node.slice]
-    elif isinstance(node, ast.Call) and _name(node.func) == "int" and node.args:
+    elif isinstance(node, ast.Call) and name_of(node.func) == "int" and node.args:
         keys = getattr(node.args[0], "args", [])
     else:
         return False
@@ -93,7 +93,7 @@ def _has_own(branch: ast.If, kind: type[ast.stmt]) -> bool:
 
 def _exits(branch: ast.If) -> bool:
     calls = (getattr(statement, "value", None) for statement in _statements(branch))
-    return any(isinstance(call, ast.Call) and _name(call.func) == "exit" for call in calls)
+    return any(isinstance(call, ast.Call) and name_of(call.func) == "exit" for call in calls)
 
 
 def _statements(branch: ast.If) -> Iterator[ast.stmt]:
@@ -105,5 +105,6 @@ def _statements(branch: ast.If) -> Iterator[ast.stmt]:
     yield from rest
 
 
-def _name(node: ast.AST) -> str:
+def name_of(node: ast.AST | None) -> str:
+    """Return `c` for both `c` and `a.b.c`, and '' for any other code."""
     return str(getattr(node, "id", None) or getattr(node, "attr", ""))

@@ -137,9 +137,11 @@ def _without_signs(
 
 def _warn_of_hidden_local_rank(launcher: Launcher, experiment: Experiment) -> None:
     """ctk adds the option after the script's name, which it cannot do inside a shell's code."""
+    if experiment.own_launchers or launcher.name == "own":  # those start the script by its name
+        return
     names = {PurePosixPath(word).name for word in experiment.command}
-    for option in [] if experiment.own_launchers else experiment.local_rank_options:
-        if option.script not in names and launcher.name != "own":
+    for option in experiment.local_rank_options:
+        if option.script not in names:
             messages.warn(
                 f"{option.script} takes {option.name}, which ctk cannot add inside a shell's code. "
                 f"Write {option.name}=$LOCAL_RANK there, unless the script reads that variable."

@@ -157,3 +157,7 @@ OPTIONS: dict[str, Option] = {
 def taken_by(use: Use) -> list[str]:
     """The names of the options that a command takes."""
     return [name for name, option in OPTIONS.items() if use in option.use]
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")

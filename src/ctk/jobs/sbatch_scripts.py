@@ -12,7 +12,7 @@ from ctk.common import messages, shell, userfiles
 from ctk.common.errors import UsageError
 from ctk.jobs import calls, sbatch_command, sbatch_lines
 from ctk.jobs.calls import Call
-from ctk.jobs.options import RunOptions
+from ctk.jobs.options import RunOptions, flag_of
 from ctk.jobs.sbatch_command import SET_BY_CTK
 from ctk.jobs.sbatch_lines import Request
 
@@ -39,7 +39,7 @@ class Conversion:
     def command_line(self) -> str:
         words = ["ctk", "run"]
         for name, value in self.options.items():
-            flag = "--" + name.replace("_", "-")
+            flag = flag_of(name)
             if isinstance(value, dict):
                 value = [f"{key}={text}" for key, text in value.items()]
             for item in value if isinstance(value, list) else [value]:
@@ -97,8 +97,7 @@ def _main_call(found: Sequence[Call]) -> Call | None:
     """The last of those that look most like the training."""
 
     def likeness(call: Call) -> tuple[bool, ...]:
-        is_code = call.is_python or bool(call.launcher)
-        return bool(call.launcher), is_code and bool(call.script), "srun" in call.wrappers
+        return bool(call.launcher), bool(call.script), "srun" in call.wrappers
 
     known = [
         *_HELPERS.split(),

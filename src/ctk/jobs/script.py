@@ -74,6 +74,7 @@ def render(spec: JobSpec, folder: RunFolder) -> str:
 
 def other_files(spec: JobSpec, folder: RunFolder) -> dict[str, str]:
     """The files that go beside job.sh, by their paths from the run's folder."""
+    # The patterns leave out hidden and backup files.
     library = [_LIBRARY / "README.md", *_LIBRARY.glob("**/[!.]*.sh"), *_LIBRARY.glob("*/[!.]*.py")]
     files = {
         f"{folder.LIBRARY}/{path.relative_to(_LIBRARY)}": path.read_text("utf-8")

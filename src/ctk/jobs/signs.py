@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import ast
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ctk.common import python_imports, stored
 from ctk.jobs import conditions
-from ctk.jobs.conditions import When
+from ctk.jobs.conditions import When, name_of
 
 _MAX_MODULES = 300
 _LOCAL_RANK_OPTIONS = ("--local_rank", "--local-rank")
@@ -54,7 +53,7 @@ class LocalRankOption(stored.Record):
 class Module:
     tree: ast.Module
     names: set[str]  # see `_names_in`
-    imports: list[ast.AST]
+    imports: Sequence[ast.AST]
 
     @classmethod
     def read(cls, path: Path) -> Module:
@@ -64,7 +63,7 @@ class Module:
             tree = ast.Module([], [])
         nodes = list(ast.walk(tree))
         imports = [node for node in nodes if isinstance(node, (ast.Import, ast.ImportFrom))]
-        return cls(tree, set(_names_in(nodes)), [*imports])
+        return cls(tree, set(_names_in(nodes)), imports)
 
 
 @dataclass(frozen=True)
@@ -79,11 +78,12 @@ class Source:
         folders = [*dict.fromkeys(script.parent for script in scripts), root, root / "src"]
         modules: dict[Path, Module] = {}
 
-        def imports_of(path: Path) -> list[ast.AST]:
+        def imports_of(path: Path) -> Sequence[ast.AST]:
             modules[path] = Module.read(path)
             return modules[path].imports
 
-        deque(python_imports.walk(scripts, folders, nodes_of=imports_of, max_files=_MAX_MODULES), 0)
+        for _ in python_imports.walk(scripts, folders, nodes_of=imports_of, max_files=_MAX_MODULES):
+            pass  # the walk fills in `modules`
         return cls(modules, scripts)
 
     def signs(self) -> list[str]:
@@ -164,7 +164,7 @@ def _imports_mpi(module: ast.Module) -> bool:
 def _is_call(functions: Sequence[str], node: ast.AST) -> bool:
     if not isinstance(node, ast.Call):
         return False
-    name = getattr(node.func, "attr", None) or getattr(node.func, "id", None)
+    name = name_of(node.func)
     return name in functions and (name != "initialize" or _owner(node.func) in ("distributed", ""))
 
 
@@ -217,5 +217,4 @@ def _names_in(nodes: Iterable[ast.AST]) -> Iterator[str]:
 
 
 def _owner(node: ast.AST) -> str:
-    value = getattr(node, "value", None)
-    return str(getattr(value, "attr", None) or getattr(value, "id", ""))
+    return name_of(getattr(node, "value", None))

@@ -28,8 +28,9 @@ real_program() (
     exit 1
 )
 
+# need_program NAME: sets $ctk_real to the image's own program, or ends this script.
 need_program() {
-    if ! real_program "$1" >/dev/null; then
+    if ! ctk_real=$(real_program "$1"); then
         echo "$1: not found" >&2
         exit 127
     fi
@@ -37,22 +38,34 @@ need_program() {
 
 # run_noting_pid FILE COMMAND...: the file tells watch.sh which process to signal.
 run_noting_pid() {
+    ctk_pid_file=$1
+    shift
+    if [ "$1" = python ] && ctk_python=$(find_python); then
+        shift
+        set -- "$ctk_python" "$@"
+    fi
     # shellcheck disable=SC2016  # the inner shell writes down its own id, then becomes the command
-    /bin/sh -c 'echo $$ >"$0" && exec "$@"' "$@" 3>&- 4>&-
+    /bin/sh -c 'echo $$ >"$0" && exec "$@"' "$ctk_pid_file" "$@" 4>&-
     ctk_status=$?
-    rm -f "$1"
+    rm -f "$ctk_pid_file"
     return "$ctk_status"
 }
+
+# exists PATTERN
+exists() { [ -e "$1" ]; }
 
 # write_if_first FILE TEXT
 write_if_first() { (set -C && echo "$2" >"$1") 2>/dev/null; }
 
-# Whether this process writes to the job's log. If not, the user has sent its output elsewhere,
-# and ctk must leave that output as it is.
+# Sets $ctk_log, rank.sh's first argument, by whether this process writes to the job's log. If it
+# does not, the user has sent its output elsewhere, and ctk must leave that output as it is.
 # shellcheck disable=SC3013  # dash and BusyBox have -ef
-writes_to_job_log() {
-    read -r ctk_pid 2>/dev/null </tmp/.ctk/launcher.sh.pid &&
-        [ /proc/$$/fd/1 -ef "/proc/$ctk_pid/fd/1" ] && [ /proc/$$/fd/2 -ef "/proc/$ctk_pid/fd/4" ]
+choose_rank_log() {
+    ctk_log='log=no'
+    if read -r ctk_pid 2>/dev/null </tmp/.ctk/launcher.sh.pid &&
+        [ /proc/$$/fd/1 -ef "/proc/$ctk_pid/fd/1" ] && [ /proc/$$/fd/2 -ef "/proc/$ctk_pid/fd/4" ]; then
+        ctk_log='log=yes'
+    fi
 }
 
 # Makes torchrun's variables and Slurm's say the same, whichever launcher has started this process.

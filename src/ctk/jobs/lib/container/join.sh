@@ -5,7 +5,6 @@
 
 ctk_name=${0##*/}
 need_program "$ctk_name"
-ctk_real=$(real_program "$ctk_name")
 if [ "$ctk_name" = accelerate ] && [ "$1" != launch ]; then exec "$ctk_real" "$@"; fi
 
 ctk_python=${ctk_real%/*}/python
@@ -13,7 +12,6 @@ if [ ! -x "$ctk_python" ]; then ctk_python=$(find_python); fi
 # The user's script may have hidden some of the GPUs.
 ctk_visible=$(echo "${CUDA_VISIBLE_DEVICES:-}" | tr , ' ' | wc -w)
 if [ "$ctk_visible" -gt 0 ] && [ "$ctk_visible" -lt "$ctk_gpus" ]; then ctk_procs=$ctk_visible; fi
-ctk_log=no
-if writes_to_job_log; then ctk_log=yes; fi
+choose_rank_log
 exec "$ctk_python" /tmp/.ctk/join.py \
-    "$ctk_addresses" "$ctk_port" "$ctk_node" "$ctk_procs" "log=$ctk_log" "$ctk_name" "$@"
+    "$ctk_addresses" "$ctk_port" "$ctk_node" "$ctk_procs" "$ctk_log" "$ctk_name" "$@"

@@ -16,15 +16,10 @@ has_failed_since() {
         END { exit !is_later }' "/.ctk/launcher.$ctk_node.log" 2>/dev/null
 }
 
-if [ "$1" = python ] && ctk_python=$(find_python); then
-    shift
-    set -- "$ctk_python" "$@"
-fi
-
 trap : TERM INT # this script has to outlive the launcher, to see how it ends
 echo $$ >/tmp/.ctk/launcher.sh.pid
 start_relay '' "/.ctk/launcher.$ctk_node.log" "$ctk_held" "$ctk_noise"
-# In a subshell, because writes_to_job_log looks at this script's own descriptors.
+# In a subshell, because choose_rank_log looks at this script's own descriptors.
 (trap : TERM INT && run_noting_pid /tmp/.ctk/launcher.pid "$@" 2>&4)
 ctk_status=$?
 end_relay

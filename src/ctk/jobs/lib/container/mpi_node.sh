@@ -8,8 +8,6 @@
 # shellcheck source=common.sh
 . /tmp/.ctk/common.sh
 
-exists() { [ -e "$1" ]; }
-
 serve() {
     export CTK_OWN_GPUS="${CUDA_VISIBLE_DEVICES:-}" CTK_OWN_INTERFACE="${GLOO_SOCKET_IFNAME:-}"
     until exists /.ctk/mpi/en[d]; do

@@ -3,9 +3,9 @@
 # shellcheck source=common.sh
 . /tmp/.ctk/common.sh
 
-ctk_name=${0##*/} ctk_log=no
+ctk_name=${0##*/}
 need_program "$ctk_name"
-if writes_to_job_log; then ctk_log=yes; fi
+choose_rank_log
 
 # The program is the first word that is no option and no option's value. Only those options are
 # listed whose values may look like a program. After a colon comes another program.
@@ -23,7 +23,7 @@ for ctk_word; do # each word goes from the front to the back
             -*) ;;
             *)
                 if [ "$ctk_word" = python ] || { [ ! -d "$ctk_word" ] && command -v "$ctk_word" >/dev/null; }; then
-                    set -- "$@" /bin/sh /tmp/.ctk/rank.sh "log=$ctk_log"
+                    set -- "$@" /bin/sh /tmp/.ctk/rank.sh "$ctk_log"
                     ctk_found=yes
                 fi
                 ;;
@@ -31,4 +31,4 @@ for ctk_word; do # each word goes from the front to the back
     fi
     set -- "$@" "$ctk_word"
 done
-exec "$(real_program "$ctk_name")" "$@"
+exec "$ctk_real" "$@"

@@ -15,6 +15,5 @@ if [ "$ctk_launcher" != own ] || [ -z "${TORCHELASTIC_RUN_ID:-}" ]; then
     share_rank
     exec "$ctk_python" "$@"
 fi
-ctk_log=no
-if writes_to_job_log; then ctk_log=yes; fi
-exec /bin/sh /tmp/.ctk/rank.sh "log=$ctk_log" "$ctk_python" "$@"
+choose_rank_log
+exec /bin/sh /tmp/.ctk/rank.sh "$ctk_log" "$ctk_python" "$@"

@@ -66,11 +66,6 @@ note_failure() {
     fi
 }
 
-other_ranks_run() {
-    set -- /tmp/.ctk/pid.*
-    [ -e "$1" ]
-}
-
 ctk_log=$1 ctk_task=${SLURM_LOCALID:-0}
 shift
 if [ -n "${OMPI_COMM_WORLD_RANK:-}${MPI_LOCALRANKID:-}" ]; then take_rank_from_mpirun; fi
@@ -95,10 +90,6 @@ fi
 # Lightning saves a checkpoint on USR1 only if it does not notice torchrun.
 if [ "$ctk_lightning" = yes ]; then unset TORCHELASTIC_RUN_ID; fi
 
-if [ "$1" = python ] && ctk_python=$(find_python); then
-    shift
-    set -- "$ctk_python" "$@"
-fi
 ctk_options=${CTK_LOCAL_RANK_OPTIONS:-}
 unset CTK_LOCAL_RANK_OPTIONS
 if [ -n "$ctk_options" ] && ! has_local_rank_argument "$@"; then
@@ -132,6 +123,6 @@ if [ "$ctk_status" != 0 ]; then note_failure "$ctk_status"; fi
 if [ "$ctk_status" = 75 ] && [ "$ctk_may_stop" = yes ]; then
     if [ "$ctk_launcher" != own ]; then exit 0; fi
     # The user's shell script must not go on as if the training were complete.
-    while other_ranks_run; do sleep 0.2; done
+    while exists /tmp/.ctk/pid.*; do sleep 0.2; done # until the other ranks have saved theirs
 fi
 exit "$ctk_status"
