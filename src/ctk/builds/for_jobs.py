@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from ctk.builds import syntax, targets
+from ctk.builds import runtime, syntax, targets
 from ctk.builds.obtain import obtain
 from ctk.clusters.cluster import Cluster
 from ctk.common import messages
@@ -68,7 +68,13 @@ def runtime_on(cluster: Cluster, *, is_dry_run: bool = False) -> Runtime:
     if not cluster.is_local:
         facts = cluster.facts
         module = (facts or cluster.profile).module
-        return Runtime(module=module, unpacks_images=bool(facts and facts.unpacks_images))
+        if facts and facts.runtime_lack:
+            runtime.check_namespaces(cluster)
+        return Runtime(
+            module=module,
+            own=facts.own_runtime if facts and facts.runtime_lack else None,
+            unpacks_images=bool(facts and facts.unpacks_images),
+        )
     abilities = trial.known() if is_dry_run else trial.here()
     program = apptainer.expected()
     return Runtime(

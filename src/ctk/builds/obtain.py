@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from pathlib import Path
 
-from ctk.builds import remote, targets
+from ctk.builds import remote, runtime
 from ctk.clusters import shipping
 from ctk.clusters.cluster import Cluster
 from ctk.common import messages
@@ -23,7 +23,7 @@ def obtain(request: Request, cluster: Cluster, *, build_there: bool = False) -> 
         return build.build(request)
 
     can_build_here = not remote.is_needed(request.target)
-    targets.try_runtime(cluster, can_pack=can_build_here)
+    runtime.try_once(cluster, can_pack=can_build_here)
     if cluster.facts and cluster.facts.compressions:
         target = dataclasses.replace(request.target, compressions=tuple(cluster.facts.compressions))
         request = dataclasses.replace(request, target=target)

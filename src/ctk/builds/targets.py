@@ -7,13 +7,11 @@ import re
 import shutil
 from contextlib import suppress
 
-from ctk.clusters import probe
 from ctk.clusters.cluster import Cluster
-from ctk.common import messages, process
+from ctk.common import process
 from ctk.common.errors import UsageError
 from ctk.common.project import Project
 from ctk.common.target import Target
-from ctk.images import apptainer, build_folder, probes, trial
 from ctk.jobs import combining
 from ctk.jobs.options import RunOptions
 from ctk.jobs.resources import Resources, node_groups, resolve
@@ -53,32 +51,6 @@ def for_project(cluster: Cluster, project: Project) -> Target:
     with suppress(UsageError):  # such a run would say what is wrong; a build need not
         return for_job(cluster, resolve(options, cluster))
     return for_job(cluster, Resources())
-
-
-def try_runtime(cluster: Cluster, *, can_pack: bool) -> None:
-    """Find out, once, what the cluster's Apptainer really does.
-
-    Its compressions are learnt only if this machine can pack images in them.
-    """
-    facts = cluster.facts
-    if not facts or (facts.mounts_hang is not None and (facts.compressions or not can_pack)):
-        return
-    with build_folder.private() as scratch:
-        if can_pack:
-            files = {f"{name}.sif": path for name, path in probes.images(facts.arch).items()}
-        else:
-            files = {"rootfs": probes.write_tree(scratch / "rootfs", facts.arch)}
-        programs = (probes.EXIT, probes.ASK_BIRTH_TIME, probes.SECONDS_TO_ANSWER)
-        with messages.step(f"Trying Apptainer on {cluster.name}"):
-            probe.try_images(
-                cluster.host, facts, files, [*programs, "exec", *apptainer.PLAIN_FLAGS]
-            )
-    if facts.mounts_hang:
-        messages.warn(
-            f"the Apptainer on {cluster.name} {trial.HANGING_MOUNTS}, so each job unpacks its "
-            "image first. The help desk can save you that time with an older libfuse."
-        )
-    cluster.save_facts()
 
 
 def _this_machine() -> Target:

@@ -69,6 +69,11 @@ class Cluster:
                 facts.drivers = self.facts.drivers
                 facts.unpacks_images = self.facts.unpacks_images  # until it is tried again
             self.facts = facts
+            if facts.runtime_lack:
+                messages.say(
+                    f"{self.name} has {facts.runtime_lack}. So ctk uses an Apptainer of its own, "
+                    f"which it keeps in {facts.own_runtime}."
+                )
             self.save_facts()
         if not self.host.is_remote and not shutil.which("apptainer"):
             # On a login node, builds use the site's Apptainer, as after `module load`.

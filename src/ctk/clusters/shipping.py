@@ -82,10 +82,10 @@ def reading(cluster: Cluster, path: object) -> AbstractContextManager[IO[bytes]]
 
 
 def _pull(cluster: Cluster, digest: str, uri: str) -> bool:
-    module = cluster.facts.module if cluster.facts else None
+    runtime = cluster.facts.runtime_source if cluster.facts else ""
     flags = ["--no-https"] if os.environ.get("CTK_REGISTRY_PLAIN_HTTP") == "1" else []
     with messages.step(f"Asking {cluster.name} to pull the image"):
-        output = cluster.host.call(_PULL, cluster.image_path(digest), module or "", uri, *flags)
+        output = cluster.host.call(_PULL, cluster.image_path(digest), runtime, uri, *flags)
     if "pulled" not in read_reply(output):
         messages.say(f"{cluster.name} cannot pull it, so ctk sends it.")
         return False

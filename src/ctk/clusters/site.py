@@ -52,6 +52,7 @@ class Site(userfiles.Settings):
     root: str | None = Field(None, description="ctk's folder there. May use `~` and `$VARIABLES`.")
     setup: str = Field("", description="Shell code to run before Slurm and Apptainer are used.")
     module: str | None = Field(None, description="The module that provides Apptainer.")
+    install_runtime: bool = Field(True, description="Use ctk's own Apptainer if the site has none.")
     folders: list[str] = Field([], description="Shared folders that every job sees, if they exist.")
     node_scratch: str | None = Field(None, description="Node-local disk, without `$SLURM_TMPDIR`.")
     node_scratch_is_ram: bool = Field(False, description="Whether that disk uses the job's memory.")
@@ -60,13 +61,14 @@ class Site(userfiles.Settings):
     require_driver: bool = Field(False, description="Fail a GPU job on a node with no driver.")
     driver: str | None = Field(None, description="The NVIDIA driver, until a job has seen it.")
     arch: str = Field("x86_64", description="The CPU architecture, until it has been probed.")
-    build_on_login: bool = Field(False, description="Whether `--remote` may use the login node.")
-    build_partition: str | None = Field(None, description="The partition for `--remote` builds.")
+    build_on_login: bool = Field(False, description="Whether a whole build may use the login node.")
+    build_partition: str | None = Field(None, description="The partition for the jobs that build.")
 
     gpus: list[Gpu] = Field([], description="The kinds of GPU node; the first is the default.")
     gpu_option: Literal["gres", "gpus-per-node"] = Field(
         "gres", description="The sbatch option for GPUs: `gres` or `gpus-per-node`."
     )
+    require_gpu: bool = Field(False, description="Whether every job must ask for a GPU.")
     name_gpu_type: bool = Field(True, description="Whether requests name the GPU's type.")
     whole_nodes_if_many: bool = Field(False, description="Multi-node jobs take all of the GPUs.")
     mem_option: Literal["mem", "mem-per-cpu", "none"] = Field(

@@ -15,7 +15,7 @@ from ctk.images import tools
 
 # The later fuse-overlayfs brings conda-forge's libfuse 3.18, which never answers a request for a
 # file's birth time. Java and `stat` then hang in any image.
-_PACKAGES = (tools.APPTAINER, tools.SQUASHFS_TOOLS, "fuse-overlayfs<1.16")
+PACKAGES = (tools.APPTAINER, tools.SQUASHFS_TOOLS, "fuse-overlayfs<1.16")
 _APPARMOR_RULE = "kernel.apparmor_restrict_unprivileged_userns"
 _NAMESPACE_RULES = (_APPARMOR_RULE, "kernel.unprivileged_userns_clone", "user.max_user_namespaces")
 _OWN_PREFIXES = ("APPTAINER", "SINGULARITY")
@@ -161,7 +161,7 @@ def find() -> Apptainer | None:
 
 
 def ensure() -> Apptainer:
-    return find() or Apptainer(tools.install("apptainer", *_PACKAGES) / "apptainer")
+    return find() or Apptainer(tools.install("apptainer", *PACKAGES) / "apptainer")
 
 
 def expected() -> Apptainer:

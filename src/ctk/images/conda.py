@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import rattler
+from rattler import package_streaming
 
-from ctk.common import paths
+from ctk.common import paths, stored
 from ctk.common.errors import CtkError
+from ctk.images import digests
 
 CHANNEL = "conda-forge"
 _SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64", "ppc64le": "linux-ppc64le"}
@@ -59,6 +61,23 @@ def install(records: list[rattler.RepoDataRecord], folder: Path, *, final_prefix
         show_progress=False,
     )
     _wait(installing, "cannot install the conda packages")
+
+
+def download(record: rattler.RepoDataRecord) -> Path:
+    """Return a package's file, checked against the channel's hash. It may be for any machine."""
+    path, wanted = cache_dir() / "files" / str(record.file_name), (record.sha256 or b"").hex()
+    if not path.exists() or digests.of_file(path) != f"sha256:{wanted}":
+        with stored.replacing(path) as partial:
+            fetching = package_streaming.download_to_path(_client(), record.url, partial)
+            _wait(fetching, f"cannot download {record.file_name}")
+            if digests.of_file(partial) != f"sha256:{wanted}":
+                raise CtkError(f"{record.file_name} arrived damaged.", "Try again.")
+    return path
+
+
+def unpack(package: Path, folder: Path) -> None:
+    # rattler takes only text here, whatever its annotations say.
+    package_streaming.extract(str(package), str(folder))  # type: ignore[arg-type]
 
 
 def cache_dir() -> Path:

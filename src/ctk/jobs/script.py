@@ -153,8 +153,8 @@ def _setup_lines(spec: JobSpec) -> list[str]:
         lines.append(f"eval {shell.quote(setup)}")
     if runtime.module:
         lines.append(f"module load {shell.quote(runtime.module)}")
-    if runtime.folder:
-        lines.append(f"PATH={shell.quote(runtime.folder)}:$PATH")
+    if folder := (runtime.own / "bin" if runtime.own else runtime.folder):
+        lines.append(f"PATH={shell.quote(folder)}:$PATH")
     return lines
 
 

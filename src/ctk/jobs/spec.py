@@ -23,6 +23,7 @@ class Runtime:
 
     module: str | None = None
     folder: str | None = None
+    own: PurePosixPath | None = None  # where ctk has installed it, on a cluster that has none
     flags: tuple[str, ...] = ()
     unpacks_images: bool = False
 

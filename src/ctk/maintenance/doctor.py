@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import redirect_stdout, suppress
 from pathlib import PurePosixPath
 
-from ctk.builds import targets
+from ctk.builds import runtime, targets
 from ctk.builds.for_jobs import obtain_image, runtime_on
 from ctk.clusters.cluster import Cluster
 from ctk.clusters.host import read_reply, script
@@ -126,7 +126,7 @@ def _cluster(cluster: Cluster) -> Iterator[Check]:
     )
     runtime_name = facts.runtime + (f" (module {facts.module})" if facts.module else "")
     can_pack = apptainer.find() is not None
-    targets.try_runtime(cluster, can_pack=can_pack)
+    runtime.try_once(cluster, can_pack=can_pack)
     if can_pack:
         detail = facts.refusal or f"{runtime_name} runs {', '.join(facts.compressions or [])}"
         remedy = "Some sites allow containers only in jobs: see whether `ctk doctor --gpu` passes."

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 from pathlib import PurePosixPath
 
+from ctk.builds import runtime
 from ctk.builds.obtain import send as send_image
 from ctk.clusters import transfer, uploads
 from ctk.common import messages
@@ -45,6 +46,8 @@ class Submission:
             for dataset in spec.placement.datasets:
                 if dataset.uploaded_from and dataset.upload_folder:
                     uploads.send(cluster.host, dataset.uploaded_from, dataset.upload_folder)
+            if spec.runtime.own and self._must_upload(spec.runtime.own):
+                runtime.install(cluster)
             if self._must_upload(spec.image_path):
                 send_image(spec.image, cluster)
             files = self._files()
@@ -57,7 +60,7 @@ class Submission:
                 return reply
             self.may_be_queued = not reply.missing
             gone = {each.subject for each in reply.missing}
-            for path in (spec.image_path, *self._layers):
+            for path in filter(None, (spec.image_path, spec.runtime.own, *self._layers)):
                 cluster.note_upload(path, present=str(path) not in gone)
             if not reply.missing:
                 return reply
@@ -125,6 +128,8 @@ class Submission:
             found.append(Precondition("code", str(there), "the code", size))
         if is_uploaded and not self._cluster.is_local:
             found.append(Precondition("image", str(self._spec.image_path), "the image"))
+        if is_uploaded and self._spec.runtime.own:
+            found.append(Precondition("tool", str(self._spec.runtime.own), "the Apptainer"))
         for dataset in placement.datasets:
             name = f"dataset '{dataset.name}'"
             if not dataset.uploaded_from:

@@ -32,7 +32,7 @@ class RefusedBySlurm(Refused):
 class Precondition:
     """What has to be on the cluster before the job is queued."""
 
-    kind: Literal["image", "code", "upload", "path", "program"]
+    kind: Literal["image", "tool", "code", "upload", "path", "program"]
     subject: str
     needed_by: str = ""
     size: int | None = None

@@ -22,9 +22,13 @@ forget_slurm_settings() {
     done
 }
 
-# Sets $runtime, after loading the module that $1 names, if any.
+# Sets $runtime. $1 is the module that has it, or the folder of ctk's own, or empty.
 load_runtime() {
-    if [[ -n $1 ]]; then module load "$1" >&2 || return; fi
+    if [[ $1 == /*/tools/apptainer-* ]]; then
+        [[ -x $1/bin/apptainer ]] && PATH=$1/bin:$PATH || return
+    elif [[ $1 ]]; then
+        module load "$1" >&2 || return
+    fi
     # shellcheck disable=SC2034  # for the caller
     runtime=$(command -v apptainer || command -v singularity)
 }
@@ -50,6 +54,11 @@ image_is_sound() {
     if [[ $(stamp_of "$1") == "$(cat "$1.verified" 2>/dev/null)" ]]; then return 0; fi
     [[ $(digest_of_input <"$1").sif == "${1##*/}" ]] && stamp_of "$1" >"$1.verified"
 }
+
+# Whether the programs that ctk put in the folder $1 still have all of their files.
+tool_is_sound() (
+    cd "$1" && [[ -s .sizes && $(cut -d' ' -f2- .sizes | xargs -d '\n' stat -c '%s %n') == "$(<.sizes)" ]]
+) 2>/dev/null
 
 # first_new_id EARLIER_IDS: prints the first job id on stdin that is not one of those.
 first_new_id() { awk -v earlier=" $1 " '!found && !index(earlier, " " $1 " ") { print; found = 1 }'; }

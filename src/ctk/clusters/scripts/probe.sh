@@ -12,11 +12,22 @@ scontrol show config | sed -n 's/^MaxArraySize *= */max_array_size /p'
 echo "arch $(uname -m)"
 echo "glibc $(getconf GNU_LIBC_VERSION)"
 
+# --no-eval, which keeps users' values from being run as shell code, arrived in Apptainer 1.1 and in
+# Singularity 3.10.
+is_too_old() {
+    local oldest=310
+    if [[ $1 == apptainer* ]]; then oldest=101; fi
+    [[ ! $1 =~ ([0-9]+)\.([0-9]+) ]] || ((100 * BASH_REMATCH[1] + BASH_REMATCH[2] < oldest))
+}
+
 for candidate in ${module:+"$module"} "" apptainer singularity singularityce singularity-ce; do
     # shellcheck disable=SC2154  # set by load_runtime
-    if found=$(load_runtime "$candidate" 2>/dev/null && echo "$runtime" && "$runtime" --version); then
-        echo "module $candidate"
-        echo "runtime_path ${found/$'\n'/$'\n'runtime }"
+    found=$(load_runtime "$candidate" 2>/dev/null && echo "$runtime" && "$runtime" --version) || continue
+    version=${found#*$'\n'}
+    if is_too_old "$version"; then
+        echo "old_runtime $version"
+    else
+        printf '%s\n' "module $candidate" "runtime_path ${found%%$'\n'*}" "runtime $version"
         break
     fi
 done

@@ -1,12 +1,12 @@
 # shellcheck shell=bash
 # Runs the tiny images of the tar file on stdin, to see which the runtime reads and whether its
 # mounts hang. A laptop that cannot pack images sends their files instead, as the folder `rootfs`.
-# Arguments: root, module, a program that exits, one that may hang and its seconds of patience,
+# Arguments: root, the runtime's source, a program that exits, one that may hang and its seconds of patience,
 # then the runtime's arguments up to the image.
-root=$1 module=$2 exits=$3 may_hang=$4 patience=$5
+root=$1 runtime_source=$2 exits=$3 may_hang=$4 patience=$5
 shift 5
 
-load_runtime "$module" || fail "Cannot load Apptainer."
+load_runtime "$runtime_source" || fail "Cannot load Apptainer."
 unset "${!APPTAINERENV_@}" "${!SINGULARITYENV_@}" {APPTAINER,SINGULARITY}_{BIND,BINDPATH,MOUNT}
 mkdir -p "$root" && folder=$(mktemp -d "$root/probe.XXXXXX") || exit
 trap 'rm -rf "$folder"' EXIT
@@ -32,6 +32,10 @@ hangs() {
 # shellcheck disable=SC2154  # set by load_runtime
 if [[ -d $folder/rootfs ]]; then
     "$runtime" build "$folder/gzip.sif" "$folder/rootfs" &>/dev/null </dev/null || exit 0
+    for compression in zstd lz4; do
+        "$runtime" build --mksquashfs-args "-comp $compression" "$folder/$compression.sif" \
+            "$folder/rootfs" &>/dev/null </dev/null || rm -f "$folder/$compression.sif"
+    done
 fi
 runs=
 for image in "$folder"/*.sif; do

@@ -58,7 +58,7 @@ save_settings() {
         node_count gpus_per_node procs_per_node rank_logs tasks_per_node cpus_per_task \
         task_per_process one_gpu_per_task traits \
         limit_seconds warn_seconds stop_signal max_requeues \
-        node_scratch scratch_is_ram require_driver unpack_image; do
+        node_scratch scratch_is_ram require_driver unpack_image own_runtime; do
         echo "$name=$(quote_words "${!name}")"
     done
     for name in command entrypoint code_layers environment secrets bound staged binds site_folders \
@@ -68,14 +68,22 @@ save_settings() {
     done
 }
 
-# The image or an uploaded dataset may have been purged while the job waited.
+# The image, ctk's own Apptainer or an uploaded dataset may have been purged while the job waited.
 check_inputs() {
     if [[ ! -s $image ]] || { [[ -s $image.verified ]] && ! has_verified_size "$image"; }; then
         say "the image was purged or damaged on the cluster: $image"
         return 1
     fi
+    if [[ $own_runtime ]] && ! has_listed_sizes "$own_runtime"; then
+        say "ctk's Apptainer was purged or damaged on the cluster: $own_runtime"
+        return 1
+    fi
     check_uploads
 }
+
+has_listed_sizes() (
+    cd "$1" && [[ -s .sizes && $(cut -d' ' -f2- .sizes | xargs -d '\n' stat -c '%s %n') == "$(<.sizes)" ]]
+) 2>/dev/null
 
 has_verified_size() { [[ $(<"$1.verified") == "$(stat -Lc %s "$1") "* ]]; }
 

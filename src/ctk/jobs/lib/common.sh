@@ -11,7 +11,7 @@ declare launcher image workdir run_id is_array scheduler start_with root \
     node_count gpus_per_node procs_per_node rank_logs tasks_per_node cpus_per_task task_per_process \
     one_gpu_per_task traits \
     limit_seconds warn_seconds stop_signal max_requeues \
-    node_scratch scratch_is_ram require_driver unpack_image
+    node_scratch scratch_is_ram require_driver unpack_image own_runtime
 
 # Set by begin_attempt.
 declare run_dir task_dir attempt_dir terminated

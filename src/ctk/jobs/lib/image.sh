@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Puts the image on the node's own disk, where that is needed or faster.
+# Makes sure that the node can run the image, and puts it on the node's own disk if that helps.
 source "${BASH_SOURCE[0]%/*}/common.sh"
 
 place_image() {
@@ -7,6 +7,14 @@ place_image() {
         unpack_image_once
     elif is_worth_copying; then
         cp "$image" "$private_dir/image" || rm -f "$private_dir/image"
+    fi
+}
+
+# Only an administrator can install an Apptainer that works without these.
+check_user_namespaces() {
+    local said
+    if command -v unshare >/dev/null && ! said=$(unshare --user --map-root-user --mount true 2>&1); then
+        die "this node forbids user namespaces ($said)"
     fi
 }
 

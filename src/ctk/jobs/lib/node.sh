@@ -18,6 +18,7 @@ source "${BASH_SOURCE[0]%/*}/keep.sh"
 
 prepare() {
     trap 'finish; exit $EXIT_TERMINATED' TERM
+    if [[ $own_runtime ]]; then check_user_namespaces; fi
     make_scratch
     place_programs || die "cannot write to $scratch"
     if [[ $launcher == mpi ]]; then prepare_mpi || die "cannot write to $attempt_dir"; fi

@@ -52,7 +52,7 @@ keep_from_purge() {
             if [[ $(find "$path" "${is_old[@]}") ]] && image_is_sound "$path" && touch "$path"; then
                 stamp_of "$path" >"$path.verified"
             fi
-        elif [[ ${path#"$root"/} =~ ^(code/[0-9a-f]{20}\.tar\.gz|datasets/[0-9a-f]{16}\.[0-9a-f]{16}) ]]; then
+        elif [[ ${path#"$root"/} =~ ^(tools/apptainer-[^/]+|code/[0-9a-f]{20}\.tar\.gz|datasets/[0-9a-f]{16}\.[0-9a-f]{16}) ]]; then
             path=$root/${BASH_REMATCH[1]}
             find "$path" "$path".manifes[t] "${is_old[@]}" -exec touch -ch {} +
         fi

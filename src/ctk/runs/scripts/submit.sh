@@ -34,6 +34,7 @@ check_preconditions() {
 is_met() {
     case $1 in
         image) image_is_sound "$2" ;;
+        tool) tool_is_sound "$2" ;;
         code) gzip -t "$2" 2>/dev/null ;;
         code=*) [[ $(stat -c %s "$2" 2>/dev/null) == "${1#*=}" ]] ;; # the size, where ctk knows it
         upload | path) [[ -r $2 ]] ;;

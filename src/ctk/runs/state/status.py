@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from ctk.builds import runtime
 from ctk.clusters.cluster import Cluster
 from ctk.common import messages, stored, userfiles
 from ctk.common.api import public
@@ -96,6 +97,7 @@ def refresh(group: Sequence[RunRecord], cluster: Cluster) -> None:
         with stored.unless_disk_is_full():
             _save(record, commands)
         _remember_driver(record, cluster)
+        _remember_refusal(record, cluster)
 
 
 def _gather(group: Sequence[RunRecord], cluster: Cluster) -> dict[str, Evidence]:
@@ -142,6 +144,14 @@ def _save(record: RunRecord, commands: Commands) -> None:
         if _is_current(record):
             record.save_commands(commands)
             stored.save(record.folder / records.RUN, record)
+
+
+def _remember_refusal(record: RunRecord, cluster: Cluster) -> None:
+    """Keep further jobs out of the queue, once one has shown that none can start."""
+    facts, reasons = cluster.facts, [part.reason or "" for _, part in record.run.parts]
+    is_news = facts and record.run.submitted_at.timestamp() > facts.probed_at
+    if is_news and any(runtime.FORBIDS_NAMESPACES in reason for reason in reasons):
+        runtime.note_refusal(cluster)
 
 
 def _remember_driver(record: RunRecord, cluster: Cluster) -> None:

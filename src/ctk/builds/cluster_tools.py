@@ -1,0 +1,67 @@
+"""Puts programs in ctk's folder on a cluster. This machine downloads them, for that CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from ctk.clusters import transfer
+from ctk.clusters.cluster import Cluster
+from ctk.clusters.host import read_reply, script
+from ctk.common import locks, messages
+from ctk.images import build_folder
+
+_INSTALL = script(__file__, "install_tool")
+OLDEST_GLIBC = "2.17"  # assumed where the cluster does not say
+_DOWNLOADS_AT_ONCE = 4
+
+
+@dataclass(frozen=True)
+class Tool:
+    title: str
+    folder: PurePosixPath
+    packages: Sequence[str]  # from conda-forge
+    more_files: Callable[[Path], None] = lambda folder: None  # fills a folder that is laid over
+
+
+def ensure(cluster: Cluster, tool: Tool) -> None:
+    """Install the tool, unless all of its files are there."""
+    lock = cluster.state_dir / "locks" / tool.folder.name
+    with locks.exclusive(lock, waiting_for=f"another ctk to install {tool.title}"):
+        if "present" not in read_reply(cluster.host.call(_INSTALL, "survey", tool.folder)):
+            with build_folder.private() as scratch:
+                with messages.step(f"Downloading {tool.title} for {cluster.name}"):
+                    files = _download(cluster, tool, scratch)
+                _send(cluster, tool, files)
+    cluster.note_upload(tool.folder, present=True)
+
+
+def _download(cluster: Cluster, tool: Tool, scratch: Path) -> transfer.Files:
+    """The packages travel packed, since a Mac's disk cannot hold names that differ only in case."""
+    from ctk.images import conda
+
+    assert cluster.facts
+    arch, glibc = cluster.facts.arch, cluster.facts.glibc or OLDEST_GLIBC
+    records = conda.solve(tool.packages, arch=arch, glibc=glibc)
+    installer = conda.solve(["micromamba"], arch=arch, glibc=glibc)
+    (installer_record,) = (each for each in installer if each.name.normalized == "micromamba")
+    with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
+        installer_package, *packages = pool.map(conda.download, [installer_record, *records])
+    conda.unpack(installer_package, scratch / "installer")
+    (more := scratch / "more").mkdir()
+    tool.more_files(more)
+    hashes = "".join(f"{(each.sha256 or b'').hex()}  {each.file_name}\n" for each in records)
+    return {
+        "micromamba": scratch / "installer/bin/micromamba",
+        "hashes": hashes.encode(),
+        "more": more,
+        **{package.name: package for package in packages},
+    }
+
+
+def _send(cluster: Cluster, tool: Tool, files: transfer.Files) -> None:
+    size = sum(build_folder.disk_usage(path) for path in files.values() if isinstance(path, Path))
+    with messages.transfer(f"Installing {tool.title} in {tool.folder}", size) as advance:
+        cluster.host.call(_INSTALL, "install", tool.folder, feed=transfer.tar_of(files, advance))
