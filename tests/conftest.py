@@ -19,6 +19,8 @@ pytest_plugins = [
     "support.torch_index",
 ]
 
+START_SITE = pytest.StashKey()
+
 hypothesis.settings.register_profile(
     "quick",
     derandomize=True,
@@ -34,8 +36,15 @@ def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the tests marked `full`")
     parser.addoption(
         "--group",
-        choices=["laptop", "shared", "exclusive"],
-        help="run only the tests that need no cluster, that share it, or that need it alone",
+        choices=["laptop", "shared", "exclusive", "second"],
+        help="run only the tests that need no cluster, that share it, that need it alone, "
+        "or that are written for the second site",
+    )
+    parser.addoption(
+        "--site",
+        choices=["first", "second"],
+        default="first",
+        help="run the cluster's tests at this site, unless they are marked for the other",
     )
 
 
@@ -49,7 +58,17 @@ def pytest_configure():
             signal.signal(number, lambda *_: None)
 
 
+def needs_second_site(item):
+    return bool(item.get_closest_marker("second_site")) or "second_user" in item.fixturenames
+
+
+def site_of(item):
+    return "second" if needs_second_site(item) else item.config.getoption("--site")
+
+
 def group_of(item):
+    if needs_second_site(item):
+        return "second"
     if item.get_closest_marker("exclusive"):
         return "exclusive"
     return "shared" if "cluster" in item.fixturenames else "laptop"
@@ -58,12 +77,14 @@ def group_of(item):
 def is_wanted(item):
     if item.config.getoption("--group") not in (None, group_of(item)):
         return False
+    if site_of(item) == "second" and item.get_closest_marker("first_site"):
+        return False
     return item.config.getoption("--full") or not item.get_closest_marker("full")
 
 
 def pytest_collection_modifyitems(config, items):
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
-    items[:] = filter(is_wanted, items)
+    items[:] = sorted(filter(is_wanted, items), key=site_of)  # so that the site changes only once
     if not Path("/dev/nvidiactl").exists():
         for item in items:
             if item.get_closest_marker("gpu"):
@@ -76,11 +97,12 @@ def pytest_runtest_protocol(item):
 
     An exclusive test has the cluster to itself or, if it uses no cluster, the laptop.
     """
-    exclusive = group_of(item) == "exclusive"
+    exclusive = bool(item.get_closest_marker("exclusive"))
     with ExitStack() as turns:
         if "cluster" in item.fixturenames:
             turns.enter_context(bed.turn("laptop", exclusive=False))
-            turns.enter_context(bed.turn("cluster", exclusive=exclusive))
+            turn = bed.turn_at_site(site_of(item), exclusive=exclusive)
+            item.stash[START_SITE] = turns.enter_context(turn)
         elif "laptop" in item.fixturenames:
             turns.enter_context(bed.turn("laptop", exclusive=exclusive))
         return (yield)
@@ -108,8 +130,9 @@ def laptop(debian_mirror, real_torch_index, request):
 
 
 @pytest.fixture
-def cluster(laptop):
-    cluster = Cluster([laptop.folder / "state"])
+def cluster(laptop, request):
+    request.node.stash[START_SITE]()
+    cluster = Cluster([laptop.folder / "state", laptop.folder / "ctk-home/state"])
     yield cluster
     cluster.close()
 

@@ -11,6 +11,8 @@ TESTBED=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd -P)
     source "$TESTBED/network.sh"
     source "$TESTBED/laptop.sh"
     source "$TESTBED/nodes.sh"
+    source "$TESTBED/first_site.sh"
+    source "$TESTBED/second_site.sh"
     source "$TESTBED/slurm.sh"
     source "$TESTBED/docker.sh"
 }

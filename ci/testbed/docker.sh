@@ -81,9 +81,11 @@ make_registry_secrets() {
     quietly openssl req -x509 -newkey rsa:2048 -nodes -days 365 -subj /CN=registry.test \
         -addext subjectAltName=DNS:registry.test,IP:127.0.0.1 \
         -keyout "$secrets/key.pem" -out "$secrets/certificate.pem"
-    for host in laptop login; do
-        cat "$secrets/certificate.pem" >>"$(file_on "$host" /etc/ssl/certs/ca-certificates.crt)"
-    done
     openssl rand -hex 16 >"$secrets/password"
     quietly htpasswd -B -c -i "$secrets/htpasswd" "$LAPTOP_USER" <"$secrets/password"
+}
+
+# Called by init.
+trust_registry() {
+    cat "$DOCKER_DIR/secrets/certificate.pem" >>"$ROOT/etc/ssl/certs/ca-certificates.crt"
 }

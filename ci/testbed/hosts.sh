@@ -40,6 +40,13 @@ halt() {
     wait_until "$1 to halt" not is_running "$1"
 }
 
+# start_on_machine NAME COMMAND...: outside every host, until `halt NAME`.
+start_on_machine() {
+    setsid "${@:2}" </dev/null >"$STATE/$1.log" 2>&1 &
+    record_process "$1" $!
+    disown
+}
+
 # as_root HOST COMMAND...
 as_root() {
     nsenter --target "$(pid_of "$1")" --mount --uts --ipc --net --pid \
@@ -103,7 +110,12 @@ add_account() {
     echo "$name:x:$uid:$uid::$4:/usr/bin/$5" >>"$etc/passwd"
     echo "$name:*:20000::::::" >>"$etc/shadow"
     echo "$name:x:$uid:" >>"$etc/group"
-    [[ $name != "$ACCOUNT_WITHOUT_SUBUIDS" ]] || return 0
+}
+
+# add_subuids ROOT NAME
+add_subuids() {
+    local etc=$1/etc name=$2 uid
+    uid=$(grep "^$name:" "$etc/passwd" | cut -d: -f3)
     echo "$name:$((50000000 + (uid - LAPTOP_UID) * 65536)):65536" |
         tee -a "$etc/subuid" >>"$etc/subgid"
 }
@@ -114,5 +126,5 @@ create_state() {
     ssh-keygen -q -t ed25519 -N '' -C login -f "$STATE/host_key"
     head -c 128 /dev/urandom >"$STATE/munge.key"
     create_laptop_files
-    create_shared_files
+    make_registry_secrets
 }

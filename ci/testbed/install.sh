@@ -4,7 +4,7 @@
 CLUSTER_PACKAGES=(
     slurmctld slurmd slurmdbd slurm-client munge mariadb-server lmod
     openssh-server openssh-client libpam-oath oathtool tcsh fish rsync
-    iproute2 procps util-linux mount hostname uidmap fuse3 socat tinyproxy-bin
+    iproute2 procps util-linux mount hostname uidmap fuse3 socat slirp4netns tinyproxy-bin
     mmdebstrap debian-archive-keyring ca-certificates openssl git curl zstd xz-utils unzip
     apache2-utils docker-registry gcc libc6-dev python3-venv
 )
@@ -84,9 +84,12 @@ download_torch() {
 }
 
 install_cluster_software() {
-    local spec
+    local spec bootstraps=()
     apt_install "${CLUSTER_PACKAGES[@]}"
     bootstrap_debian &
+    bootstraps+=($!)
+    bootstrap_second_site &
+    bootstraps+=($!)
     install_venv
     for version in "${APPTAINER_VERSIONS[@]}"; do
         # A later fuse-overlayfs brings a libfuse whose mounts hang.
@@ -95,6 +98,7 @@ install_cluster_software() {
         conda_install "apptainer/$version" "$spec" "fuse-overlayfs<1.16"
     done
     conda_install apptainer/hanging "${HANGING_APPTAINER[@]}"
+    conda_install singularity "$OLD_SINGULARITY"
     download_torch
-    wait $!
+    for pid in "${bootstraps[@]}"; do wait "$pid"; done
 }

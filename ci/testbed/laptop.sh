@@ -18,8 +18,9 @@ create_laptop_files() {
     local ssh=$LAPTOP_DIR/home/.ssh
     mkdir -p "$LAPTOP_DIR/tests" "$ssh" "$CACHE"
     install -m 600 "$STATE/user_key" "$ssh/testcluster"
+    install -m 600 "$STATE/user_key" "$ssh/id_for_second"
     install -m 600 "$TESTBED/files/ssh_config" "$ssh/config"
-    echo "testcluster $(<"$STATE/host_key.pub")" >"$ssh/known_hosts"
+    echo "testcluster,second,second.test $(<"$STATE/host_key.pub")" >"$ssh/known_hosts"
     chown -R "$LAPTOP_UID:$LAPTOP_UID" "$LAPTOP_DIR/home"
     chown "$LAPTOP_UID:$LAPTOP_UID" "$CACHE"
 }
@@ -29,6 +30,8 @@ furnish_laptop() {
     copy_files laptop
     cp --remove-destination /etc/resolv.conf "$ROOT/etc"
     add_account "$ROOT" "$LAPTOP_USER" "$LAPTOP_UID" "$LAPTOP_DIR/home" bash
+    add_subuids "$ROOT" "$LAPTOP_USER"
+    trust_registry
     rm -f "${SLURM_COMMANDS[@]/#/$ROOT/usr/bin/}" "$ROOT"/usr/{,local/}bin/{apptainer,singularity}
     rm -f "$ROOT/etc/profile.d/lmod.sh"
     echo "export PATH=$VENV/bin:\$PATH" >"$ROOT/etc/profile.d/venv.sh"

@@ -1,8 +1,8 @@
 # shellcheck shell=bash
-# laptop --link-- login --bridge-- nodes. Nothing forwards, and no cluster host has a default route.
+# laptop --link-- login --bridge-- nodes. Nothing forwards, and no compute node has a default route.
 
 connect_login() {
-    ip link add "$LINK" type veth peer name uplink netns "$(pid_of login)"
+    "link_${SITE}_site"
     ip address add "$NETWORK.1.1/24" dev "$LINK"
     ip link set "$LINK" up
     # Packets for a compute node end at the login node instead of leaving this machine.
@@ -30,6 +30,35 @@ address add $NETWORK.2.$number/24 dev eth0
 link set eth0 up
 COMMANDS
 }
+
+# Not every kernel has netem, so a program of ours delays the packets.
+start_slow_link() {
+    local far_end=$LINK-far
+    start_on_machine link "$VENV/bin/python" "$TESTBED/slow_link.py" \
+        "$ROUND_TRIP_MS" "$LINK" "$far_end"
+    wait_until "the slow link (see $STATE/link.log)" link_exists "$far_end"
+    # Large packets keep that program's work small.
+    ip link set "$LINK" mtu 60000
+    ip link set "$far_end" mtu 60000 netns "$(pid_of login)" name uplink
+}
+
+# slirp4netns makes the login node's connections from this machine, and so needs no forwarding or
+# firewall rule. The login node finds this machine's loopback at .4.2, and a name server at .4.3.
+start_way_out() {
+    start_on_machine way-out slirp4netns --configure --mtu 65520 --cidr "$NETWORK.4.0/24" \
+        "$(pid_of login)" outside
+    wait_until "the login node's way out (see $STATE/way-out.log)" has_default_route login
+}
+
+has_default_route() { [[ -n $(as_root "$1" ip route show default) ]]; }
+
+disconnect_login() {
+    halt way-out
+    halt link
+    remove_link "$LINK"
+}
+
+link_exists() { ip link show "$1" &>/dev/null; }
 
 remove_link() {
     ip link delete "$1" 2>/dev/null || true

@@ -11,11 +11,20 @@ CACHE=$TEST_DIR/cache # the laptop's XDG_CACHE_HOME
 
 # Removed by `ci/cluster down`.
 STATE=$TEST_DIR/state
-SHARED=$STATE/shared        # the cluster's shared filesystem
+SHARED=$STATE/shared        # the shared filesystem of the site that is up
 LAPTOP_DIR=$TEST_DIR/laptop # has this same path on the laptop
 
-NODES=(n009 n010)
-HOSTS=(laptop login "${NODES[@]}")
+SITES=(first second)
+
+# use_site SITE: sets the names that differ between the sites.
+use_site() {
+    SITE=$1
+    NODES=(n009 n010)
+    if [[ $SITE == second ]]; then NODES+=(n011); fi
+    HOSTS=(laptop login "${NODES[@]}")
+}
+use_site "$(cat "$STATE/site" 2>/dev/null || echo first)"
+
 SERVICES=(docker slurmctld slurmd accounting)
 USUAL_APPTAINER=apptainer==1.4.5
 APPTAINER_VERSIONS=(usual 1.3.6 1.1.3)
@@ -23,6 +32,10 @@ APPTAINER_VERSIONS=(usual 1.3.6 1.1.3)
 HANGING_APPTAINER=(apptainer==1.4.5 libfuse3=3.18)
 DEBIAN_TAR=$SOFTWARE/debian-bookworm.tar
 TORCH_WHEEL=torch==2.13.0+cpu # for Python 3.11
+SECOND_DEBIAN=trixie
+SECOND_ROOT=$SOFTWARE/second-site
+OLD_SINGULARITY=singularity==3.8.6
+ROUND_TRIP_MS=50 # between the laptop and the second site
 ACTIONLINT=actionlint==1.7.12
 SLURM_COMMANDS=(s{acct,acctmgr,alloc,attach,batch,bcast,cancel,control,diag,info}
     s{prio,queue,report,run,share,stat,trigger})
@@ -38,7 +51,9 @@ ACCOUNT_WITHOUT_SUBUIDS=colleague
 
 LINK=ctk-test0 # the laptop's end of its link to the login node
 DOCKER_BRIDGE=ctk-test1
-NETWORK=10.213 # .1.x is that link, .2.x the cluster's own network, .3.x Docker's bridge
+# .1.x is that link, .2.x the cluster's own network, .3.x Docker's bridge, and .4.x the way out of
+# the second site's login node.
+NETWORK=10.213
 
 export PATH=$PATH:/usr/sbin:/sbin
 umask 022

@@ -8,6 +8,8 @@ start_munge() {
 }
 
 start_slurmctld() {
+    # Slurm 24.11 keeps the cluster's id there, and exits when a new slurmdbd gives it another.
+    as_root login rm -f /var/spool/slurmctld/clustername
     daemon_runs login slurmctld || start_daemon login slurmctld slurmctld -D -i
     wait_until slurmctld is_listening login 6817
 }

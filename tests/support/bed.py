@@ -25,7 +25,7 @@ def locked(name, mode=fcntl.LOCK_EX):
     TEST_DIR.mkdir(parents=True, exist_ok=True)
     with (TEST_DIR / f"{name}.lock").open("w") as file:
         fcntl.flock(file, mode)
-        yield
+        yield file
 
 
 @contextmanager
@@ -62,6 +62,40 @@ def turn(place, *, exclusive):
             held.enter_context(locked(place, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH))
         held.callback(_alone.reset, _alone.set(exclusive))
         yield
+
+
+def current_site():
+    """The site that is up, or that `ci/cluster up` would start."""
+    try:
+        return (STATE / "site").read_text().strip()
+    except FileNotFoundError:
+        return "first"
+
+
+@contextmanager
+def turn_at_site(site, *, exclusive):
+    """Like `turn` on the cluster. Yields a function that starts `site`, for when the bed is up.
+
+    Where the other site is up, the turn is exclusive until then, and keeps the queue.
+    """
+    wanted_mode = fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
+    with ExitStack() as held, ExitStack() as queue:
+        queue.enter_context(locked("cluster-queue"))
+        lock = held.enter_context(locked("cluster", wanted_mode))
+        if current_site() == site:
+            queue.close()
+        else:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+
+        def start_site():
+            if current_site() != site:
+                with locked("start"):  # or `running` would take the reboot for a crash
+                    control("site", site)
+            fcntl.flock(lock, wanted_mode)
+            queue.close()
+
+        held.callback(_alone.reset, _alone.set(exclusive))
+        yield start_site
 
 
 def require_exclusive():

@@ -20,11 +20,18 @@ class Cluster:
         self._record_folders = record_folders
         self.login = Host("login", CLUSTER_USER)
         self.nodes = [Host(name, CLUSTER_USER) for name in NODES]
-        folder = Path(tempfile.mkdtemp(prefix="t", dir=SHARED / "scratch" / CLUSTER_USER))
-        folder.chmod(0o755)
-        os.chown(folder, self.login.uid, self.login.uid)
-        self.scratch = "/" / folder.relative_to(SHARED)
         self._others = []
+        self._folders = []
+        self.scratch = self.fresh_folder(CLUSTER_USER)
+
+    def fresh_folder(self, user):
+        """An empty folder that `user` owns. After the test, it is removed with its jobs."""
+        folder = Path(tempfile.mkdtemp(prefix="t", dir=SHARED / "scratch" / user))
+        folder.chmod(0o755)
+        owner = folder.parent.stat()
+        os.chown(folder, owner.st_uid, owner.st_gid)
+        self._folders.append("/" / folder.relative_to(SHARED))
+        return self._folders[-1]
 
     def login_as(self, user):
         """The login node for another account: colleague, mfa, chatty, tcsh or fish."""
@@ -45,14 +52,14 @@ class Cluster:
         return dict(re.findall(r"(\S+?)=(\S*)", self.slurm("scontrol", "show", "job", job_id)))
 
     def cancel_jobs(self):
-        """Cancel the jobs that run in `scratch` or that ctk recorded for this test."""
+        """Cancel the jobs that run in this test's folders or that ctk recorded for it."""
         folders = [*self._record_folders, self.login.path(self.scratch / "login/state")]
         recorded = {job_id for folder in folders for job_id in _recorded_job_ids(folder)}
         queue = self.slurm("squeue", "--noheader", "--format=%F %Z %o", check=False)
         leftovers = {
             line.split()[0]
             for line in queue.splitlines()
-            if line.split()[0] in recorded or str(self.scratch) in line
+            if line.split()[0] in recorded or any(str(folder) in line for folder in self._folders)
         }
         if leftovers:
             self.slurm("scancel", *leftovers, check=False)
@@ -62,7 +69,8 @@ class Cluster:
         for host in (self.login, *self.nodes, *self._others):
             host.close()
         if not os.environ.get("CTK_TEST_KEEP"):
-            shutil.rmtree(self.login.path(self.scratch), ignore_errors=True)
+            for folder in self._folders:
+                shutil.rmtree(self.login.path(folder), ignore_errors=True)
 
 
 class LoginNodeUser(CtkUser):
@@ -72,7 +80,10 @@ class LoginNodeUser(CtkUser):
         super().__init__("login", CLUSTER_USER, folder=folder, cache=folder / "cache")
 
     def _before_dropping_root(self):
-        binds = 'mount --bind /root/venv "$0" && mount --rbind /root/checkout "$1" && shift'
+        binds = (
+            "mount --rbind /root/python /opt/python && "
+            'mount --bind /root/venv "$0" && mount --rbind /root/checkout "$1" && shift'
+        )
         return [
             *("unshare", "--mount", "--propagation=slave"),
             *("sh", "-c", f'{binds} && exec "$@"', str(VENV), str(CHECKOUT)),

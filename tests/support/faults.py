@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import tempfile
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -84,7 +85,7 @@ def stand_in_nvidia_driver(*hosts, version="580.65.06", gpu="NVIDIA A100-SXM4-40
         smi = smi.replace(name, value)
     install = f"""
         mkdir {folder} && cd {folder}
-        gcc -shared -fPIC -Wl,-soname,libcuda.so.1 -o libcuda.so.{version} -x c -
+        cat >libcuda.so.{version}
         echo {folder} >/etc/ld.so.conf.d/00-stand-in-nvidia.conf
         ldconfig
         mknod -m 666 /dev/nvidiactl c 1 3
@@ -93,13 +94,22 @@ def stand_in_nvidia_driver(*hosts, version="580.65.06", gpu="NVIDIA A100-SXM4-40
         rm -rf {folder} /etc/ld.so.conf.d/00-stand-in-nvidia.conf /usr/bin/nvidia-smi /dev/nvidiactl
         ldconfig
     """
-    source = (STAND_INS / "libcuda.c").read_text()
+    library = _compile_libcuda()
     with ExitStack() as undo:
         for host in hosts:
             undo.callback(host.run, ["bash", "-ec", remove], root=True)
-            host.run(["bash", "-ec", install], root=True, input=source)
+            host.run(["bash", "-ec", install], root=True, input=library)
             host.write("/usr/bin/nvidia-smi", smi, mode=0o755)
         yield
+
+
+def _compile_libcuda():
+    """On this machine, because the second site has no compiler."""
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder, "libcuda.so")
+        options = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", library]
+        subprocess.run(["gcc", *options, STAND_INS / "libcuda.c"], check=True)
+        return library.read_bytes()
 
 
 @contextmanager

@@ -65,6 +65,23 @@ def login_user(laptop, cluster):
     return user
 
 
+@pytest.fixture
+def second_user(laptop, cluster):
+    """Stands in for a Mac: no Apptainer, no Docker, nothing cached, and no cluster added yet.
+
+    `ssh second` takes this user to the second site, as `colleague`.
+    """
+    laptop.env |= {"CTK_AUTO_INSTALL": "0", "CTK_HOME": str(laptop.folder / "ctk-home")}
+    laptop.hide_program("docker")
+    return laptop
+
+
+@pytest.fixture
+def second_root(cluster):
+    """An empty folder of `colleague`, for `ctk cluster add --root`."""
+    return cluster.fresh_folder("colleague")
+
+
 def as_on_another_laptop(user, cluster_name="tc"):
     """The same user and project, with new settings and no records."""
     (profile,) = user.json("cluster", "list")

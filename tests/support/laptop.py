@@ -8,6 +8,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from support.host import USER_PATH
 from support.layout import CACHE, LAPTOP_DIR, LAPTOP_UID, LAPTOP_USER
 from support.user import CtkUser
 
@@ -29,6 +30,7 @@ class Laptop(CtkUser):
         self.path(self.runtime_dir).mkdir(mode=0o700, parents=True)
         os.chown(self.path(self.runtime_dir), LAPTOP_UID, LAPTOP_UID)
         self.env["XDG_RUNTIME_DIR"] = str(self.runtime_dir)
+        self._hidden_files = ()
 
     def sh(self, script, **options):
         """Run a script in bash, with `env` as it is."""
@@ -36,11 +38,20 @@ class Laptop(CtkUser):
 
     def with_real_processors(self):
         """The same user, whose programs see this machine's processors instead of 48."""
-        hide = 'mount --bind /dev/null /etc/ld.so.preload && exec "$@"'
-        unshare = ["unshare", "--mount", "--propagation=slave", "sh", "-c", hide, "sh"]
         other = copy.copy(self)
-        other._before_dropping_root = lambda: unshare
+        other._hidden_files += ("/etc/ld.so.preload",)
         return other
+
+    def hide_program(self, name):
+        """From this user's commands alone, so the test need not be exclusive."""
+        paths = [f"{folder}/{name}" for folder in USER_PATH.split(":")]
+        self._hidden_files += tuple(path for path in paths if self.path(path).exists())
+
+    def _before_dropping_root(self):
+        if not self._hidden_files:
+            return []
+        hide = "".join(f"mount --bind /dev/null {file} && " for file in self._hidden_files)
+        return ["unshare", "--mount", "--propagation=slave", "sh", "-c", f'{hide}exec "$@"', "sh"]
 
     def disconnect(self):
         """End the shared SSH connections whose sockets are in `runtime_dir`."""

@@ -19,3 +19,4 @@ CLUSTER_USER = "researcher"
 
 LINK = "ctk-test0"
 LAPTOP_ADDRESS = "10.213.1.1"
+LOGIN_ADDRESS = "10.213.1.2"

@@ -2,13 +2,15 @@
 
 import json
 import signal
+import socket
 import subprocess
 import tarfile
+import time
 
 import pexpect
 import pytest
 from support import CHECKOUT, VENV, bed, faults, slurm, ssh, wait_until
-from support.layout import SOFTWARE
+from support.layout import LOGIN_ADDRESS, SOFTWARE
 
 
 def test_laptop_user_is_ordinary_and_has_no_cluster_software(laptop):
@@ -53,6 +55,7 @@ def test_every_host_has_its_own_tmp(laptop, cluster):
         assert len({(stat.st_dev, stat.st_ino) for stat in found}) == len(hosts)
 
 
+@pytest.mark.first_site
 def test_cluster_hosts_have_no_route_out(cluster):
     for node in cluster.nodes:
         routes = node.run(["ip", "route"]).stdout.splitlines()
@@ -60,6 +63,7 @@ def test_cluster_hosts_have_no_route_out(cluster):
     assert "default" not in cluster.login.run(["ip", "route"]).stdout
 
 
+@pytest.mark.first_site
 def test_slurm_and_apptainer_need_a_login_shell_and_a_module(laptop, cluster):
     bare = laptop.run(["ssh", "testcluster", "command -v sbatch module apptainer"], check=False)
     assert (bare.returncode, bare.stdout) == (1, "")
@@ -87,6 +91,7 @@ def test_docker_builds_with_buildkit(laptop, docker):
 
 
 @pytest.mark.full
+@pytest.mark.first_site
 def test_the_login_node_reaches_the_registry_only_on_request(laptop, cluster, registry):
     curl = ["curl", "--fail", f"https://{registry.host}/v2/library/debian/tags/list"]
     assert "bookworm-slim" in json.loads(laptop.run(curl).stdout)["tags"]
@@ -212,6 +217,78 @@ def test_a_job_outlives_the_controller_but_not_its_node(cluster):
     with slurm.node_dead(cluster, node):
         wait_until(lambda: cluster.job(job)["JobState"] == "NODE_FAIL", timeout=30)
     assert cluster.login.sh(f"srun --nodelist {node.name} hostname").stdout == f"{node.name}\n"
+
+
+@pytest.mark.second_site
+def test_the_second_site_differs_in_every_way_that_it_claims(
+    second_user, second_root, cluster, debian_mirror, real_torch_index
+):
+    login, node = cluster.login_as("colleague"), cluster.nodes[0]
+
+    # The laptop, its alias and its link.
+    assert second_user.sh("docker --version", check=False).returncode == 126
+    assert (
+        second_user.sh(f"ssh second 'cd {second_root} && touch a && whoami'").stdout
+        == "colleague\n"
+    )
+    by_name = second_user.sh("ssh -o BatchMode=yes colleague@second.test true", check=False)
+    assert "Permission denied (publickey)" in by_name.stderr
+    round_trips = []
+    for _ in range(5):
+        start = time.monotonic()
+        socket.create_connection((LOGIN_ADDRESS, 22)).close()
+        round_trips.append(time.monotonic() - start)
+    assert 0.05 <= min(round_trips) < 0.1
+
+    # Its software.
+    assert " 24.11." in login.sh("sinfo --version").stdout
+    programs = "module load singularity; command -v apptainer python3 gcc; module -t avail 2>&1"
+    assert login.sh(programs).stdout.split() == [
+        "/opt/modules:",
+        "singularity/",
+        "singularity/3.8.6",
+    ]
+    assert "3.8.6" in node.sh("module load singularity && singularity --version").stdout
+    assert login.run(["cat", "/etc/subuid", "/etc/subgid"]).stdout == ""
+    assert cluster.ctk_user().ctk("--version").stdout.startswith("ctk ")
+
+    # /data is bound both ways, and nobody can make a folder in it.
+    login.sh("mkdir -p bare/{usr,etc} && cp -P /bin /lib* bare", cwd=second_root)
+    look = "singularity exec --bind /usr bare cat /data/README"
+    assert (
+        "data sets"
+        in login.sh(
+            f"module load singularity; env -u SINGULARITY_BIND {look}", cwd=second_root
+        ).stdout
+    )
+    on_node = node.sh("echo $SINGULARITY_BIND; mkdir /data/mine", check=False)
+    assert on_node.stdout == "/data\n" and "Permission denied" in on_node.stderr
+
+    # Its rules and nodes.
+    def trial(options, user=login):
+        return user.sh(f"sbatch --test-only {options} --wrap true", check=False).stderr
+
+    assert "must name an account" in trial("--gres gpu:1")
+    assert "must ask for a GPU" in trial("--account lab")
+    assert "to start at" in trial("", cluster.login)
+    for request in ("--gres gpu:1", "--gpus-per-node 1", "--gres shard:1"):
+        assert "to start at" in trial(f"--account lab {request}")
+    whole_node = "--account lab --gres gpu:a100:4"
+    assert "to start at" in trial(f"{whole_node} --cpus-per-task 16 --mem 256000")
+    for with_reserved in ("--cpus-per-task 20", "--mem 320000"):
+        assert "configuration is not available" in trial(f"{whole_node} {with_reserved}")
+    slices = login.sh("srun --account lab --gres gpu:a100_1g.5gb:28 hostname")
+    assert slices.stdout == "n011\n"
+
+    # Its network.
+    registries = (
+        "mkdir -p lists/partial && apt-get -o Dir::State::Lists=$PWD/lists update --error-on=any"
+    )
+    assert "Get:" in login.sh(registries, cwd=second_root).stdout
+    for url in (f"https://{debian_mirror.host}/v2/", f"{real_torch_index.url}/cpu/torch/"):
+        login.run(["curl", "--fail", url])
+        assert node.run(["curl", url], check=False).returncode == 7  # could not connect
+    assert node.run(["ip", "route"]).stdout.split()[0] == "10.213.2.0/24"
 
 
 CRASHES = """
