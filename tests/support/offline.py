@@ -3,8 +3,13 @@
 import re
 import subprocess
 import sys
+import time
 
 import pytest
+
+from ctk.clusters import slurm
+from ctk.clusters.cluster import Cluster
+from ctk.clusters.probe import Facts
 
 
 @pytest.fixture
@@ -18,6 +23,26 @@ def project(tmp_path, monkeypatch):
     for name in ("CLUSTER", "ACCOUNT", "PARTITION", "QOS"):
         monkeypatch.delenv(f"CTK_{name}", raising=False)
     return root
+
+
+def save_facts(name, sinfo=()):
+    """As if a probe of the cluster had found these lines of sinfo."""
+    cluster = Cluster(name)
+    cluster.facts = Facts(
+        probed_at=time.time(),
+        probed_with=[],
+        root="/scratch/ctk",
+        home="/home/me",
+        arch="x86_64",
+        glibc=None,
+        slurm="24.11.5",
+        runtime="apptainer 1.4.5",
+        runtime_path="/usr/bin/apptainer",
+        module=None,
+        max_array_size=None,
+        node_groups=slurm.parse_node_groups(sinfo),
+    )
+    cluster.save_facts()
 
 
 def directives(script):

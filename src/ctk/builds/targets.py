@@ -28,7 +28,8 @@ def for_job(cluster: Cluster, resources: Resources) -> Target:
         return _this_machine()
     site, facts = cluster.profile, cluster.facts
     groups = node_groups(cluster, resources.partition if resources.gpus_per_node else None)
-    probed = sorted({kind for group in groups for kind in group.gpus})
+    whole = {kind for group in groups for kind in group.gpus_of_type(None)}
+    probed = sorted(whole or {kind for group in groups for kind in group.gpus})
     types = (
         [resources.gpu_type] if resources.gpu_type else [g.type for g in site.gpus[:1]] or probed
     )

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from ctk.clusters import transfer
 from ctk.clusters.host import Host, read_reply, script
 from ctk.clusters.profile import Profile
-from ctk.clusters.slurm import NodeGroup, parse_node_groups
+from ctk.clusters.slurm import NodeGroup, parse_node_groups, without_reserved
 from ctk.common import stored
 from ctk.common.errors import CtkError
 
@@ -84,7 +84,9 @@ def probe(host: Host, profile: Profile) -> Facts:
         runtime_lack=lack,
         module=found.get("module") or None,
         max_array_size=int(found["max_array_size"]) if "max_array_size" in found else None,
-        node_groups=parse_node_groups(reply["node_group"]),
+        node_groups=without_reserved(
+            parse_node_groups(reply["node_group"]), reply.get("reserved", [])
+        ),
     )
     facts.runtime_path = facts.runtime_path or f"{facts.own_runtime}/bin/apptainer"
     return facts

@@ -20,6 +20,7 @@ class Gpu(userfiles.Settings):
     """One kind of GPU node."""
 
     type: str = Field(description="Slurm's name for the GPU.")
+    aliases: list[str] = Field([], description="Other names that `--gpus` takes for it.")
     per_node: PositiveInt = Field(description="GPUs in a node.")
     cpus: PositiveInt | None = Field(None, description="Advised cores for each GPU.")
     mem: Memory | None = Field(None, description="Advised memory for each GPU.")
@@ -37,6 +38,7 @@ class Limits(userfiles.Settings):
     max_gpus: PositiveInt | None = None
     max_cpus: PositiveInt | None = None
     max_mem: Memory | None = None
+    cpu_partition: str | None = None  # where the site moves a job without GPUs; its limits apply
 
 
 class Site(userfiles.Settings):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
@@ -35,6 +36,8 @@ _SLURM_STATES: dict[State, str] = {
 _STATES = {word: state for state, words in _SLURM_STATES.items() for word in words.split()}
 _JOB = re.compile(r"([0-9]+)(?:_([0-9]+|\[[0-9,:%-]+\]))?")
 _GPU_GRES = re.compile(r"(?:^|,)gpu(?::([^:(,]+))?:([0-9]{1,18})")
+# Slurm's own names for slices end like a100_1g.5gb. Sites also write 1g_5gb, or simply mig.
+_MIG_SLICE = re.compile(r"[1-7]g\.[0-9]|(?<![a-z0-9])[1-7]g[_-]?[0-9]+gb|mig", re.IGNORECASE)
 MAX_ARRAY_TASKS = 100_000
 
 
@@ -45,9 +48,15 @@ class NodeGroup(stored.Record):
     is_default: bool
     max_seconds: int | None
     count: int
-    cpus: int
+    cpus: int  # this and the memory are what jobs can have, without what a node keeps for itself
     megabytes: int
     gpus: dict[str, int]  # by type; "" where Slurm has no name for them
+
+    def gpus_of_type(self, wanted: str | None) -> dict[str, int]:
+        """The GPUs of that type or, with none, all that are whole."""
+        if wanted is None:
+            return {kind: count for kind, count in self.gpus.items() if not is_mig_slice(kind)}
+        return {kind: count for kind, count in self.gpus.items() if kind.lower() == wanted.lower()}
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,10 @@ class JobReport:
         return _STATES.get(self.slurm_state, "unknown")
 
 
+def is_mig_slice(gpu_type: str) -> bool:
+    return bool(_MIG_SLICE.search(gpu_type))
+
+
 def parse_node_groups(lines: Iterable[str]) -> list[NodeGroup]:
     """Lines of `sinfo --format='%P|%l|%D|%c|%m|%G'`."""
     groups = []
@@ -82,10 +95,47 @@ def parse_node_groups(lines: Iterable[str]) -> list[NodeGroup]:
                     count=int(count),
                     cpus=int(cpus),
                     megabytes=int(megabytes),
-                    gpus={kind: int(number) for kind, number in _GPU_GRES.findall(gres)},
+                    gpus=_gpus_in(gres),
                 )
             )
     return groups
+
+
+def without_reserved(groups: Iterable[NodeGroup], lines: Iterable[str]) -> list[NodeGroup]:
+    """Take off the cores and memory that nodes keep for the system, which sinfo counts in.
+
+    Each line has a number of nodes, and the fields of `scontrol show node` that they share.
+    """
+    left, reduced = [group.model_copy() for group in groups], []
+    for line in lines:
+        fields = dict(re.findall(r"(\w+)=(\S*)", f"count={line}"))
+        numbers = Counter(
+            {key: int(text) for key, text in fields.items() if re.fullmatch("[0-9]{1,18}", text)}
+        )
+        cpus, megabytes = numbers["CPUTot"], numbers["RealMemory"]
+        usable = {
+            "cpus": numbers["CPUEfctv"] or cpus - _reserved_cpus(numbers, fields),
+            "megabytes": megabytes - numbers["MemSpecLimit"],
+        }
+        shape = (cpus, megabytes, _gpus_in(fields.get("Gres", "")))
+        partitions = fields.get("Partitions", "").split(",")
+        for group in left:
+            if group.partition in partitions and (group.cpus, group.megabytes, group.gpus) == shape:
+                count = min(numbers["count"], group.count)
+                reduced.append(group.model_copy(update={"count": count, **usable}))
+                group.count -= count
+    return [group for group in (*left, *reduced) if group.count]
+
+
+def _reserved_cpus(numbers: Counter[str], fields: dict[str, str]) -> int:
+    """For Slurm before 22.05, which has no CPUEfctv."""
+    spans = re.findall("([0-9]{1,9})(?:-([0-9]{1,9}))?", fields.get("CPUSpecList", ""))
+    listed = sum(int(last or first) - int(first) + 1 for first, last in spans)
+    return numbers["CoreSpecCount"] * (numbers["ThreadsPerCore"] or 1) or listed
+
+
+def _gpus_in(gres: str) -> dict[str, int]:
+    return {kind: int(number) for kind, number in _GPU_GRES.findall(gres)}
 
 
 def parse_jobs(lines: Iterable[str]) -> list[JobReport]:

@@ -9,26 +9,10 @@ from collections.abc import Sequence
 from ctk.clusters.site import Site
 from ctk.common import units
 from ctk.common.errors import UsageError
+from ctk.jobs import extra_options
 from ctk.jobs.resources import Resources
 
 Options = dict[str, str | None]  # each option with its dashes, and its value if it takes one
-
-# The job script relies on the values that ctk gives these, so --sbatch may not change them.
-# Each key is what to use instead.
-_OWN_OPTIONS = {
-    "--nodes": "--nodes -N",
-    "--procs": "--ntasks -n --ntasks-per-node --tasks-per-node --ntasks-per-gpu",
-    "--cpus": "--cpus-per-task -c --cpus-per-gpu",
-    "--gpus": "--gpus -G --gpus-per-node --gpus-per-task",
-    "--time": "--time -t",
-    "--array": "--array -a",
-    "--signal": "--signal",
-    "--requeue": "--requeue --no-requeue",
-    "ctk logs": "--output -o --error -e --open-mode",
-    "ctk wait": "--wait -W",
-    "ctk run": "--chdir -D --wrap --test-only",
-    "--cluster": "--clusters -M",
-}
 
 
 def allocation(
@@ -41,7 +25,7 @@ def allocation(
     extra: Sequence[str] = (),
 ) -> Options:
     """The options that both sbatch and srun take. `extra` has the user's --sbatch options."""
-    added = dict(_parse_extra(text) for text in (*site.sbatch, *extra))
+    added = extra_options.parse(site, extra)
     options: dict[str, object] = {
         "--job-name": name,
         "--account": resources.account,
@@ -52,7 +36,7 @@ def allocation(
         "--ntasks-per-node": tasks_per_node,
         "--cpus-per-task": resources.cpus_per_task(tasks_per_node),
     }
-    if resources.gpus_per_node:
+    if resources.gpus_per_node and not extra_options.gpu_share(added):  # Slurm refuses both at once
         kind = f"{resources.gpu_type}:" if resources.gpu_type and site.name_gpu_type else ""
         gpus = f"{kind}{resources.gpus_per_node}"
         if site.gpu_option == "gres":
@@ -89,19 +73,6 @@ def _as_word(name: str, value: str | None) -> str:
     if value is None:
         return name
     return f"{name}={value}" if name.startswith("--") else name + value
-
-
-def _parse_extra(text: str) -> tuple[str, str | None]:
-    match = re.fullmatch(r"(--[a-z][a-z-]*)(?:[= ] *(.*))?|(-[A-Za-z]) *(.+)?", text.strip(), re.S)
-    if not match:
-        raise UsageError(f"--sbatch takes one option, such as --constraint=a100, not {text!r}.")
-    name, value = match[1] or match[3], match[2] or match[4]
-    for instead, names in _OWN_OPTIONS.items():
-        if name in names.split():
-            raise UsageError(f"--sbatch cannot set {name}: ctk does.", f"Use `{instead}`.")
-    if name == "--gres" and "gpu" in (value or ""):
-        raise UsageError("--sbatch cannot ask for GPUs: ctk does.", "Use `--gpus`.")
-    return name, value
 
 
 def _check_printable(name: str, value: str) -> None:

@@ -6,10 +6,9 @@ import fnmatch
 from collections.abc import Iterator
 
 from ctk.clusters.cluster import Cluster
-from ctk.clusters.site import Limits
 from ctk.common import units
 from ctk.common.errors import UsageError, suggest
-from ctk.jobs.resources import Resources, node_groups
+from ctk.jobs.resources import Resources, node_groups, node_groups_with_gpus, partition_limits
 
 Problem = tuple[str, str]  # its cause, and the next step
 
@@ -38,7 +37,7 @@ def _account_problems(resources: Resources, cluster: Cluster) -> Iterator[Proble
 
 def _documented_problems(resources: Resources, cluster: Cluster) -> Iterator[Problem]:
     site, seconds = cluster.profile, resources.seconds
-    caps = site.partitions.get(resources.partition or "", Limits())
+    caps = partition_limits(resources, site)
     partition = f"partition '{resources.partition}'"
     total_gpus = resources.nodes * resources.gpus_per_node
 
@@ -47,6 +46,9 @@ def _documented_problems(resources: Resources, cluster: Cluster) -> Iterator[Pro
             yield _too_long(where, units.parse_seconds(limit))
     if seconds and site.min_time and seconds < units.parse_seconds(site.min_time):
         yield f"jobs on {cluster.name} last at least {site.min_time}", f"Use --time {site.min_time}"
+    if site.require_gpu and not resources.gpus_per_node:
+        fewest = min(site.gpus[0].counts, default=1) if site.gpus else 1
+        yield f"every job on {cluster.name} must ask for a GPU", f"Use --gpus {fewest}"
     if site.max_nodes and resources.nodes > site.max_nodes:
         yield f"a job on {cluster.name} has at most {site.max_nodes} nodes", "Ask for fewer nodes"
     for gpu in site.gpus:
@@ -81,9 +83,8 @@ def _probed_problems(resources: Resources, cluster: Cluster) -> Iterator[Problem
         yield cause, suggest(resources.partition or "", {group.partition for group in everything})
         return
     where = f"partition '{resources.partition}'" if resources.partition else cluster.name
-    groups = [
-        group for group in groups if sum(group.gpus.values()) >= resources.gpus_per_node
-    ] or groups
+    if resources.gpus_per_node:  # a site may take names that sinfo does not list
+        groups = node_groups_with_gpus(resources, cluster) or groups
 
     if (most := max(group.cpus for group in groups)) < (resources.cpus_per_node or 0):
         yield f"nodes of {where} have at most {most} cores", f"Use --cpus {most}"
@@ -91,7 +92,8 @@ def _probed_problems(resources: Resources, cluster: Cluster) -> Iterator[Problem
         yield f"nodes of {where} have at most {most}M of memory", f"Use --mem {most}M"
     counts = [sum(g.count for g in groups if g.partition == group.partition) for group in groups]
     if max(counts) < resources.nodes:
-        gpus = max(counts) * max(sum(group.gpus.values()) for group in groups)
+        each = max(sum(group.gpus_of_type(resources.gpu_type).values()) for group in groups)
+        gpus = max(counts) * (each or resources.gpus_per_node)
         advice = f"Use --gpus {gpus}" if resources.gpus_per_node else f"Use --nodes {max(counts)}"
         yield f"this needs {resources.nodes} such nodes, and {where} has {max(counts)}", advice
     limits = [group.max_seconds for group in groups]

@@ -7,13 +7,13 @@ import re
 from dataclasses import dataclass
 
 from ctk.clusters.cluster import Cluster
-from ctk.clusters.site import Gpu, Limits
+from ctk.clusters.site import Gpu, Limits, Site
 from ctk.clusters.slurm import NodeGroup
 from ctk.common import stored, units
-from ctk.common.errors import UsageError, suggest
+from ctk.common.errors import UsageError
+from ctk.jobs import extra_options, gpu_choice
+from ctk.jobs.extra_options import GpuShare
 from ctk.jobs.options import RunOptions
-
-_MEMORY_SHARE = 0.95  # of a node's memory, since Slurm often reserves a little
 
 
 class Resources(stored.Record):
@@ -89,23 +89,13 @@ def resolve(options: RunOptions, cluster: Cluster) -> Resources:
         partition=options.partition or site.partition,
         qos=options.qos or site.qos,
     )
-    gpu = _place_gpus(resources, wanted, options, cluster) if wanted.total else None
+    gpu = None
+    if share := extra_options.gpu_share(extra_options.parse(site, options.sbatch)):
+        _place_share(resources, wanted, share)
+    elif wanted.total:
+        gpu = _place_gpus(resources, wanted, options, cluster)
     resources.procs_per_node = options.procs or resources.gpus_per_node or 1
-
-    caps = site.partitions.get(resources.partition or "", Limits())
-    advised_cpus = (gpu.cpus or 0) * resources.gpus_per_node if gpu else 0
-    cpus = max(min(advised_cpus, caps.max_cpus or advised_cpus), resources.procs_per_node)
-    resources.cpus_per_node = options.cpus or cpus
-
-    if options.mem:
-        resources.megabytes_per_node = units.parse_megabytes(options.mem)
-    elif advice := (gpu.mem if gpu else site.mem_per_cpu):
-        count = resources.gpus_per_node or resources.cpus_per_node
-        advised = units.parse_megabytes(advice) * count
-        cap = units.parse_megabytes(caps.max_mem) if caps.max_mem else advised
-        resources.megabytes_per_node = min(advised, cap)
-    if site.mem_option == "none":
-        resources.megabytes_per_node = None
+    _add_cores_and_memory(resources, gpu, options, cluster)
     return resources
 
 
@@ -115,10 +105,26 @@ def node_groups(cluster: Cluster, partition: str | None) -> list[NodeGroup]:
     return [group for group in groups if not partition or group.partition in partition.split(",")]
 
 
+def node_groups_with_gpus(resources: Resources, cluster: Cluster) -> list[NodeGroup]:
+    """Those of the job's partitions that have as many of its GPUs as it needs on a node."""
+    return [
+        group
+        for group in node_groups(cluster, resources.partition)
+        if sum(group.gpus_of_type(resources.gpu_type).values()) >= resources.gpus_per_node
+    ]
+
+
+def partition_limits(resources: Resources, site: Site) -> Limits:
+    limits = site.partitions.get(resources.partition or "", Limits())
+    if limits.cpu_partition and not resources.gpus_per_node:
+        return site.partitions.get(limits.cpu_partition, Limits())
+    return limits
+
+
 def _place_gpus(
     resources: Resources, wanted: GpuRequest, options: RunOptions, cluster: Cluster
 ) -> Gpu:
-    gpu = _documented_gpu(wanted, cluster) or _probed_gpu(wanted, resources, cluster, options.force)
+    gpu = _choose_gpu(wanted, resources, cluster, options.force)
     resources.gpu_type = gpu.type or None
     resources.partition = resources.partition or gpu.partition
 
@@ -137,6 +143,7 @@ def _place_gpus(
         totals = {
             n * each for n in counts for each in range(1, gpu.per_node + 1) if allows(n, n * each)
         }
+        totals = {total for total in totals if total <= (gpu.max_total or total)} or totals
         where = f"on {options.nodes} node(s) of" if options.nodes else "on"
         raise UsageError(
             f"a job cannot get {wanted.total} GPUs {where} {cluster.name}, whose nodes have "
@@ -147,61 +154,52 @@ def _place_gpus(
     return gpu
 
 
-def _documented_gpu(wanted: GpuRequest, cluster: Cluster) -> Gpu | None:
-    matching = (gpu for gpu in cluster.profile.gpus if _is_type(gpu.type, wanted.type))
-    return next(matching, None)
+def _choose_gpu(wanted: GpuRequest, resources: Resources, cluster: Cluster, force: bool) -> Gpu:
+    site, groups = cluster.profile, node_groups(cluster, resources.partition)
+    if gpu := gpu_choice.documented(wanted.type, site):
+        return gpu
+    if gpu := gpu_choice.probed(wanted.type, groups, site, resources.seconds, resources.partition):
+        return gpu
+    if force or not (site.gpus or cluster.facts):
+        return Gpu(type=wanted.type or "", per_node=wanted.total)
+    raise gpu_choice.why_none(wanted.type, wanted.total, resources.partition, cluster)
 
 
-def _probed_gpu(wanted: GpuRequest, resources: Resources, cluster: Cluster, force: bool) -> Gpu:
-    """Choose the nodes with the most such GPUs, in the default partition if it has any."""
-    offers = [
-        (group, kind, count)
-        for group in node_groups(cluster, resources.partition)
-        for kind, count in group.gpus.items()
-        if _is_type(kind, wanted.type)
-    ]
-    if not offers:
-        known = {gpu.type for gpu in cluster.profile.gpus}
-        known |= {kind for group in node_groups(cluster, None) for kind in group.gpus if kind}
-        if force or not (known or cluster.facts):
-            return Gpu(type=wanted.type or "", per_node=wanted.total)
-        raise _no_such_gpu(wanted, resources.partition, cluster, known)
-
-    def preference(offer: tuple[NodeGroup, str, int]) -> tuple[bool, bool, int, int]:
-        group, _, count = offer
-        long_enough = (resources.seconds or 0) <= (group.max_seconds or math.inf)
-        return long_enough, group.is_default, count, group.count
-
-    group, kind, per_node = max(offers, key=preference)
-    # Without a type, Slurm may pick any of the partition's nodes, so the share must fit them all.
-    alike = [(other, count) for other, _, count in offers if other.partition == group.partition]
-    megabytes = min(int(other.megabytes * _MEMORY_SHARE) // count for other, count in alike)
-    return Gpu(
-        type=kind if wanted.type else "",
-        per_node=per_node,
-        cpus=min(other.cpus // count for other, count in alike) or None,
-        mem=f"{megabytes // 1024}G" if megabytes >= 1024 else None,
-        partition=None if group.is_default or cluster.profile.gpus else group.partition,
-    )
-
-
-def _no_such_gpu(
-    wanted: GpuRequest, partition: str | None, cluster: Cluster, known: set[str]
-) -> UsageError:
-    with_gpus = sorted({group.partition for group in node_groups(cluster, None) if group.gpus})
-    if wanted.type and wanted.type not in known and known:
-        return UsageError(
-            f"{cluster.name} has no GPU called '{wanted.type}'.", suggest(wanted.type, known)
+def _place_share(resources: Resources, wanted: GpuRequest, share: GpuShare) -> None:
+    """A share counts as one GPU on each node. --gpus may say the same, as a repeated run does."""
+    is_same_type = not wanted.type or wanted.type.lower() == (share.type or "").lower()
+    if wanted.total not in (0, resources.nodes) or not is_same_type:
+        raise UsageError(
+            f"--gres={share.request} asks for a part of one GPU on each node, and --gpus asks for "
+            "something else.",
+            "Leave out one of them; --gpus 0 overrides ctk.toml. A type goes in as shard:TYPE:N.",
         )
-    if wanted.type and not known and with_gpus:
-        return UsageError(f"{cluster.name} does not name its GPUs.", f"Use --gpus {wanted.total}.")
-    if with_gpus:
-        return UsageError(
-            f"partition '{partition}' of {cluster.name} has no such GPUs.",
-            f"These partitions have GPUs: {', '.join(with_gpus)}.",
-        )
-    return UsageError(f"Slurm on {cluster.name} lists no GPUs.", "Leave out --gpus.")
+    resources.gpus_per_node, resources.gpu_type = 1, share.type
 
 
-def _is_type(kind: str, wanted: str | None) -> bool:
-    return wanted is None or kind.lower() == wanted.lower()
+def _add_cores_and_memory(
+    resources: Resources, gpu: Gpu | None, options: RunOptions, cluster: Cluster
+) -> None:
+    """What the site advises is cut to the partition's limits, and to what its nodes can give."""
+    site, caps = cluster.profile, partition_limits(resources, cluster.profile)
+    groups = node_groups_with_gpus(resources, cluster) if gpu else []
+    most_cpus = max((group.cpus for group in groups), default=None)
+    most_megabytes = max((group.megabytes for group in groups), default=None)
+
+    advised_cpus = (gpu.cpus or 0) * resources.gpus_per_node if gpu else 0
+    cpus = _at_most(advised_cpus, caps.max_cpus, most_cpus)
+    resources.cpus_per_node = options.cpus or max(cpus, resources.procs_per_node)
+
+    if options.mem:
+        resources.megabytes_per_node = units.parse_megabytes(options.mem)
+    elif advice := (gpu.mem if gpu else site.mem_per_cpu):
+        count = resources.gpus_per_node if gpu else resources.cpus_per_node
+        advised = units.parse_megabytes(advice) * count
+        cap = units.parse_megabytes(caps.max_mem) if caps.max_mem else None
+        resources.megabytes_per_node = _at_most(advised, cap, most_megabytes)
+    if site.mem_option == "none":
+        resources.megabytes_per_node = None
+
+
+def _at_most(value: int, *limits: int | None) -> int:
+    return min([value, *(limit for limit in limits if limit)])

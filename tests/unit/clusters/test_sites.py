@@ -63,6 +63,14 @@ def test_four_gpus(project, name):
         ("tamia", {"gpus": "H200:16"}, {"--nodes": "2", "--gpus-per-node": "h200:8"}),
         ("mila", {"gpus": 2, "partition": "main"}, {"--cpus-per-task": "8", "--mem": "48G"}),
         ("mila", {"gpus": "h100:4"}, {"--partition": "short-unkillable", "--mem": "1000G"}),
+        ("mila", {"gpus": 1, "partition": "main-grace"}, {"--cpus-per-task": "8", "--mem": "48G"}),
+        ("mila", {"partition": "main", "mem": "64G"}, {"--partition": "main", "--mem": "64G"}),
+        (
+            "nibi",
+            {"gpus": "h100_1g.10gb:1"},
+            {"--gpus-per-node": "nvidia_h100_80gb_hbm3_1g.10gb:1"},
+        ),
+        ("rorqual", {"gpus": "h100_40gb:1"}, {"--cpus-per-task": "8", "--mem": "62G"}),
         ("fir", {"gpus": 1, "sbatch": "--mem-per-cpu 2G"}, {"--mem": None, "--mem-per-cpu": "2G"}),
     ],
 )
@@ -76,6 +84,7 @@ def test_other_requests(project, name, options, expected):
     [
         ("trillium", {"gpus": 2}, "would work: 1, 4, 8, 12"),
         ("trillium", {"time": "5m"}, "Use --time 15m"),
+        ("trillium", {}, r"must ask for a GPU\.\nUse --gpus 1"),
         ("tamia", {"gpus": 1}, "would work: 4, 8, 12"),
         ("tamia", {"time": "2d"}, "Use --time 1d"),
         ("csd3", {"gpus": 6}, "would work: 1, 2, 3, 4, 8, 12"),
@@ -84,6 +93,9 @@ def test_other_requests(project, name, options, expected):
         ("narval", {"gpus": "a10:1"}, "Did you mean 'a100'"),
         ("narval", {"gpus": "a100_1g.5gb:2"}, "at most 1 × a100_1g.5gb"),
         ("narval", {"gpus": 5, "nodes": 2}, "would work: 2, 4, 6, 8"),
+        ("mila", {"gpus": "h100:1"}, r"would work: 4\.$"),
+        ("mila", {"partition": "unkillable", "cpus": 4}, "at most --cpus 2"),
+        ("mila", {"gpus": 1, "partition": "main", "mem": "64G"}, "at most --mem 48G"),
         ("mila", {"gpus": "h100:8"}, "at most 4 × h100"),
         ("mila", {"gpus": 2, "partition": "unkillable"}, "at most --gpus 1"),
         ("octopus", {"gpus": 1, "time": "1d"}, "Use --time 6h"),

@@ -1,10 +1,13 @@
 from contextlib import suppress
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ctk import UsageError
-from ctk.clusters import slurm
+from ctk.clusters import probe, slurm
+from ctk.clusters.host import Host
+from ctk.clusters.profile import Profile
 
 
 def test_node_groups():
@@ -22,6 +25,48 @@ def test_node_groups():
         ("mig", False, 10800, {"a100_3g.20gb": 4, "a100_1g.5gb": 8}),
         ("old", False, None, {"": 2}),
         ("cpu", False, None, {}),
+    ]
+
+
+def test_slices_are_told_from_whole_gpus():
+    slices = ["a100_1g.5gb", "3g.40gb", "nvidia_h100_80gb_hbm3_2g.20gb", "1g_10gb", "A100-MIG"]
+    whole = ["", "a100_80gb", "a10g_24gb", "t4g_16gb", "v100d32q", "gh200", "mi300a"]
+    assert [name for name in slices + whole if slurm.is_mig_slice(name)] == slices
+
+
+NODE = (
+    "NodeName=n CPUAlloc=0 CPUTot=48 Gres=gpu:a100:4(S:0-1) OS=Linux 5.14 #1 SMP RealMemory=9000 "
+    "{} State=IDLE ThreadsPerCore=2 Partitions=gpu,long Reason=was CPUTot=1\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("reserved", "cpus", "megabytes"),
+    [
+        ("CPUEfctv=46 CoreSpecCount=2 CPUSpecList=46-47 MemSpecLimit=1000", 46, 8000),
+        ("CoreSpecCount=2", 44, 9000),
+        ("CPUSpecList=0-1,24", 45, 9000),
+        ("MemSpecLimit=1000", 48, 8000),
+    ],
+)
+def test_the_probe_takes_off_what_nodes_reserve(tmp_path, reserved, cpus, megabytes):
+    (tmp_path / "nodes").write_text(NODE.format(reserved) * 3000 + NODE.format(""))
+    (tmp_path / "sinfo").write_text(
+        "gpu|n/a|3001|48|9000|gpu:a100:4(S:0-1)\n"
+        "long|n/a|3000|48|9000|gpu:a100:4(S:0-1)\n"
+        "long|n/a|5|48|9000|(null)\n"
+    )
+    setup = f"""sbatch() {{ :; }}; sinfo() {{ cat {tmp_path}/sinfo; }}
+        getconf() {{ echo glibc 2; }}
+        scontrol() {{ if [[ $* == *node ]]; then cat {tmp_path}/nodes; fi; }}"""
+
+    facts = probe.probe(Host("here", setup=setup), Profile(root=str(tmp_path)))
+
+    assert sorted((g.partition, g.count, g.cpus, g.megabytes) for g in facts.node_groups) == [
+        ("gpu", 1, 48, 9000),
+        ("gpu", 3000, cpus, megabytes),
+        ("long", 5, 48, 9000),
+        ("long", 3000, cpus, megabytes),
     ]
 
 

@@ -7,6 +7,17 @@ command -v sbatch >/dev/null || fail "sbatch is not on PATH, even in a login she
 forget_slurm_settings
 nodes=$(sinfo --noheader --exact --format='%P|%l|%D|%c|%m|%G') || slurm_is_down
 echo "node_group ${nodes//$'\n'/$'\n'node_group }"
+# sinfo counts in the cores and memory that a node keeps for the system. Nodes that are alike share
+# a line, so that the reply stays short on a large cluster.
+scontrol --oneliner show node 2>/dev/null | awk '
+    / (CoreSpecCount|CPUSpecList|MemSpecLimit)=/ {
+        shape = ""
+        for (i = 1; i <= NF && $i !~ /^(Reason|Comment|Extra)=/; i++)
+            if ($i ~ /^(CPUTot|CPUEfctv|CoreSpecCount|CPUSpecList|ThreadsPerCore|RealMemory|MemSpecLimit|Gres|Partitions)=/)
+                shape = shape " " $i
+        count[shape]++
+    }
+    END { for (shape in count) print "reserved " count[shape] shape }'
 echo "slurm $(sinfo --version)"
 scontrol show config | sed -n 's/^MaxArraySize *= */max_array_size /p'
 echo "arch $(uname -m)"
