@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ctk.clusters import profile as profiles
 from ctk.clusters import site as sites
+from ctk.clusters import ssh_alias
 from ctk.clusters.cluster import Cluster
 from ctk.common import messages, stored, userfiles
 from ctk.common.api import public
@@ -56,12 +57,14 @@ def add_cluster(
         "account": account,
         "default": default or None,
     }
+    earlier = profiles.own_keys(name) if name in profiles.names() else {}
     profiles.save(name, {key: value for key, value in keys.items() if value is not None})
     for other in profiles.names() if default else []:
         if other != name and profiles.own_keys(other).get("default"):
             profiles.save(other, {"default": False})
     messages.say(f"Saved {profiles.path_of(name)}.")
 
+    _choose_alias(name, is_new_site=bool(site) and keys["site"] != earlier.get("site"))
     cluster = Cluster(name)
     for note in cluster.profile.notes:
         messages.say(f"Note: {note}")
@@ -107,7 +110,23 @@ def remove_cluster(name: str) -> None:
 @public()
 def login(name: str) -> None:
     """Open the connection that later commands share, asking for a second factor if need be."""
+    if name != profiles.LOCAL:
+        _choose_alias(name)
     Cluster(name).host.reconnect()
+
+
+def _choose_alias(name: str, *, is_new_site: bool = False) -> None:
+    """Save the user's SSH alias for the site's host, or remove one that no longer leads there."""
+    cluster, keys = Cluster(name), profiles.own_keys(name)
+    saved, host = keys.get("ssh_alias"), cluster.profile.host
+    if cluster.facts and not saved and not is_new_site:
+        return  # logins to the host have worked, and an alias may be for another account
+    alias = None if "host" in keys else ssh_alias.find(name, cluster.profile)
+    if alias == saved:
+        return
+    profiles.save(name, {"ssh_alias": alias})
+    if alias:
+        messages.say(f"Using your SSH alias '{alias}' for {host}. --host chooses another.")
 
 
 def _summary(cluster: Cluster) -> ClusterSummary:

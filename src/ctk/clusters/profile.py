@@ -19,6 +19,7 @@ LOCAL = "local"
 class Profile(sites.Site):
     site: str | None = Field(None, description="A built-in site, or the path of a site file.")
     ssh_config: str | None = Field(None, description="An SSH config file other than the usual.")
+    ssh_alias: str | None = Field(None, description="Your SSH alias for the site's host, if found.")
     user: str | None = Field(None, description="Your user name there.")
     default: bool = Field(False, description="Use this cluster when none is named.")
 
@@ -61,14 +62,18 @@ def default_name() -> str | None:
 
 
 def save(name: str, changes: Mapping[str, Any]) -> None:
-    """Write these keys, keeping the file's other keys and its comments."""
+    """Write these keys, keeping the file's other keys and its comments. None removes a key."""
     import tomlkit
 
     path = path_of(name)
     if path.exists():
         userfiles.read_toml(path)  # which says clearly what is wrong with a damaged file
     document = tomlkit.parse(userfiles.read_text(path) if path.exists() else "")
-    document.update({"format": stored.FORMAT, **changes})
+    for key, value in {"format": stored.FORMAT, **changes}.items():
+        if value is None:
+            document.pop(key, None)
+        else:
+            document[key] = value
     _with_site(name, document.unwrap())
     stored.write_atomically(path, tomlkit.dumps(document).encode())
 
@@ -77,6 +82,8 @@ def _with_site(name: str, table: dict[str, Any]) -> Profile:
     inherited = sites.read(str(table["site"]), relative_to=_folder()) if "site" in table else {}
     if table.get("host", inherited.get("host")) != inherited.get("host"):
         inherited.pop("port", None)  # another host's port is the SSH config's business
+    if "host" in table:
+        table = table | {"ssh_alias": None}  # the user's own choice wins
     return userfiles.validate(Profile, inherited | table, where=str(path_of(name)))
 
 

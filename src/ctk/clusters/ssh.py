@@ -9,12 +9,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
-from ctk.clusters import deadline, login, sockets
+from ctk.clusters import deadline, login, sockets, ssh_alias
 from ctk.clusters.host import Host
 from ctk.clusters.master import Master
 from ctk.clusters.profile import Profile
 from ctk.common import locks, paths, process
-from ctk.common.errors import CtkError, Unreachable
+from ctk.common.errors import CtkError, LoginRefused, Unreachable
 
 _SECONDS_WITHOUT_ASKING = 5
 _SECONDS_FOR_A_SECOND_CHANCE = 2
@@ -26,7 +26,8 @@ class SshHost(Host):
     def __init__(self, name: str, profile: Profile) -> None:
         super().__init__(name, setup=profile.setup)
         assert profile.host
-        self._destination = profile.host
+        self._profile = profile
+        self._destination = profile.ssh_alias or profile.host
         self._ssh = ["ssh"]
         for flag, value in (("-F", profile.ssh_config), ("-p", profile.port), ("-l", profile.user)):
             self._ssh += [flag, str(value)] if value else []
@@ -147,8 +148,18 @@ class SshHost(Host):
                 return master
             master = self._new_master()
             has_proxy = "proxyjump" in self._settings or "proxycommand" in self._settings
-            login.log_in(master, self._key, effort, has_proxy=has_proxy)
+            try:
+                login.log_in(master, self._key, effort, has_proxy=has_proxy)
+            except LoginRefused as error:
+                if effort == login.Effort.QUICK or not (alias := self._unused_alias()):
+                    raise
+                command = f"ctk cluster add {self.name} --host {alias}"
+                advice = f"Your SSH alias '{alias}' leads there too: `{command}` uses it."
+                raise LoginRefused(error.cause, f"{error.next_step} {advice}") from None
             return master
+
+    def _unused_alias(self) -> str | None:
+        return None if self._profile.ssh_alias else ssh_alias.find(self.name, self._profile)
 
     @contextmanager
     def _turn_to_log_in(self) -> Iterator[None]:
@@ -196,4 +207,11 @@ class SshHost(Host):
             raise deadline.Late(self.name)
         if not result.ok:
             raise process.CommandFailed("ssh", result)
-        return dict(line.partition(" ")[::2] for line in result.stdout.splitlines())
+        settings = dict(line.partition(" ")[::2] for line in result.stdout.splitlines())
+        alias, host = self._profile.ssh_alias, str(self._profile.host)
+        if alias and settings.get("hostname", "").lower() != host.lower():
+            raise LoginRefused(
+                f"your SSH alias '{alias}' no longer leads to {host}.",
+                f"Run `ctk cluster login {self.name}`, which looks for another.",
+            )
+        return settings
