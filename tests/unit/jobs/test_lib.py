@@ -350,3 +350,95 @@ def test_the_sites_folders_are_bound_once_where_they_are(bash, setting, bound):
         bind_path() {{ echo "${{1#$PWD/}}:${{2#$PWD/}}"; }}; bind_site_folders"""
     )
     assert result.stdout.split() == bound
+
+
+PETS = "bound=(pets /p)"
+
+
+@pytest.mark.parametrize(
+    ("setting", "name", "before", "after"),
+    [
+        ("", "APPTAINER_BIND", "/data,/x:/workspace/,/y", "/data,/y"),
+        (PETS, "APPTAINER_BINDPATH", "/a:/b:ro, /data/ ,/data/other", "/a:/b:ro,/data/other"),
+        ("staged=(pets /p tar)", "SINGULARITY_BIND", "/s:/data:ro,id=2,/data:/mnt", "/data:/mnt"),
+        (PETS, "SINGULARITY_BINDPATH", r"/a\,b,/c\,d:/data/pets/in,/tmp", r"/a\,b"),
+        ("binds=(/mine /soft/ ro)", "APPTAINER_BIND", "/soft,/soft/in,/outputs/x", "/soft/in"),
+        (
+            PETS,
+            "APPTAINER_MOUNT",
+            'type=bind,src=/data,dst=/mnt\nsrc=/s,"destination=/data",ro\ntarget=/outputs,src=/o',
+            "type=bind,src=/data,dst=/mnt",
+        ),
+    ],
+)
+def test_only_the_sites_binds_at_the_jobs_own_places_go(bash, setting, name, before, after):
+    result = bash(f"export {name}='{before}'; {setting}\noverride_site_binds; printenv {name}")
+    assert result.stdout == f"{after}\n"
+
+
+@pytest.mark.parametrize(
+    ("setting", "options"),
+    [
+        ("hostfs=yes", ""),
+        (f"{PETS} binds=(/mine /data rw) hostfs=yes", ""),
+        (f"{PETS} hostfs=no APPTAINER_NO_MOUNT=sys", "--no-mount /data,/data/,sys"),
+        (f"{PETS} hostfs=yes", "--no-mount /data,/data/ --scratch /data"),
+        (f"{PETS} hostfs=yes HOME=/data/me", "--no-mount /data,/data/ --scratch /data /data/me"),
+    ],
+)
+def test_a_configured_data_folder_gives_way_only_to_datasets(bash, setting, options):
+    result = bash(
+        f"""{setting}; echo "mount hostfs = $hostfs" >site.conf
+        runtime=fake; fake() {{ echo APPTAINER_CONF_FILE=site.conf; }}
+        is_mount_point() {{ [[ $1 == /data ]]; }}; bind_path() {{ mounts+=("$2"); }}
+        override_site_binds; echo "${{mounts[*]}}\""""
+    )
+    assert result.stdout == f"{options}\n"
+
+
+def test_a_sites_folder_is_never_mounted_in_place_of_a_dataset(bash):
+    result = bash(
+        f"""{PETS} SCRATCH= PROJECT= WORK= site_folders=(private)
+        realpath() {{ echo /data/pets; }}; bind_path() {{ echo "$2"; }}
+        bind_site_folders; echo and; bound=(); bind_site_folders"""
+    )
+    assert result.stdout.split() == ["and", "/data/pets"]
+
+
+def test_a_job_under_mps_reaches_the_server(bash):
+    mps = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=25"
+    result = bash(
+        f"""CUDA_MPS_PIPE_DIRECTORY=private; bind_path() {{ echo "$2"; }}
+        bind_mps_pipes; echo and; {mps}; bind_mps_pipes"""
+    )
+    assert result.stdout.split() == ["and", "private"]
+    assert variables(bash, mps)["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] == "25"
+
+
+@pytest.mark.parametrize(
+    ("setting", "began", "waits"),
+    [
+        ("limit_seconds=", "", ["300", "300"]),
+        ("limit_seconds=60", "prepare", ["20", "20", "20"]),
+        ("limit_seconds=86400 keep=(x)", "prepare", ["300", "300", "300"]),
+        ("limit_seconds=86400 keep=(x)", "prepare run", ["300", "300", "forever"]),
+    ],
+)
+def test_a_step_is_awaited_briefly_unless_it_saves_results(bash, setting, began, waits):
+    result = bash(
+        f"""start_with=srun {setting}; for step in {began}; do touch attempts/1/began.$step; done
+        srun() {{ if [[ $* =~ --immediate=([0-9]+) ]]; then echo "${{BASH_REMATCH[1]}}"
+            else echo forever; fi; }}
+        on_each_node prepare; launch; on_each_node finish"""
+    )
+    assert result.stderr.split() == waits
+
+
+@pytest.mark.parametrize(
+    ("other", "left"), [("", "SLURM_MEM_PER_NODE"), ("SLURM_MEM_PER_CPU=1", "")]
+)
+def test_srun_gets_at_most_one_memory_variable(bash, other, left):
+    result = bash(
+        f"""SLURM_MEM_PER_NODE=9 {other}; srun() {{ echo "${{!SLURM_MEM@}}"; }}; run_step true"""
+    )
+    assert result.stderr == f"{left}\n"

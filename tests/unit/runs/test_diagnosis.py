@@ -32,6 +32,9 @@ def explained(output, exit_code=1):
         ("OSError: [Errno 24] Too many open files", "more files open"),
         ("mpirun: not found", "has no MPI"),
         ("job.sh: line 9: srun: command not found", "calls srun"),
+        ("srun: error: Unable to create step for job 7: Busy", "not start a step on them (Busy)"),
+        ("FATAL: mounting /a: destination /b/c doesn't exist in container", "anything at /b/c,"),
+        ("FATAL: failed to create /b/c directory: mkdir /b/c: denied", "mount point /b/c,"),
         ("MemoryError", "rank 2 ran out of host memory"),
         (
             "RuntimeError: The NVIDIA driver on your system is too old",

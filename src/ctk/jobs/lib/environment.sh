@@ -49,7 +49,7 @@ drop_preload_that_fails() {
 pass_inherited_variables() {
     local name
     for name in "${!SLURM@}" "${!NCCL_@}" "${!TORCH_NCCL_@}" "${!GLOO_@}" "${!MASTER_@}" \
-        CUDA_VISIBLE_DEVICES TZ HF_HOME TORCH_HOME CTK_RUN_ID CTK_ATTEMPT; do
+        "${!CUDA_MPS_@}" CUDA_VISIBLE_DEVICES TZ HF_HOME TORCH_HOME CTK_RUN_ID CTK_ATTEMPT; do
         if [[ ${!name+is set} ]]; then pass "$name=${!name}"; fi
     done
 }

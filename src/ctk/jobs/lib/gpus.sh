@@ -26,6 +26,14 @@ bind_wsl_driver() {
     if [[ -d $WSL_DIR/lib ]]; then bind_path "$WSL_DIR" "$WSL_DIR" ro; fi
 }
 
+# Under --gres=mps, CUDA reaches the node's MPS server through a folder that the container's /tmp hides.
+bind_mps_pipes() {
+    local folder=${CUDA_MPS_PIPE_DIRECTORY:-/tmp/nvidia-mps}
+    if [[ ! $CUDA_MPS_ACTIVE_THREAD_PERCENTAGE || ! -d $folder ]]; then return; fi
+    if [[ $folder == /tmp/* ]]; then mkdir -p "$scratch${folder#/tmp}"; fi # or the tasks race to make it
+    bind_path "$folder" "$folder"
+}
+
 has_gpu_device() { [[ -e /dev/nvidiactl || -e /dev/dxg ]]; }
 
 # Prints how busy the GPUs are on average, in percent.

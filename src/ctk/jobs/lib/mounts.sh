@@ -1,11 +1,13 @@
 # shellcheck shell=bash
 # What the container sees of the node's files. These functions add to $mounts.
 source "${BASH_SOURCE[0]%/*}/common.sh"
+source "${BASH_SOURCE[0]%/*}/site_binds.sh"
 
 MOST_LINKS_FOLLOWED=1000
 
 choose_mounts() {
     local name
+    override_site_binds
     bind_path "$scratch" /tmp
     bind_path "$attempt_dir" /.ctk
     bind_path "$task_dir/workspace" /workspace
@@ -14,6 +16,7 @@ choose_mounts() {
     # Downloaded models outlive the job, and stay off the home quota.
     if on_slurm && mkdir -p "$root/cache"; then bind_path "$root/cache" "$root/cache"; fi
     if ((gpus_per_node > 0)); then bind_wsl_driver; fi
+    bind_mps_pipes
     for name in HF_HOME TORCH_HOME; do
         if [[ -d ${!name} ]]; then bind_path "${!name}" "${!name}"; fi
     done
@@ -36,6 +39,7 @@ bind_site_folders() {
     done
     local taken=("$HOME" "$root/cache") # Apptainer binds the home folder, with its links
     add_destinations_to_taken "${binds[@]}"
+    for name in $(dataset_names); do taken+=("/data/$name"); done
     # Apptainer would warn in every job of a folder that the site's module binds already.
     IFS=, read -ra of_site <<<"$APPTAINER_BIND,$APPTAINER_BINDPATH,$SINGULARITY_BIND,$SINGULARITY_BINDPATH"
     for folder in "${of_site[@]}"; do
@@ -48,6 +52,12 @@ bind_site_folders() {
         bind_unless_taken "$real" "$real"
         bind_unless_taken "$real" "$(realpath -s "$folder")"
     done
+}
+
+dataset_names() {
+    local index
+    for ((index = 0; index < ${#bound[@]}; index += 2)); do echo "${bound[index]}"; done
+    for ((index = 0; index < ${#staged[@]}; index += 3)); do echo "${staged[index]}"; done
 }
 
 add_destinations_to_taken() {

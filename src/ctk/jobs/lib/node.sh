@@ -64,6 +64,7 @@ finish() {
 attempt_dir=$2
 # shellcheck source=/dev/null
 source "$attempt_dir/settings.sh" || exit
+: >>"$attempt_dir/began.$1"
 node_name=${SLURMD_NODENAME:-$HOSTNAME}
 runtime=$(command -v apptainer || command -v singularity) ||
     die "neither apptainer nor singularity is on PATH"

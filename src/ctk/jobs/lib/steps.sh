@@ -3,6 +3,7 @@
 source "${BASH_SOURCE[0]%/*}/common.sh"
 
 NODE_SCRIPT=${BASH_SOURCE[0]%/*}/node.sh
+MOST_SECONDS_TO_START_STEP=300
 
 # on_each_node prepare|finish
 on_each_node() {
@@ -11,19 +12,35 @@ on_each_node() {
         return
     fi
     # If one node cannot be prepared, the others need not go on. But every node has to finish.
-    local stop_at_failure=0
-    if [[ $1 == prepare ]]; then stop_at_failure=1; fi
-    run_step --kill-on-bad-exit=$stop_at_failure --ntasks="$node_count" --ntasks-per-node=1 \
+    local options=(--kill-on-bad-exit=1 --immediate="$(seconds_to_start_step)")
+    if [[ $1 == finish ]]; then
+        if [[ ! -e $attempt_dir/began.prepare ]]; then return 0; fi
+        options[0]=--kill-on-bad-exit=0
+        # The files to keep are worth any wait, as while Slurm's controller restarts.
+        if ((${#keep[@]} > 0)) && [[ -e $attempt_dir/began.run ]]; then unset 'options[1]'; fi
+    fi
+    run_step "${options[@]}" --ntasks="$node_count" --ntasks-per-node=1 \
         --cpus-per-task=$((cpus_per_task * tasks_per_node)) bash "$NODE_SCRIPT" "$1" "$attempt_dir"
+}
+
+# Without --immediate, srun retries a step that Slurm does not grant until the job's time is up. The
+# option limits only that wait, not the step's run. A short job gives up before its time limit,
+# which would otherwise be reported as the cause.
+seconds_to_start_step() {
+    local seconds=$((${limit_seconds:-0} / 3))
+    if ((seconds == 0 || seconds > MOST_SECONDS_TO_START_STEP)); then
+        seconds=$MOST_SECONDS_TO_START_STEP
+    fi
+    echo "$seconds"
 }
 
 # Runs the containers, and waits for them.
 launch() {
     case $start_with in
         srun)
-            run_step --kill-on-bad-exit=1 --ntasks=$((node_count * tasks_per_node)) \
-                --ntasks-per-node="$tasks_per_node" --cpus-per-task="$cpus_per_task" \
-                bash "$NODE_SCRIPT" run "$attempt_dir"
+            run_step --kill-on-bad-exit=1 --immediate="$(seconds_to_start_step)" \
+                --ntasks=$((node_count * tasks_per_node)) --ntasks-per-node="$tasks_per_node" \
+                --cpus-per-task="$cpus_per_task" bash "$NODE_SCRIPT" run "$attempt_dir"
             ;;
         bash) launch_without_srun ;;
         terminal) bash "$NODE_SCRIPT" run "$attempt_dir" ;;
@@ -34,6 +51,7 @@ launch() {
 run_step() {
     local status
     if [[ $terminated ]]; then return 1; fi
+    forget_conflicting_memory
     # --export: a job that was submitted with --export=NONE would start its steps with no PATH.
     # --wait: some sites make srun kill the other tasks a while after the first one has ended.
     set -- srun --export=ALL --wait=0 --nodes="$node_count" "$@"
@@ -47,6 +65,13 @@ run_step() {
         echo $?
     } &)
     return "${status:-1}"
+}
+
+# srun reads these as options, and refuses to start if a site sets one beside the job's own. With
+# none of them, a step gets all of the job's memory.
+forget_conflicting_memory() {
+    local names=("${!SLURM_MEM_PER_@}")
+    if ((${#names[@]} > 1)); then unset SLURM_MEM_PER_{CPU,GPU,NODE}; fi
 }
 
 # The tasks run in the background, so that this script can pass a TERM on to them.
