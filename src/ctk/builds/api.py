@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ctk.builds import remote as remote_builds
 from ctk.builds import targets
-from ctk.builds.obtain import obtain, send
+from ctk.builds.obtain import is_login_node, obtain, send
 from ctk.clusters.cluster import Cluster
 from ctk.clusters.shipping import Shipment
 from ctk.common import messages, stored, userfiles
@@ -51,7 +51,8 @@ def build(
     )
     request = _with_image_of_runs(request, destination, _names_given(request, output))
     image = obtain(request, destination, build_there=remote)
-    if output or image.uri:
+    # On a login node, the image is in the store wherever it was built.
+    if output or image.uri or (is_login_node(destination) and not remote):
         image = remote_builds.bring_here(image, destination)
     return _copy(image, Path(output).absolute()) if output else image
 

@@ -1,95 +1,109 @@
-"""What another machine needs to build an image: a definition file, and the files that it reads."""
+"""An order for the builder on a cluster, with the files of this machine that it reads."""
 
 from __future__ import annotations
 
 import gzip
-import io
-import json
 import os
 import stat
 import tarfile
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
-from ctk.images.embedded import Embedded
-from ctk.images.imported import convert, entrypoint
+from ctk.builds.order import BuildFolder, Order
+from ctk.clusters import transfer
+from ctk.common import stored
+from ctk.common.project import Config, Project
+from ctk.images.imported import convert
 from ctk.images.imported.definition_file import DefinitionFile
 from ctk.images.imported.source import OciSource
+from ctk.images.request import Request
+from ctk.images.sources import Source
 
-_FILES = "files"  # stands for this machine's root folder
+_PACKAGE = Path(__file__).parents[1]
+_PASSED_ON = (
+    "CTK_BASE_SOURCE",
+    "CTK_REGISTRY_MIRROR",
+    "CTK_REGISTRY_PLAIN_HTTP",
+    "CTK_TORCH_INDEX",
+    "CTK_VERBOSE",
+)
 
 
 @dataclass
 class Bundle:
-    definition: str
-    files: dict[str, Path] = field(default_factory=dict)  # by their names in the archive
+    order: Order
+    files: dict[str, Path | bytes] = field(default_factory=dict)  # by their names in the folder
     links: set[str] = field(default_factory=set)  # those to be sent as links, not followed
-    context: str = "."
-    settings: dict[str, Any] = field(default_factory=dict)  # of an OCI image
 
     @classmethod
-    def of_definition(cls, source: DefinitionFile) -> Bundle:
-        context = f"{_FILES}{source.context}"
-        root = os.path.relpath(_FILES, context)
-        bundle = cls("".join(stage.relocated(root) for stage in source.stages), context=context)
-        for name, status in source.files():
-            path = source.context / name
-            bundle.files[member := f"{_FILES}{os.path.normpath(path)}"] = path
-            if stat.S_ISLNK(status.st_mode):
-                bundle.links.add(member)
+    def of_definition(cls, source: Source, file: DefinitionFile, folder: BuildFolder) -> Bundle:
+        root = os.path.relpath("/", file.context)
+        text = "".join(stage.relocated(root) for stage in file.stages)
+        request = request_there(source.request, context=folder.copy_of(file.context))
+        bundle = cls(Order(kind="definition", name=source.name, request=request, definition=text))
+        bundle.add(file.context)
+        for name, status in file.files():
+            bundle.add(file.context / name, as_link=stat.S_ISLNK(status.st_mode))
         return bundle
 
     @classmethod
-    def of_oci_image(cls, source: OciSource, scratch: Path) -> Bundle:
-        settings = convert.fetch_settings(source, scratch / "layout")
-        files = {str(path.relative_to(scratch)): path for path in scratch.glob("layout/**/*")}
-        return cls("Bootstrap: oci\nFrom: layout\n", files, settings=settings)
+    def of_oci_image(cls, source: Source, image: OciSource, scratch: Path) -> Bundle:
+        layout = scratch / BuildFolder.LAYOUT
+        convert.fetch_settings(image, layout)
+        order = Order(kind="oci", name=source.name, request=request_there(source.request))
+        return cls(order, {str(path.relative_to(scratch)): path for path in layout.rglob("*")})
 
-    @property
-    def start(self) -> Embedded:
-        return entrypoint.from_settings(self.settings)
+    @classmethod
+    def of_sif(cls, source: Source, path_there: str) -> Bundle:
+        request = replace(request_there(source.request), source=path_there)
+        return cls(Order(kind="sif", name=source.name, request=request))
+
+    def add(self, path: Path, *, as_link: bool = False) -> None:
+        """Send a file, or a folder without what it holds."""
+        self.files[name := f"{BuildFolder.FILES}{os.path.normpath(path)}"] = path
+        if as_link:
+            self.links.add(name)
 
     @property
     def size(self) -> int:
-        return sum(path.stat().st_size for path in self.files.values() if path.is_file())
+        paths = (path for path in self._everything().values() if isinstance(path, Path))
+        return sum(path.stat().st_size for path in paths if path.is_file())
 
-    def write(self, pipe: IO[bytes], advance: Callable[[int], None]) -> None:
-        """As the gzipped tar file that build_image.sh reads."""
-        start = self.start
-        words = entrypoint.trial_command(start) if start.entrypoint else []
-        texts = {
-            "image.def": self.definition,
-            "settings.json": json.dumps(self.settings),
-            "values.sh": entrypoint.exact_values(self.settings),
-            "workdir.sh": entrypoint.workdir_line(start, takes_commands=not start.entrypoint),
-            "entrypoint": "".join(f"{word}\0" for word in words[: -len(entrypoint.TRIAL)]),
-        }
+    def write(self, pipe: IO[bytes], advance: transfer.Advance) -> None:
+        """Write the gzipped tar file that control_build.sh unpacks."""
         with (
             gzip.GzipFile(fileobj=pipe, mode="wb", compresslevel=1) as compressed,
-            tarfile.open(fileobj=compressed, mode="w|") as tar,
+            tarfile.open(fileobj=transfer.Counted(compressed, advance), mode="w|") as tar,
         ):
-            for name, text in texts.items():
-                member = tarfile.TarInfo(name)
-                member.size = len(content := os.fsencode(text))
-                tar.addfile(member, io.BytesIO(content))
-            for name, path in self.files.items():
-                member = tar.gettarinfo(
-                    path if name in self.links else os.path.realpath(path), name
-                )
-                if member.isreg():
-                    with _Counted(path, advance) as file:
-                        tar.addfile(member, file)
+            for name, source in self._everything().items():
+                if isinstance(source, bytes):
+                    transfer.add(tar, name, source)
                 else:
-                    tar.addfile(member)
+                    path = source if name in self.links else os.path.realpath(source)
+                    tar.add(path, name, recursive=False)
+
+    def _everything(self) -> dict[str, Path | bytes]:
+        passed_on = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+        order = self.order.model_copy(update={"environ": self.order.environ | passed_on})
+        code = {
+            f"{BuildFolder.CODE}/ctk/{path.relative_to(_PACKAGE)}": path
+            for pattern in ("*.py", "*.toml")
+            for path in _PACKAGE.rglob(pattern)
+        }
+        return {BuildFolder.ORDER: stored.to_bytes(order), **code, **self.files}
 
 
-class _Counted(io.BufferedReader):
-    def __init__(self, path: Path, advance: Callable[[int], None]) -> None:
-        super().__init__(io.FileIO(path))
-        self._advance = advance
-
-    def read(self, size: int | None = -1, /) -> bytes:
-        self._advance(len(piece := super().read(size)))
-        return piece
+def request_there(
+    request: Request, *, root: Path = Path("/"), context: Path | None = None
+) -> Request:
+    """Keep only what the builder reads. This machine has already applied the rest."""
+    return Request(
+        request.source,
+        Project(root, Config()),
+        request.target,
+        compression=request.compression,
+        locked=request.locked,
+        update=request.update,
+        context=context,
+    )

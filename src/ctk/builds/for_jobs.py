@@ -24,7 +24,7 @@ def obtain_image(placement: Placement, *, extra_pip: tuple[str, ...] = ()) -> Im
     target = targets.for_job(placement.cluster, placement.resources)
     source = placement.options.image
     request = Request(source, experiment.project, target, script=script, extra_pip=extra_pip)
-    image = obtain(request, placement.cluster)
+    image = obtain(request, placement.cluster, run_options=placement.options)
     if script and not placement.options.force:
         syntax.check(script, image)
     check_image(image, placement)

@@ -1,177 +1,229 @@
-"""One build on a cluster: in a Slurm job, or on the login node where the profile allows it."""
+"""One build on a cluster: the login node downloads, and a Slurm job does the rest."""
 
 from __future__ import annotations
 
-import math
+import re
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from functools import cached_property
+from pathlib import Path
 
-from ctk.builds import report
+from ctk.builds import allocations, builder_tool, cluster_tools, recipe_bundle, runtime
 from ctk.builds.bundle import Bundle
+from ctk.builds.order import BuildFolder, Outcome
 from ctk.clusters import shipping
 from ctk.clusters.cluster import Cluster
 from ctk.clusters.host import read_reply, script
-from ctk.common import messages, process, shell, units
-from ctk.common.errors import CtkError, Unreachable
-from ctk.common.image import Image
-from ctk.images import apptainer, build, build_folder, compressions, digests
-from ctk.images.imported import entrypoint, importer
+from ctk.clusters.probe import Facts
+from ctk.common import messages, process, shell
+from ctk.common.errors import CtkError
+from ctk.images import build_folder, digests
+from ctk.images.imported import importer
 from ctk.images.imported.definition_file import DefinitionFile
 from ctk.images.imported.source import OciSource
 from ctk.images.recipes.plan import BuildPlan
 from ctk.images.registry import artefacts
-from ctk.images.sif import header, squashtools
+from ctk.images.sif import header
 from ctk.images.sources import Source
-from ctk.jobs import combining, directives
+from ctk.jobs import directives
 from ctk.jobs.options import RunOptions
-from ctk.jobs.resources import Resources, node_groups
 
 _BUILD = script(__file__, "build_image")
 _CONTROL = script(__file__, "control_build")
-_CPUS, _MEGABYTES, _SECONDS = 4, 16_384, 2 * 3600  # where the partition allows that much
+_WITHOUT_INTERNET = (
+    "Use a Dockerfile with Docker here, or build in CI (`ctk init --github`). If the site allows "
+    "whole builds on its login node, set build_on_login = true in the profile."
+)
 
 
 @dataclass(frozen=True)
 class BuildJob:
     source: Source
+    plan: BuildPlan | None  # of a recipe
     cluster: Cluster
     key: str
+    run_options: RunOptions
 
-    @property
-    def folder(self) -> PurePosixPath:
-        return self.cluster.root / "builds" / self.key[:16]
+    @cached_property
+    def folder(self) -> BuildFolder:
+        # A job that an earlier release queued has another folder, and reports in another way.
+        return BuildFolder.of(self.cluster.root, digests.of_data(self.key, BuildFolder.OUTCOME))
 
-    def run(self) -> Image:
-        scheduler, name = self.cluster.scheduler, self.source.name
+    def run(self) -> Outcome:
         # A job outlives a Ctrl-C or a lost link, and is picked up here.
-        state = scheduler.call(_CONTROL, "survey", self.folder).strip() or self._start()
+        state = self._control("survey").strip() or self._start()
         if state == "queued":
-            self._watch(f"Building {name} in a job on {self.cluster.name}", "follow")
-        try:
-            with scheduler.stream(_CONTROL, "collect", self.folder) as stream:
-                facts = report.read(stream)
-        except Unreachable:
-            raise
-        except CtkError as error:
-            advice = error.next_step or f"The whole log is in {self.folder}/log.txt."
-            raise CtkError(f"building {name} failed {error.cause}", advice) from None
-        image = Image(**facts, name=name, path=Path(self.cluster.image_path(facts["digest"])))
-        if self.source.recipe:
-            image.recipe = BuildPlan.make(self.source.recipe, self.source.request).redacted_recipe
-        return image
+            self._watch(f"Building {self.source.name} in a job on {self.cluster.name}", "follow")
+        reply = read_reply(self._control("collect"))
+        for warning in dict.fromkeys(reply.get("warning:", [])):
+            messages.warn(warning)
+        outcome = _outcome_in(reply)
+        if not outcome.image:
+            raise self._failure(outcome)
+        return outcome
 
     def _start(self) -> str:
-        cluster, profile, request = self.cluster, self.cluster.profile, self.source.request
-        compression, existing = compressions.choose(request.compression, request.target), ""
+        cluster, name = self.cluster, self.source.name
+        builder = builder_tool.for_cluster(self._facts, self.source.request.project)
+        job_script = self._job_script(builder)
         with build_folder.private() as scratch:
-            if self.source.kind == "sif" or (request.source or "").startswith("oras://"):
-                there, its_compression = self._ship_sif(scratch)
-                bundle = Bundle(f"Bootstrap: localimage\nFrom: {there}\n")
-                readable = compressions.readable(request.target)
-                if its_compression in (
-                    readable if request.compression == "auto" else [compression]
-                ):
-                    compression, existing = its_compression, there
-            else:
-                bundle = self._bundle(scratch)
-            self._send(bundle, self._job_script(bundle, compression, existing))
-        if profile.build_on_login:
-            title = f"Building {self.source.name} on the login node of {cluster.name}"
-            self._watch(title, "build_here")
-            return "built"
-        reply = read_reply(cluster.scheduler.call(_CONTROL, "submit", self.folder))
-        if "rejected" in reply:
-            said = process.last_lines("\n".join(reply["rejected"]))
-            raise CtkError(f"Slurm on {cluster.name} refuses the build's job:\n{said}")
+            bundle = self._bundle(scratch)
+            if self._uses_own_runtime:
+                self._install_runtime()
+            cluster_tools.ensure(cluster, builder)
+            self._send(bundle, job_script, builder)
+        if cluster.profile.build_on_login:
+            self._watch(f"Building {name} on the login node of {cluster.name}", "here", "build")
+            return "ended"
+        if self.plan and not cluster.profile.internet and not self._download():
+            return "ended"
+        self._check_accepted(read_reply(self._control("submit")))
         return "queued"
 
-    def _job_script(self, bundle: Bundle, compression: str, existing: str) -> str:
-        cluster, profile = self.cluster, self.cluster.profile
-        options = {
-            **directives.allocation(f"ctk-build-{self.folder.name}", self._resources(), profile),
-            "--chdir": str(self.folder),
+    def _download(self) -> bool:
+        """Have the login node get the recipe's packages. Say whether the job should follow."""
+        title = (
+            f"Downloading the packages of {self.source.name} on {self.cluster.name}'s login node"
+        )
+        self._watch(title, "here", "download")
+        outcome = _outcome_in(read_reply(self._control("report")))
+        if outcome.cannot_start and self.cluster.profile.internet is None:
+            messages.say("No container starts on the login node, so the job has to download.")
+            return True
+        return not outcome.cause
+
+    @property
+    def _facts(self) -> Facts:
+        assert self.cluster.facts
+        return self.cluster.facts
+
+    @property
+    def _uses_own_runtime(self) -> bool:
+        """The builder needs options that Singularity does not have."""
+        return bool(self._facts.runtime_lack) or not self._facts.runtime.startswith("apptainer")
+
+    @property
+    def _builder_home(self) -> Path:
+        return Path(self.cluster.root, "builder")
+
+    def _install_runtime(self) -> None:
+        if not self.cluster.profile.install_runtime:
+            raise CtkError(
+                f"ctk builds only with Apptainer. {self.cluster.name} has {self._facts.runtime}, "
+                "and its profile says install_runtime = false.",
+                "Remove that line, or build on a Linux machine or in CI (`ctk init --github`).",
+            )
+        runtime.install(self.cluster)
+
+    def _job_script(self, builder: cluster_tools.Tool) -> str:
+        """Write the script for the first request that Slurm takes, before anything is sent."""
+        facts, profile = self._facts, self.cluster.profile
+        arguments = [  # build_image.sh names them
+            *(self.folder.path, self.cluster.image_path("").parent, builder.folder),
+            facts.own_runtime if self._uses_own_runtime else facts.runtime_source,
+            *(self._builder_home if self.plan else "", profile.node_scratch or ""),
+        ]
+        command = f'exec bash build.sh "${{1:-build}}" {shell.join(arguments)}\n'
+        if profile.build_on_login:
+            return command
+        common = {
+            "--chdir": str(self.folder.path),
             "--output": "log.txt",
+            "--open-mode": "append",  # after the login node's part
             "--export": "ALL",  # the build needs the proxy that the profile's setup may name
         }
-        module = cluster.facts.module if cluster.facts else None
-        arguments = [  # build_image.sh names them
-            *(self.folder, cluster.image_path("").parent, module or ""),
-            *(profile.node_scratch or "", bundle.context, compression, existing),
-            "" if existing else " ".join(squashtools.compression_options(compression)),
-            *(*apptainer.CONTAINED_FLAGS, "--", *entrypoint.TRIAL),
+        name = f"ctk-build-{self.folder.path.name}"
+        scripts = [
+            "\n".join(["#!/bin/bash", *directives.header({**options, **common}), command])
+            for options in allocations.candidates(name, self.cluster, self.run_options)
         ]
-        command = f"exec bash build.sh {shell.join(arguments)}"
-        return "\n".join(["#!/bin/bash", *directives.header(options), command, ""])
+        reply = read_reply(self._control("choose", *scripts))
+        self._check_accepted(reply)
+        chosen = scripts[int(reply["chosen"][0])]
+        if re.search(r"(?m)^#SBATCH --(gres=gpu|gpus)", chosen):
+            messages.say(
+                f"{self.cluster.name} takes this job only with a GPU, so the build gets one."
+            )
+        return chosen
+
+    def _check_accepted(self, reply: dict[str, list[str]]) -> None:
+        if "rejected" in reply:
+            said = process.last_lines("\n".join(dict.fromkeys(reply["rejected"])))
+            raise CtkError(
+                f"Slurm on {self.cluster.name} refuses the build's job:\n{said}",
+                f"If it wants an account, save one: ctk cluster add {self.cluster.name} --account "
+                "NAME. For a partition, set build_partition in the profile.",
+            )
 
     def _bundle(self, scratch: Path) -> Bundle:
-        request, profile, recipe = self.source.request, self.cluster.profile, self.source.recipe
-        if recipe:
-            text = build.definition(request)
-            origin: object = DefinitionFile(request, request.project.root / "recipe.def", text)
-        else:
-            origin = importer.open_source(self.source.kind, request)
-        if isinstance(origin, OciSource):
-            return Bundle.of_oci_image(origin, scratch)
-        assert isinstance(origin, DefinitionFile)
+        source, profile = self.source, self.cluster.profile
         is_cut_off = profile.internet is False and not profile.build_on_login
-        if is_cut_off and (recipe or any(stage.downloads_base for stage in origin.stages)):
-            raise CtkError(
-                f"this build downloads, and {self.cluster.name}'s compute nodes have no internet.",
-                "Use a Dockerfile with Docker here, or build in CI (`ctk init --github`). If the "
-                "site allows builds on its login node, set build_on_login = true in the profile.",
-            )
-        if not recipe:
-            origin.warn_about_surprises()
-        return Bundle.of_definition(origin)
+        no_internet = f"{self.cluster.name}'s compute nodes have no internet"
+        if self.plan:
+            if is_cut_off and self.plan.steps_seem_to_download:
+                messages.warn(f"a `run` step seems to download, and {no_internet}.")
+            for note in self.plan.requirements.notes:
+                messages.say(note)
+            return recipe_bundle.make(self.plan, source.name, self.folder, self._builder_home)
+        if source.kind == "sif" or (source.request.source or "").startswith("oras://"):
+            return Bundle.of_sif(source, self._ship_sif(scratch))
+        origin = importer.open_source(source.kind, source.request)
+        if isinstance(origin, OciSource):
+            return Bundle.of_oci_image(source, origin, scratch)
+        assert isinstance(origin, DefinitionFile)
+        if is_cut_off and any(stage.downloads_base for stage in origin.stages):
+            raise CtkError(f"this build downloads, and {no_internet}.", _WITHOUT_INTERNET)
+        return Bundle.of_definition(source, origin, self.folder)
 
-    def _ship_sif(self, scratch: Path) -> tuple[str, str]:
-        """Return its path there and its compression. Only the cluster can look inside it."""
+    def _ship_sif(self, scratch: Path) -> str:
+        """Return its path there. Only the cluster can look inside it."""
         named, uri = self.source.request.source or "", None
         if self.source.kind == "sif":
             path, digest = Path(named), digests.of_large_file(Path(named))
         else:
             published = artefacts.look_up(named)
-            path, digest, uri = (
-                artefacts.download(published, scratch),
-                published.digest,
-                published.uri,
-            )
-        compression = header.read(path).compression
-        return shipping.ship(self.cluster, path, digest, uri=uri).remote_path, compression
+            path, digest = artefacts.download(published, scratch), published.digest
+            uri = published.uri
+        header.read(path)  # refuses any other file before it is sent
+        return shipping.ship(self.cluster, path, digest, uri=uri).remote_path
 
-    def _send(self, bundle: Bundle, job_script: str) -> None:
+    def _send(self, bundle: Bundle, job_script: str, builder: cluster_tools.Tool) -> None:
+        needs = f"{builder.folder}\n{self._facts.own_runtime}\n{self._builder_home}\n"
+        texts = {"build.sh": _BUILD.text(), "job.sh": job_script, "needs": needs}
+        bundle.files |= {name: text.encode() for name, text in texts.items()}
         title = f"Sending the build's files to {self.cluster.name}"
         with messages.transfer(title, bundle.size) as advance:
             self.cluster.scheduler.call(
-                _CONTROL,
-                *("receive", self.folder, _BUILD.text(), job_script),
-                feed=lambda pipe: bundle.write(pipe, advance),
+                _CONTROL, "receive", self.folder.path, feed=lambda pipe: bundle.write(pipe, advance)
             )
 
-    def _resources(self) -> Resources:
-        cluster, profile = self.cluster, self.cluster.profile
-        partition = profile.build_partition or profile.partition
-        groups = [
-            group for group in node_groups(cluster, partition) if partition or group.is_default
-        ]
-        limits = [group.max_seconds for group in groups if group.max_seconds]
-        if profile.max_time:
-            limits.append(units.parse_seconds(profile.max_time))
-        megabytes = min(_MEGABYTES, max((group.megabytes for group in groups), default=_MEGABYTES))
-        options = combining.combine(RunOptions(), self.source.request.project, cluster.name)
-        return Resources(
-            cpus_per_node=min(_CPUS, max((group.cpus for group in groups), default=_CPUS)),
-            megabytes_per_node=None if profile.mem_option == "none" else megabytes,
-            seconds=math.ceil(min([_SECONDS, *limits]) / 60) * 60,
-            account=options.account or profile.account,
-            partition=partition,
-            qos=profile.qos,
+    def _failure(self, outcome: Outcome) -> CtkError:
+        where, profile = self.cluster.name, self.cluster.profile
+        advice = outcome.next_step or f"The whole log is in {self.folder.path}/log.txt."
+        step_downloads = (
+            self.plan and self.plan.steps_seem_to_download and outcome.cause.startswith("step")
         )
+        if outcome.cannot_start:
+            advice = f"A build needs user namespaces. {runtime.ASK_THE_HELP_DESK}"
+            if outcome.is_from_job:
+                runtime.note_refusal(self.cluster)
+        elif step_downloads and not (profile.internet or profile.build_on_login):
+            advice = f"`run` steps are in a job, which may have no internet. {_WITHOUT_INTERNET}"
+        return CtkError(f"building {self.source.name} failed on {where}:\n{outcome.cause}", advice)
 
-    def _watch(self, title: str, action: str) -> None:
+    def _control(self, action: str, *arguments: str) -> str:
+        return self.cluster.scheduler.call(_CONTROL, action, self.folder.path, *arguments)
+
+    def _watch(self, title: str, action: str, *arguments: str) -> None:
         with (
             messages.step(title) as show,
-            self.cluster.scheduler.stream(_CONTROL, action, self.folder) as output,
+            self.cluster.scheduler.stream(_CONTROL, action, self.folder.path, *arguments) as output,
         ):
-            for line in output:
+            for line in filter(bytes.strip, output):
                 show(line.decode(errors="replace").rstrip())
+
+
+def _outcome_in(reply: dict[str, list[str]]) -> Outcome:
+    """A builder that was killed, or never started, has left only a log."""
+    if "outcome" in reply:
+        return Outcome.model_validate_json(reply["outcome"][0])
+    return Outcome(cause="\n".join(reply.get("log", ["The job ended before it started."])))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from pathlib import Path
 
 from ctk.builds import remote, runtime
@@ -11,12 +12,24 @@ from ctk.clusters.cluster import Cluster
 from ctk.common import messages
 from ctk.common.errors import UsageError
 from ctk.common.image import Image
-from ctk.images import apptainer, build
+from ctk.images import apptainer, build, sources
+from ctk.images.recipes.plan import BuildPlan
 from ctk.images.request import Request
+from ctk.jobs import combining
+from ctk.jobs.options import RunOptions
 
 
-def obtain(request: Request, cluster: Cluster, *, build_there: bool = False) -> Image:
-    """Return the image in a compression that the cluster reads, building it if need be."""
+def obtain(
+    request: Request,
+    cluster: Cluster,
+    *,
+    build_there: bool = False,
+    run_options: RunOptions | None = None,
+) -> Image:
+    """Return the image in a compression that the cluster reads, building it if need be.
+
+    A build's job takes its account and the like from `run_options`, or else from ctk.toml.
+    """
     if cluster.is_local:
         if build_there:
             raise UsageError("--remote builds on a cluster.", "Name one with --cluster.")
@@ -29,7 +42,7 @@ def obtain(request: Request, cluster: Cluster, *, build_there: bool = False) -> 
         request = dataclasses.replace(request, target=target)
     if image := remote.find(request, cluster):
         return image
-    if can_build_here and not build_there:
+    if can_build_here and not build_there and not _is_too_heavy_for_login_node(request, cluster):
         try:
             return build.build(request)
         except apptainer.CannotStart as error:
@@ -38,7 +51,33 @@ def obtain(request: Request, cluster: Cluster, *, build_there: bool = False) -> 
                 f"This machine cannot start containers, so {cluster.name} builds the image. "
                 "`ctk doctor` says how to allow them here, which is faster."
             )
-    return remote.build(request, cluster)
+    run_options = run_options or combining.combine(RunOptions(), request.project, cluster.name)
+    return remote.build(request, cluster, run_options)
+
+
+def is_login_node(cluster: Cluster) -> bool:
+    return not (cluster.is_local or cluster.host.is_remote or "SLURM_JOB_ID" in os.environ)
+
+
+def _is_too_heavy_for_login_node(request: Request, cluster: Cluster) -> bool:
+    """Say whether this is a login node, and the build one that a job can take over."""
+    if not is_login_node(cluster) or cluster.profile.build_on_login:
+        return False
+    source = sources.classify(request)
+    if source.kind in ("stored", "sif") or (source.request.source or "").startswith("oras://"):
+        return False
+    if source.recipe and build.is_stored(source):
+        return False
+    needs_network = source.kind == "definition" or (
+        source.recipe and BuildPlan.make(source.recipe, source.request).steps_seem_to_download
+    )
+    if needs_network and not cluster.profile.internet:
+        messages.say_once(
+            f"The steps of {source.name} may need the internet, so this login node builds it. If "
+            "compute nodes have internet, set internet = true in the profile, and a job will."
+        )
+        return False
+    return True
 
 
 def send(image: Image, cluster: Cluster) -> shipping.Shipment:

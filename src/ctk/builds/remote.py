@@ -9,22 +9,23 @@ from __future__ import annotations
 import os
 import sys
 from contextlib import suppress
-from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from ctk.clusters import shipping
 from ctk.clusters.cluster import Cluster
 from ctk.common import locks, messages, stored
-from ctk.common.errors import CtkError
+from ctk.common.errors import CtkError, UsageError
 from ctk.common.files import BLOCK_BYTES
 from ctk.common.image import Image
 from ctk.common.target import Target, this_architecture
-from ctk.images import apptainer, build_folder, compressions, digests, gpus, names, sources, store
+from ctk.images import apptainer, build_folder, compressions, digests, names, sources, store
 from ctk.images import build as local
 from ctk.images.imported import pulling
+from ctk.images.recipes import lock
 from ctk.images.recipes.plan import BuildPlan
 from ctk.images.registry import artefacts
 from ctk.images.request import Request
+from ctk.jobs.options import RunOptions
 
 
 def is_needed(target: Target) -> bool:
@@ -40,31 +41,66 @@ def find(request: Request, cluster: Cluster) -> Image | None:
         return image
     if request.update or not _records(cluster).exists():
         return None
-    source = sources.classify(request)
-    image = _built_before(source, cluster, _key(source))
-    if image or not (source.recipe and request.target.driver):
+    if image := _called(request, cluster):
         return image
-    # The first run is built before any job has seen the driver. That image stays if it runs.
-    earlier = replace(source.request, target=replace(request.target, driver=None), locked=False)
-    image = _built_before(source, cluster, _key(replace(source, request=earlier)))
-    return image if image and gpus.driver_runs(image.cuda or "", request.target.driver) else None
+    source = sources.classify(request)
+    return _built_before(source, cluster, _key(source))
 
 
-def build(request: Request, cluster: Cluster) -> Image:
-    from ctk.builds.job import BuildJob
-
+def build(request: Request, cluster: Cluster, run_options: RunOptions) -> Image:
+    """Build on the cluster, for a run with these options."""
     source = sources.classify(request)
     if source.kind == "stored":
         return local.build(request)
-    key = _key(source)
-    with locks.exclusive(cluster.state_dir / "locks" / key, waiting_for="another ctk to build it"):
-        if not request.update and (image := _built_before(source, cluster, key)):
+    local.check_options(request)
+    if source.recipe and request.update:
+        lock.remove_if_damaged(BuildPlan.make(source.recipe, source.request).lock_path)
+    key, waiting_for = _key(source), "another ctk to build it"
+    with locks.exclusive(cluster.state_dir / "locks" / key, waiting_for=waiting_for):
+        # That other build may have written the lock, which changes the key.
+        if not request.update and (image := _built_before(source, cluster, _key(source))):
             return image
-        image = BuildJob(source, cluster, key).run()
-        if _key(source) == key:  # else a file was edited meanwhile
-            stored.save(_records(cluster) / f"{key}.json", image)
-    cluster.note_upload(PurePosixPath(image.path), present=True)
+        return _build(source, cluster, run_options)
+
+
+def _build(source: sources.Source, cluster: Cluster, run_options: RunOptions) -> Image:
+    from ctk.builds.job import BuildJob
+
+    plan = BuildPlan.make(source.recipe, source.request) if source.recipe else None
+    job = BuildJob(source, plan, cluster, _key(source), run_options)
+    outcome = job.run()
+    assert outcome.image
+    path = cluster.image_path(outcome.image.digest)
+    image = outcome.image.model_copy(update={"name": source.name, "path": Path(path)})
+    is_unchanged = _key(source) == job.key  # else a file was edited meanwhile
+    if plan:
+        _keep_pins(plan, job.folder.urls_here(outcome.lock or ""))
+    if is_unchanged:
+        stored.save(_records(cluster) / f"{_key(source)}.json", image)
+    cluster.note_upload(path, present=True)
     return image
+
+
+def _keep_pins(plan: BuildPlan, lock_text: str) -> None:
+    """Write what the cluster resolved into this machine's lock, as a build here would."""
+    if lock_text and not plan.request.locked:
+        theirs = stored.from_bytes(lock.Lock, lock_text.encode(), plan.lock_path)
+        if variant := theirs.find(plan.request.target.arch, plan.cuda):
+            lock.update(plan.lock_path, variant)
+    plan.save_cuda_choice()
+
+
+def _called(request: Request, cluster: Cluster) -> Image | None:
+    """Find what the cluster has built by its name or digest, unless that names another source."""
+    try:
+        sources.classify(request)
+    except UsageError:
+        for path in sorted(_records(cluster).glob("*.json"), key=os.path.getmtime, reverse=True):
+            image = store.load(Image, path)
+            if image and request.source in (image.name, image.digest):
+                return image if shipping.is_there(cluster, image.digest) else None
+        raise
+    return None
 
 
 def bring_here(image: Image, cluster: Cluster) -> Image:

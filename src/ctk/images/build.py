@@ -11,8 +11,7 @@ from ctk.images.request import Request
 
 
 def build(request: Request) -> Image:
-    if request.locked and request.update:
-        raise UsageError("--locked keeps the lock and --update changes it.", "Pass only one.")
+    check_options(request)
     source = sources.classify(request)
     if source.recipe:
         return store.tag(_from_recipe(source, source.recipe), source.name, source.owner)
@@ -24,6 +23,19 @@ def build(request: Request) -> Image:
 
     image = importer.build(source.kind, source.request).model_copy(update={"name": source.name})
     return store.tag(repacking.for_target(image, request), source.name, source.owner)
+
+
+def check_options(request: Request) -> None:
+    if request.locked and request.update:
+        raise UsageError("--locked keeps the lock and --update changes it.", "Pass only one.")
+
+
+def is_stored(source: sources.Source) -> bool:
+    """Say whether `build` would find this recipe's image in the store."""
+    assert source.recipe
+    request, plan = source.request, BuildPlan.make(source.recipe, source.request)
+    compression = compressions.choose(request.compression, request.target)
+    return not request.update and bool(build_cache.find(digests.of_data(plan.key(), compression)))
 
 
 def definition(request: Request) -> str:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 from ctk.common import paths
@@ -10,6 +12,8 @@ from ctk.common.image import Image
 from ctk.images import build_folder, store
 
 _CACHES = ("layers", "downloads")
+# On a cluster, no purge may take a part of a tree. Those known begin at 30 days.
+_DAYS_KEPT = {"layers/*": 28, "layers/*/files": 7, "downloads/*": 7}
 
 
 def find(keep_digests: Collection[str] = ()) -> list[tuple[Path, int, str]]:
@@ -29,6 +33,15 @@ def find(keep_digests: Collection[str] = ()) -> list[tuple[Path, int, str]]:
                 if f"{folder}/{path.name}" not in needed:
                     found.append((path, "unused build cache"))
     return [(path, build_folder.disk_usage(path), why) for path, why in found]
+
+
+def discard_old_caches() -> None:
+    """Delete the layers that no build has asked for lately, and the older unpacked files."""
+    for pattern, days in _DAYS_KEPT.items():
+        for path in list(paths.cache_dir().glob(pattern)):
+            with build_folder.no_new_builds(), suppress(FileNotFoundError):
+                if time.time() - path.stat().st_mtime > days * 86400 and not build_folder.is_busy():
+                    build_folder.remove_at_once(path)
 
 
 def discard(path: Path) -> None:

@@ -4,44 +4,74 @@ action=$1 folder=$2
 shift 2
 MOST_SECONDS_BETWEEN_QUERIES=60 # sites forbid running squeue every few seconds
 
-# Prints `queued` while the build's job waits or runs, and `built` once it has left its report.
+# Prints `queued` while the build's job waits or runs, and `ended` once it has left an image.
 survey() {
     local job
     job=$(jobs_in "$folder") || exit
-    if [[ $job ]]; then echo queued; elif [[ -f $folder/report.tgz ]]; then echo built; fi
+    if [[ $job ]]; then echo queued; elif [[ -f $folder/succeeded ]]; then echo ended; fi
 }
 
-# On stdin: the bundle. $1 is the script that builds it, and $2 the job script that starts that.
-receive() {
-    rm -rf "$folder" && mkdir -p "$folder" || exit
-    printf '%s\n' '#!/bin/bash' "$1" >"$folder/build.sh"
-    printf '%s' "$2" >"$folder/job.sh"
-    cat >"$folder/bundle.tgz"
+# Prints the number of the first of these job scripts that Slurm would take, or why it takes none.
+choose() {
+    local script number=0 said refusals=
+    mkdir -p "$folder" && touch "$folder/build.sh" || exit
+    for script; do
+        printf %s "$script" >"$folder/job.sh" || exit
+        said=$(forget_gpu_defaults && test_job "$folder/job.sh") || exit
+        if [[ ! $said ]]; then echo "chosen $number" && return; fi
+        number=$((number + 1)) refusals+=$said$'\n'
+    done
+    rm -rf "$folder"
+    printf %s "${refusals:-rejected No request fits the limits of the site.}"
 }
+
+# The user's default partition is for their training jobs, and may take only jobs with a GPU.
+forget_gpu_defaults() {
+    if ! grep -qE '^#SBATCH --(gres=gpu|gpus)' "$folder/job.sh"; then
+        unset SBATCH_PARTITION SBATCH_RESERVATION
+    fi
+}
+
+# On stdin: the bundle. Its files keep their modes, since a definition file may copy them.
+receive() {
+    remove "$folder" && mkdir -p "$folder" && tar -xzpf - --no-same-owner -C "$folder"
+}
+
+remove() { rm -rf "$@" 2>/dev/null || { chmod -R u+rwX "$@" && rm -rf "$@"; }; }
 
 submit() {
     local earlier_ids # of builds of the same inputs that failed
-    forget_slurm_settings # the user's default partition is for their jobs, and may have only GPUs
+    rm -f "$folder/outcome.json" # the login node's
+    forget_gpu_defaults
     earlier_ids=$(job_ids_in "$folder") || exit
-    queue_job "$folder" "${earlier_ids//$'\n'/ }" || rm -f "$folder/bundle.tgz"
+    queue_job "$folder" "${earlier_ids//$'\n'/ }" || keep_only_log
 }
 
-build_here() {
+# here download|build: runs that part on this node, and ends it if ctk stops listening.
+here() {
     forget_slurm_settings # ctk itself may be in a job, whose $SLURM_TMPDIR is not the build's
-    cd "$folder" && bash job.sh </dev/null 2>&1 | tee log.txt
-    return 0
+    cd "$folder" || exit
+    trap '' PIPE
+    bash job.sh "$1" </dev/null &> >(tee -a log.txt) &
+    local pid=$!
+    while kill -0 "$pid" 2>/dev/null; do
+        echo 2>/dev/null || kill "$pid"
+        sleep 0.1
+    done
 }
 
 # Prints the job's log as it grows, and its state until it starts. The log is cheap to read. Slurm is
 # asked less and less often, but soon again once the job has noted its end.
 follow() {
-    local job=unknown shown=0 size pause=5 next_query=$SECONDS has_ended=
+    local job=unknown before shown size pause=5 next_query=$SECONDS has_ended=
+    before=$(stat -c %s "$folder/log.txt" 2>/dev/null) || before=0 # the login node's part
+    shown=$before
     while [[ $job ]]; do
         sleep 1
         if [[ ! $has_ended && -e $folder/ended ]]; then has_ended=yes pause=1 next_query=$SECONDS; fi
         if ((SECONDS >= next_query)); then
             job=$(jobs_in "$folder") || exit
-            if ((shown == 0)); then echo "job $job"; fi
+            if ((shown == before)); then echo "job $job"; fi
             next_query=$((SECONDS + pause))
             pause=$((2 * pause < MOST_SECONDS_BETWEEN_QUERIES ? 2 * pause : MOST_SECONDS_BETWEEN_QUERIES))
         fi
@@ -54,13 +84,20 @@ follow() {
     done
 }
 
-# Prints the report. The folder of a failed build keeps its log.
-collect() {
-    if [[ ! -f $folder/report.tgz ]]; then
-        rm -f "$folder/bundle.tgz"
-        fail "$(tail -n 24 "$folder/log.txt" 2>/dev/null || echo "The job ended before it started.")"
-    fi
-    cat "$folder/report.tgz" && rm -rf "$folder"
+# Prints what the builder has said of its work, and the end of the log.
+report() {
+    if [[ -s $folder/outcome.json ]]; then echo "outcome $(<"$folder/outcome.json")"; fi
+    grep -as '^warning: ' "$folder/log.txt"
+    tail -n 24 "$folder/log.txt" 2>/dev/null | sed 's/^/log /'
+    return 0
 }
+
+collect() {
+    report
+    if [[ -f $folder/succeeded ]]; then remove "$folder"; else keep_only_log; fi
+}
+
+# The order may hold the password of a package index.
+keep_only_log() { remove "$folder"/{order.json,recipe.lock,files,layout,code,built}; }
 
 "$action" "$@"

@@ -91,7 +91,9 @@ def _debian(state: BuildState, suite: str, version: str) -> tuple[str, Future[La
     source = os.environ.get("CTK_BASE_SOURCE", "")
     if source not in ("", "registry", _BOOTSTRAPPED):
         raise UsageError(f"CTK_BASE_SOURCE is '{source}'.", "Set it to registry or bootstrap.")
-    stays_bootstrapped = version == _BOOTSTRAPPED and bootstrap.is_possible()
+    stays_bootstrapped = version == _BOOTSTRAPPED and (
+        state.plan.is_downloaded or bootstrap.is_possible()
+    )
     if source == "registry" or not (source or stays_bootstrapped):
         try:
             return _from_uri(state, _registry_uri(suite), version.replace(_BOOTSTRAPPED, ""))

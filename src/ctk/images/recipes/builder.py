@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -35,24 +38,9 @@ _LEAST_ROOM_BYTES = 1_000_000_000
 
 
 def build(plan: BuildPlan, name: str, compression: str) -> Image:
-    _check_this_machine(plan)
-    for note in plan.requirements.notes:
-        messages.say(note)
-    old = _previous(plan)
-    updated = datetime.now(timezone.utc).isoformat("T", "seconds") if plan.request.update else None
-    with build_folder.private(_LEAST_ROOM_BYTES) as scratch, BuildPool() as pool:
-        state = BuildState(
-            plan,
-            pool,
-            Layers(compression, this_architecture(), scratch),
-            step_runner.StepRunner(scratch, pool.show),
-            Indexes.of_user(plan.request.project.root),
-            updated or (old.updated if old else None),
-        )
-        bottom = base.start(state, old.base if old else None)
-        system = pool.start(_system, state, bottom)
-        installed = packages.install(state, old, bottom, system)
-        stack = [*pool.finish([system], "Installing the system packages")[0], *installed.layers]
+    with _started(plan, compression, only_downloads=False) as state:
+        bottom, system, installed = _system_and_packages(state)
+        stack = [*system, *installed.layers]
         start_files = _start_files(state, installed, bottom.layer.result())
         cached = list(stack)
         if plan.run:
@@ -74,6 +62,43 @@ def build(plan: BuildPlan, name: str, compression: str) -> Image:
         return store.add(image.path, image, made_from=[layer.file.parent for layer in cached])
 
 
+def download(plan: BuildPlan, compression: str) -> BuildPlan:
+    """Do the part of a build that needs the network. Return the plan that `build` then takes."""
+    with _started(plan, compression, only_downloads=True) as state:
+        bottom, _, installed = _system_and_packages(state)
+        if not plan.request.locked:
+            lock.update(plan.lock_path, installed.variant(state, bottom.pin))
+    request = replace(plan.request, update=False)
+    return replace(plan, request=request, newer_python=None, is_downloaded=True)
+
+
+@contextmanager
+def _started(plan: BuildPlan, compression: str, *, only_downloads: bool) -> Iterator[BuildState]:
+    _check_this_machine(plan)
+    for note in plan.requirements.notes:
+        messages.say(note)
+    old = _previous(plan)
+    updated = datetime.now(timezone.utc).isoformat("T", "seconds") if plan.request.update else None
+    with build_folder.private(_LEAST_ROOM_BYTES) as scratch, BuildPool() as pool:
+        yield BuildState(
+            plan,
+            pool,
+            Layers(compression, this_architecture(), scratch),
+            step_runner.StepRunner(scratch, pool.show),
+            Indexes.of_user(plan.request.project.root),
+            updated or (old.updated if old else None),
+            only_downloads,
+        )
+
+
+def _system_and_packages(state: BuildState) -> tuple[base.Base, list[Layer], packages.Installed]:
+    old = _previous(state.plan)
+    bottom = base.start(state, old.base if old else None)
+    system = state.pool.start(_system, state, bottom)
+    installed = packages.install(state, old, bottom, system)
+    return bottom, state.pool.finish([system], "Installing the system packages")[0], installed
+
+
 def _check_this_machine(plan: BuildPlan) -> None:
     tools.require_linux("Apptainer")
     if (arch := plan.request.target.arch) != this_architecture():
@@ -87,10 +112,7 @@ def _check_this_machine(plan: BuildPlan) -> None:
 def _previous(plan: BuildPlan) -> lock.Variant | None:
     """Return the pins to keep: this machine's, or else those for another choice of CUDA."""
     if plan.request.update:
-        try:
-            lock.read(plan.lock_path)
-        except stored.Unreadable:  # such as after a merge conflict
-            plan.lock_path.unlink()
+        lock.remove_if_damaged(plan.lock_path)
         return None
     return plan.locked() or next(iter(plan.variants()), plan.inherited)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -68,7 +69,8 @@ class Layers:
         if not tree.exists():
             with build_cache.lock(f"{layer.key}.files", waiting_for="another build to unpack"):
                 if not tree.exists():
-                    self.stack([layer]).rename(tree)
+                    os.utime(unpacked := self.stack([layer]))  # shows how old this copy is
+                    unpacked.rename(tree)
         return tree
 
     def stack(self, layers: Iterable[Layer], tree: Path | None = None) -> Path:
@@ -89,9 +91,14 @@ class Layers:
         folder.chmod(0o755)
         return folder
 
+    def key(self, label: str, inputs: object) -> str:
+        return f"{label}-{digests.of_data(BUILDER_VERSION, self.arch, inputs)[:24]}"
+
     def _file(self, label: str, inputs: object) -> Path:
-        key = digests.of_data(BUILDER_VERSION, self.arch, inputs)[:24]
-        return paths.cache_dir() / "layers" / f"{label}-{key}" / f"{self.compression}.squashfs"
+        folder = paths.cache_dir() / "layers" / self.key(label, inputs)
+        with suppress(FileNotFoundError):
+            os.utime(folder)  # shows when a build last asked for it
+        return folder / f"{self.compression}.squashfs"
 
 
 def fix_times(tree: Path, *, newer_than: float | None = None) -> None:

@@ -78,6 +78,13 @@ def read(path: Path) -> Lock:
         return Lock()
 
 
+def remove_if_damaged(path: Path) -> None:
+    try:
+        read(path)
+    except stored.Unreadable:  # such as after a merge conflict
+        path.unlink()
+
+
 def update(path: Path, variant: Variant) -> None:
     """Replace the variants that this one covers, and keep those for other machines."""
     with build_cache.lock(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,6 +24,7 @@ DEFAULT_BASE = "debian:bookworm"
 BUILDER_VERSION = 2
 # ctk adds these by itself, and once did not. A lock from that time must still pass --locked.
 _APT_THAT_LOCKS_MAY_LACK = {"git", "ninja-build"}
+_DOWNLOADING = re.compile(r"://|\b(curl|wget|git clone|(pip3?|apt|apt-get|npm|conda) install)\b")
 
 
 @dataclass
@@ -49,6 +51,7 @@ class BuildPlan:
     activate: list[str] = field(default_factory=list)
     inherited: lock.Variant | None = None  # pins to start from, while its own lock has none
     redacted_recipe: dict[str, Any] = field(default_factory=dict)  # as `ctk inspect` reports it
+    is_downloaded: bool = False  # all that it needs is in the lock and the cache, so stay offline
 
     @classmethod
     def make(
@@ -84,6 +87,10 @@ class BuildPlan:
     @property
     def tests(self) -> list[str]:
         return [*self.built_in_tests, *self.own_tests]
+
+    @property
+    def steps_seem_to_download(self) -> bool:
+        return any(map(_DOWNLOADING.search, self.run))
 
     def package_inputs(self) -> str:
         """Hash all that decides the packages. When this changes, the lock is stale."""
@@ -127,7 +134,7 @@ class BuildPlan:
         needs_repair = is_too_new or any(
             pin.name not in torch_family.UNTAGGED for pin in mismatched
         )
-        return self.request.locked or not needs_repair
+        return self.request.locked or self.is_downloaded or not needs_repair
 
     def constraints(self) -> list[str]:
         return [*self.requirements.constraints, *self._gpu_constraints()]

@@ -19,3 +19,4 @@ class BuildState:
     step_runner: StepRunner
     indexes: Indexes
     updated: str | None  # when --update last ran; the system's layers are as new as that
+    only_downloads: bool = False  # Python packages are left for a job to compile and compress

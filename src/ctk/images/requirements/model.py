@@ -26,6 +26,7 @@ class Requirements:
     channels: list[str] = field(default_factory=list)
     python: str | None = None  # a version or a range
     notes: list[str] = field(default_factory=list)  # to tell the user, if there is a build
+    copied_to: Path | None = None  # on a cluster, stands for the root folder of the user's machine
     files_read: int = 0
     lines_read: int = 0
     entries_read: int = 0
@@ -38,13 +39,17 @@ class Requirements:
     def portable(self) -> object:
         """Return all that decides the packages, in words that are the same in every checkout."""
         texts = [
-            [without_credentials(text).replace(self.root.as_uri(), ".") for text in group]
+            list(map(self._portable_text, group))
             for group in (self.pip, self.constraints, self.options)
         ]
         own_code = {
             str(path.relative_to(self.root)): extras for path, extras in self.own_code.items()
         }
         return [texts, self.hashes, own_code, self.contents, self.conda, self.channels]
+
+    def _portable_text(self, text: str) -> str:
+        text = without_credentials(text).replace(self.root.as_uri(), ".")
+        return text.replace(self.copied_to.as_uri(), "file://") if self.copied_to else text
 
 
 def name_of(requirement: str) -> str:

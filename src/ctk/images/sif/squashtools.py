@@ -24,7 +24,7 @@ _OLDEST_VERSION, _FIRST_UNTESTED_VERSION = (4, 5), (4, 8)
 _MOST_PROCESSORS, _MEGABYTES_PER_PROCESSOR, _LEAST_MEGABYTES = 32, 8, 96
 
 
-def compression_options(compression: str) -> list[str]:
+def _compression_options(compression: str) -> list[str]:
     """Return mksquashfs's options for it. The default levels take several times as long."""
     return ["-comp", compression, *_COMPRESSOR_OPTIONS[compression]]
 
@@ -35,7 +35,7 @@ def make(tree: Path, output: Path, compression: str, *options: str) -> None:
     megabytes = max(_LEAST_MEGABYTES, _MEGABYTES_PER_PROCESSOR * processors)
     command: process.Command = [
         *(_folder() / "mksquashfs", tree, output),
-        *compression_options(compression),
+        *_compression_options(compression),
         # A fragment mixes many small files, so that one new file would change all later ones.
         "-no-fragments",
         *("-all-root", "-no-xattrs", "-no-exports", "-mkfs-time", str(FIXED_TIME)),
@@ -74,8 +74,8 @@ def _folder() -> Path:
 
 @cache
 def _find_beside(program: apptainer.Apptainer | None) -> Path:
-    search_path = program.environ()["PATH"] if program else None
-    if found := shutil.which("mksquashfs", path=search_path):
+    folders = os.get_exec_path(program.environ() if program else None)
+    for found in filter(None, (shutil.which("mksquashfs", path=folder) for folder in folders)):
         banner = process.run([found, "-version"], check=False).stdout
         version = re.search(r"version (\d+)\.(\d+)", banner)
         number = tuple(map(int, version.groups())) if version else ()

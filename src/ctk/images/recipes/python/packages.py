@@ -147,15 +147,20 @@ def _install_wheels(runner: Uv, pins: list[lock.PipPin]) -> list[Layer]:
     missing.sort(key=lambda pin: [not pin.name.startswith(name) for name in _LARGE])
     build_folder.require_space(sum(_ROOM_BYTES.get(pin.name.split("-")[0], 0) for pin in missing))
     making = {pool.start(_install_wheel, runner, pin): pin.name for pin in missing}
-    pool.finish(list(making), f"Installing {_abbreviate(list(making.values()))}", names=making)
+    verb = "Downloading" if runner.state.only_downloads else "Installing"
+    pool.finish(list(making), f"{verb} {_abbreviate(list(making.values()))}", names=making)
+    if runner.state.only_downloads:
+        return []
     # Largest first: then a small change moves few bytes, and little has to be shipped.
     layers = [wheels.layer(runner, pin) for pin in pins]
     layers.sort(key=lambda layer: -layer.file.stat().st_size)
     return [*wheels.replaced(runner, pins), *layers]
 
 
-def _install_wheel(runner: Uv, pin: lock.PipPin) -> Layer:
+def _install_wheel(runner: Uv, pin: lock.PipPin) -> object:
     state, found = runner.state, []
+    if state.plan.is_downloaded:
+        return wheels.layer(runner, pin)
     # ctk reads PyTorch's index itself first: uv stops at a page that it cannot read, even if the
     # user's own folder or index has the file.
     if index := torch_builds.with_index(pin).index:
@@ -163,7 +168,8 @@ def _install_wheel(runner: Uv, pin: lock.PipPin) -> Layer:
         found = torch_builds.look_for(state.plan, state.indexes, index, python=python, names=names)
     links = torch_builds.links_for(state.plan, found)
     try:
-        return wheels.layer(replace(runner, options=[*runner.options, *links]), pin)
+        get = wheels.download if state.only_downloads else wheels.layer
+        return get(replace(runner, options=[*runner.options, *links]), pin)
     except CtkError as error:
         if found or not index:
             raise

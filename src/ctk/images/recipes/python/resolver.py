@@ -20,7 +20,7 @@ from ctk.images.recipes.python.wheelhouses import Wheelhouses
 from ctk.images.requirements import pip_lines, pyproject
 from ctk.images.requirements.model import Requirements, name_of, without_credentials
 
-_LARGEST_SOURCE_BYTES = 1_000_000
+LARGEST_SOURCE_BYTES = 1_000_000
 _DEEPEST_SOURCE = 100  # folders; copytree is recursive
 _NOT_SOURCE = (".git", ".venv", "venv", "__pycache__", "node_modules")
 
@@ -111,7 +111,7 @@ def _own_code(requirements: Requirements, folder: Path) -> list[str]:
             or file in (folder, folder.parent)
             or len(file.parts) > _DEEPEST_SOURCE
             or not (file.is_file() or (file.is_dir() and not file.is_symlink()))
-            or (file.is_file() and file.stat().st_size > _LARGEST_SOURCE_BYTES)
+            or (file.is_file() and file.stat().st_size > LARGEST_SOURCE_BYTES)
         ]
 
     lines = []

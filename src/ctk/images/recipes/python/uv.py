@@ -42,16 +42,13 @@ class Uv:
 
     def on_host(self, arguments: Sequence[str | Path], *, what: str, cache: Path) -> None:
         """Run uv on this machine, for the image's Python and C library."""
-        glibc = min(int(self.python.glibc.split(".")[1]), _NEWEST_MANYLINUX)
-        glibc = glibc if glibc >= 31 else 28 if glibc >= 28 else 17  # those that uv has names for
-        platform = f"{self.state.layers.arch}-manylinux_2_{glibc}"
         scratch = self.state.layers.scratch
         command: process.Command = [
             *(tools.uv_executable(), "pip", *arguments, *self.options, "--no-build-isolation"),
             *("--python", _refusing_python(scratch), "--python-version", self.python.version),
-            *("--python-platform", platform),
+            *("--python-platform", platform_name(self.state.layers.arch, self.python.glibc)),
         ]
-        env = self.state.indexes.for_host() | _common(cache) | {"TMPDIR": str(scratch)}
+        env = self.state.indexes.for_host() | settings(cache) | {"TMPDIR": str(scratch)}
         try:
             process.run(command, what=what, env=env, cwd=scratch, on_line=self.state.pool.show)
         except process.CommandFailed as error:
@@ -69,7 +66,7 @@ class Uv:
             Mount(cache, "/.ctk/cache", writable=True),
         ]
         mounts += [Mount(folder, str(folder), writable=True)]
-        env |= _common(Path("/.ctk/cache")) | {
+        env |= settings(Path("/.ctk/cache")) | {
             "PREPEND_PATH": str(Path(self.python.inside).parent),
             "UV_LINK_MODE": "copy",
         }
@@ -87,7 +84,13 @@ def shared_cache() -> Path:
     return paths.cache_dir() / "downloads" / "uv"
 
 
-def _common(cache: Path) -> dict[str, str]:
+def platform_name(arch: str, glibc: str) -> str:
+    minor = min(int(glibc.split(".")[1]), _NEWEST_MANYLINUX)
+    minor = minor if minor >= 31 else 28 if minor >= 28 else 17  # those that uv has names for
+    return f"{arch}-manylinux_2_{minor}"
+
+
+def settings(cache: Path) -> dict[str, str]:
     return {"UV_CACHE_DIR": str(cache), "UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
 
 

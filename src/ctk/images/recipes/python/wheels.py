@@ -8,7 +8,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ctk.images import build_folder
+from ctk.common import paths
+from ctk.images import build_cache, build_folder
 from ctk.images.recipes import layers, lock, steps
 from ctk.images.recipes.layers import Layer
 from ctk.images.recipes.python import interpreter, uv
@@ -28,12 +29,32 @@ def cached(runner: Uv, pin: lock.PipPin) -> Layer | None:
 def layer(runner: Uv, pin: lock.PipPin) -> Layer:
     def fill(tree: Path) -> None:
         folder = runner.state.layers.new_folder()
-        _install(runner, pin, folder)
+        try:
+            _download_folder(runner, pin).rename(folder / "target")
+        except FileNotFoundError:
+            _install(runner, pin, folder)
         _move(folder / "target", tree, runner.python.site_packages)
         build_folder.remove(folder)
         interpreter.compile_bytecode(runner.state, tree, runner.python)
 
     return runner.state.layers.get(pin.name, _inputs(runner, pin), fill)
+
+
+def download(runner: Uv, pin: lock.PipPin) -> None:
+    """Unpack a package into the cache, from which `layer` takes it with no network."""
+    kept = _download_folder(runner, pin)
+    with build_cache.lock(kept.name, waiting_for=f"another build to download {pin.name}"):
+        if not kept.exists():
+            folder = runner.state.layers.new_folder()
+            _install(runner, pin, folder)
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            os.utime(folder / "target")
+            (folder / "target").rename(kept)
+            build_folder.remove(folder)
+
+
+def _download_folder(runner: Uv, pin: lock.PipPin) -> Path:
+    return paths.cache_dir() / "downloads" / runner.state.layers.key(pin.name, _inputs(runner, pin))
 
 
 def replaced(runner: Uv, pins: Sequence[lock.PipPin]) -> list[Layer]:

@@ -1,0 +1,53 @@
+"""The Python and the libraries with which ctk's builder runs on a cluster."""
+
+from __future__ import annotations
+
+import sys
+from functools import partial
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from ctk.builds.cluster_tools import OLDEST_GLIBC, Tool
+from ctk.clusters.probe import Facts
+from ctk.common import process
+from ctk.common.project import Project
+from ctk.images import digests, tools
+from ctk.images.recipes.indexes import Indexes
+from ctk.images.recipes.python import uv
+
+_PYTHON = "3.12"
+_CPUS_THAT_UV_KNOWS = ("x86_64", "aarch64")
+
+
+def for_cluster(facts: Facts, project: Project) -> Tool:
+    libraries = _libraries()
+    packages = [f"python={_PYTHON}", tools.SQUASHFS_TOOLS]
+    if facts.arch not in _CPUS_THAT_UV_KNOWS:
+        packages.append("pip")
+    name = f"builder-{digests.of_data(packages, libraries, facts.arch)[:16]}"
+    fill = partial(_add_libraries, libraries, facts, project)
+    return Tool("ctk's builder", facts.own_runtime.with_name(name), packages, fill)
+
+
+def _libraries() -> list[str]:
+    """The versions on this machine, so that the same uv resolves the same packages there."""
+    needed = map(Requirement, metadata.requires("apptainer-ctk") or [])
+    return [f"{each.name}=={metadata.version(each.name)}" for each in needed if not each.marker]
+
+
+def _add_libraries(libraries: list[str], facts: Facts, project: Project, folder: Path) -> None:
+    if facts.arch not in _CPUS_THAT_UV_KNOWS:
+        (folder / "requirements.txt").write_text("\n".join(libraries), encoding="utf-8")
+        return
+    indexes = Indexes.of_user(project.root)
+    command: process.Command = [
+        *(tools.uv_executable(), "pip", "install", "--quiet", "--target", folder / "packages"),
+        *("--python", sys.executable, "--python-version", _PYTHON, "--only-binary", ":all:"),
+        *("--python-platform", uv.platform_name(facts.arch, facts.glibc or OLDEST_GLIBC)),
+        *indexes.options,
+        *libraries,
+    ]
+    env = indexes.for_host() | uv.settings(uv.shared_cache()) | {"UV_LINK_MODE": "copy"}
+    process.run(command, what="downloading the libraries of ctk's builder", env=env, cwd=folder)

@@ -1,0 +1,111 @@
+"""Makes a recipe's plan fit to be built on another machine, with the same result."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from ctk.builds.bundle import Bundle, request_there
+from ctk.builds.order import BuildFolder, Order
+from ctk.common import trees, userfiles
+from ctk.common.project import project_key
+from ctk.images.recipes.indexes import Indexes
+from ctk.images.recipes.plan import BuildPlan
+from ctk.images.recipes.python import resolver, uv_locks
+from ctk.images.recipes.python_choice import PYTHONS
+from ctk.images.requirements import pyproject
+from ctk.images.requirements.model import Requirements
+from ctk.jobs import selection
+
+_FILE_URL = re.compile(r"file:///[^\s;\[]+")
+# pip takes an empty variable for unset. With a space, the cluster's own value does not count.
+_NOTHING = " "
+
+
+def make(plan: BuildPlan, name: str, folder: BuildFolder, builder_home: Path) -> Bundle:
+    indexes = Indexes.of_user(plan.request.project.root)
+    # The builder remembers by this path which of the project's tests have passed.
+    project = builder_home / "projects" / project_key(plan.request.project.root)
+    moved = replace(
+        plan,
+        request=request_there(plan.request, root=project),
+        requirements=_moved(plan.requirements, folder),
+        lock_path=folder.path / folder.LOCK,
+        base=str(folder.copy_of(Path(plan.base))) if plan.base.startswith("/") else plan.base,
+    )
+    environ = _package_sources(indexes, folder)
+    bundle = Bundle(
+        Order(kind="recipe", name=name, request=moved.request, plan=moved, environ=environ)
+    )
+    for path in filter(Path.exists, _files_read(plan, indexes)):
+        bundle.add(path)
+    if plan.lock_path.exists():
+        text = userfiles.read_text(plan.lock_path, max_bytes=userfiles.MAX_GENERATED_BYTES)
+        bundle.files[folder.LOCK] = folder.urls_there(text).encode()
+    return bundle
+
+
+def _moved(requirements: Requirements, folder: BuildFolder) -> Requirements:
+    return replace(
+        requirements,
+        root=folder.copy_of(requirements.root),
+        copied_to=folder.copy_of(Path("/")),
+        pip=list(map(folder.urls_there, requirements.pip)),
+        constraints=list(map(folder.urls_there, requirements.constraints)),
+        options=list(map(folder.urls_there, requirements.options)),
+        uv_locks=list(map(folder.copy_of, requirements.uv_locks)),
+        own_code={folder.copy_of(path): extras for path, extras in requirements.own_code.items()},
+        notes=[],  # this machine says them
+    )
+
+
+def _package_sources(indexes: Indexes, folder: BuildFolder) -> dict[str, str]:
+    """This machine says which packages are meant, and the cluster how to reach the network.
+
+    Some sites point pip at wheels of their own, which run only outside a container.
+    """
+    variables = {
+        name: folder.urls_there(value)
+        for name, value in indexes.variables.items()
+        if not name.lower().endswith("_proxy")
+    }
+    constraints = " ".join(str(folder.copy_of(path.absolute())) for path in indexes.constraints)
+    if indexes.uv_config:
+        variables["UV_CONFIG_FILE"] = str(folder.copy_of(indexes.uv_config))
+    return {
+        "PIP_FIND_LINKS": _NOTHING,
+        "PIP_NO_INDEX": _NOTHING,
+        "PIP_CONSTRAINT": constraints or _NOTHING,
+        **variables,
+    }
+
+
+def _files_read(plan: BuildPlan, indexes: Indexes) -> Iterator[Path]:
+    requirements = plan.requirements
+    yield requirements.root
+    yield from (path.absolute() for path in indexes.constraints)
+    if indexes.uv_config:
+        yield indexes.uv_config
+    if plan.base.startswith("/"):
+        yield Path(plan.base)
+    for lock in requirements.uv_locks:
+        yield from (lock, lock.with_name(pyproject.NAME))
+    for package in requirements.own_code:
+        yield from (package / "src", package / pyproject.NAME)
+        if not pyproject.is_static(pyproject.read(package)):
+            yield from _sources_of(package)
+    locked = uv_locks.read(plan, plan.python or PYTHONS[0]).requirements
+    lines = [*requirements.pip, *requirements.constraints, *requirements.options, *locked.pip]
+    for url in _FILE_URL.findall(" ".join([*lines, *indexes.variables.values()])):
+        yield (path := Path(unquote(urlsplit(url).path)))
+        # The pages of an index in simple/ point at files beside that folder.
+        yield from map(Path, trees.entries_under(path.parent if path.name == "simple" else path))
+
+
+def _sources_of(package: Path) -> Iterator[Path]:
+    """A setup.py may read any of these to name its dependencies."""
+    files = (package / name for name in selection.code_files(package))
+    return (f for f in files if f.is_file() and f.stat().st_size <= resolver.LARGEST_SOURCE_BYTES)
