@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ctk.clusters.shipping import Shipment
     from ctk.common.image import Image
     from ctk.images.catalog import inspect, list_images, list_recipes
-    from ctk.maintenance.doctor import doctor
+    from ctk.maintenance.doctor.api import doctor
     from ctk.maintenance.forget import forget
     from ctk.maintenance.gc import gc
     from ctk.maintenance.init import init
@@ -77,7 +77,7 @@ _MODULES = {
     "clusters.shipping": ("Shipment",),
     "common.image": ("Image",),
     "images.catalog": ("inspect", "list_images", "list_recipes"),
-    "maintenance.doctor": ("doctor",),
+    "maintenance.doctor.api": ("doctor",),
     "maintenance.forget": ("forget",),
     "maintenance.gc": ("gc",),
     "maintenance.init": ("init",),

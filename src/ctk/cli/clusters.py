@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 import ctk
 from ctk.cli.output import Cluster, Json, print_fields, print_json, print_result, print_table
 from ctk.common import messages
-
-if TYPE_CHECKING:
-    pass
 
 cluster = typer.Typer(help="Add, list and log in to clusters.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(metavar="NAME", help="Your name for the cluster.")]
@@ -100,21 +97,3 @@ def ship(
     sent = shipment.bytes_sent
     messages.say(f"Sent {messages.size(sent)}." if sent else "Nothing had to be sent.")
     print_result(shipment, shipment.remote_path, as_json=json)
-
-
-def doctor(
-    cluster: Cluster = None,
-    gpu: Annotated[bool, typer.Option("--gpu", help="Also run a short job on a GPU.")] = False,
-    json: Json = False,
-) -> None:
-    """Check this machine and a cluster by really running things."""
-    checks = ctk.doctor(cluster, gpu=gpu)
-    if json:
-        print_json(checks)
-    else:
-        for check in checks:
-            verdict = "ok" if check.ok else "FAILED" if check.required else "note"
-            print(f"{verdict:7}{check.where}: {check.name}: {check.detail}")
-            if check.remedy:
-                print(f"{'':7}{check.remedy}")
-    raise typer.Exit(0 if all(check.ok or not check.required for check in checks) else 1)

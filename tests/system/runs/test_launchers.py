@@ -257,12 +257,19 @@ def test_the_nodes_driver_is_bound_recorded_and_remembered(user, cluster):
     )
     with faults.stand_in_nvidia_driver(*cluster.nodes, version="535.104.05"):
         run = finish(user, "--gpus", "1", "job.py")
+        files = sorted(user.path("ctk.toml").parent.iterdir())
         checks = {check["name"]: check for check in user.json("doctor", "--gpu", check=False)}
 
     assert run["history"][0]["driver"] == "535.104.05"
-    assert checks["driver"]["ok"] and checks["GPU job"]["ok"]
-    assert checks["all-reduce"]["detail"] == "gloo, 2 rank(s)"
-    assert not checks["devices"]["ok"] and checks["devices"]["remedy"]
+    failed = {name for name, check in checks.items() if check["required"] and not check["ok"]}
+    assert failed == {"devices", "kernel", "all-reduce"}, checks  # there is no GPU
+    assert checks["all-reduce"]["detail"] == "gloo, 2 rank(s): the right sum, but on CPUs"
+    nodes = re.findall(r"(\w+): 535.104.05 with 4 x NVIDIA A100", checks["driver"]["detail"])
+    assert len(set(nodes)) == 2
+    for name in ("job", "srun step", "staged file", "rendezvous", "outputs", "kept file"):
+        assert ", ".join(nodes) in checks[name]["detail"]
+    assert "B/s bus bandwidth between CPUs" in checks["bandwidth"]["detail"]
+    assert sorted(user.path("ctk.toml").parent.iterdir()) == files
     facts = json.loads(user.path(user.folder / "state/ctk/clusters/tc/facts.json").read_text())
     assert set(facts["drivers"].values()) == {"535.104.05"}
 

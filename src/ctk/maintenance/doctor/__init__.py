@@ -1,0 +1,1 @@
+"""`ctk doctor`: checks this machine and a cluster by really running things."""
