@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ctk.common import file_changes, messages, paths, stored
+from ctk.common import file_changes, mac_files, messages, paths, stored
 from ctk.common.errors import CtkError, UsageError
 from ctk.common.files import BLOCK_BYTES
 
@@ -161,7 +161,7 @@ def _contents(source: Path) -> Iterator[tuple[str, _Found]]:
     while folders:
         prefix, folder, came_from = folders.pop()
         with os.scandir(folder) as listing:
-            children = list(listing)
+            children = [each for each in listing if not mac_files.is_metadata(folder, each.name)]
         for child in children:
             name = prefix + child.name
             if child.is_dir(follow_symlinks=False):

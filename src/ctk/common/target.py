@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import platform
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -10,6 +11,11 @@ from dataclasses import dataclass, field
 def this_architecture() -> str:
     machine = platform.machine().lower()
     return {"arm64": "aarch64", "amd64": "x86_64"}.get(machine, machine)
+
+
+def is_linux() -> bool:
+    """Only Linux runs containers, and has the bash and the GNU tools that ctk's scripts need."""
+    return sys.platform == "linux"
 
 
 @dataclass(frozen=True)

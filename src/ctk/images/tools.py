@@ -59,7 +59,7 @@ def require_linux(name: str) -> None:
     if sys.platform != "linux":
         raise CtkError(
             f"{name} runs only on Linux.",
-            "Build on the cluster with `ctk build --remote`, or in a Linux virtual machine.",
+            "Use a cluster, which also builds images: `ctk cluster add` saves one.",
         )
 
 

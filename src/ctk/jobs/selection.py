@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from ctk.common import git, ignore_files, messages, trees, userfiles
+from ctk.common import git, ignore_files, mac_files, messages, trees, userfiles
 from ctk.common.errors import UsageError
 
 # Never code, whatever the ignore files say.
@@ -22,6 +22,7 @@ def code_files(root: Path, *, without: Collection[Path] = ()) -> Iterator[str]:
     left_out = tuple(f"{path.relative_to(root)}/" for path in without if root in path.parents)
     listed = _listed_by_git(root)
     names = _filtered(root, listed) if listed else _walk(root)
+    names = (name for name in names if not mac_files.is_metadata(root, name))
     return (name for name in names if not f"{name}/".startswith(left_out))
 
 

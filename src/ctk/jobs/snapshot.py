@@ -19,7 +19,7 @@ from pathlib import Path
 
 import xxhash
 
-from ctk.common import file_changes, locks, messages, paths, stored
+from ctk.common import file_changes, locks, mac_files, messages, paths, stored
 from ctk.common.errors import CtkError
 from ctk.common.files import BLOCK_BYTES, FIXED_TIME
 from ctk.common.project import project_key
@@ -73,7 +73,8 @@ def take(
     if script and str(script.relative_to(root)) not in found and not _behind_link(script, root):
         raise CtkError(
             f"{script} is ignored, so it would not be sent.",
-            "Take it out of .gitignore or .ctkignore.",
+            mac_files.spelling_advice(str(script.relative_to(root)), found)
+            or "Take it out of .gitignore or .ctkignore.",
         )
     index_path = _index_path(project_key(root))
     index_path.parent.mkdir(exist_ok=True)

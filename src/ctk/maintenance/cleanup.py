@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from ctk.clusters.cluster import Cluster
 from ctk.clusters.host import read_reply, script
-from ctk.common import stored
+from ctk.common import stored, target
 from ctk.runs.folder_scripts import folder_script
 from ctk.runs.records import RunRecord
 
@@ -36,6 +37,9 @@ class Listing:
 
 
 def survey(cluster: Cluster, runs: Sequence[RunRecord]) -> Listing:
+    if _has_only_code(cluster):
+        layers = sorted(Path(cluster.root).glob("code/[!.]*.tar.gz"))
+        return Listing(list(map(PurePosixPath, layers)), [], [], {}, set())
     reply = _call(cluster, "list", cluster.root, runs)
     referrers = defaultdict(set)
     for run_id, _, path in (line.partition(" ") for line in reply.get("refers", [])):
@@ -52,6 +56,8 @@ def survey(cluster: Cluster, runs: Sequence[RunRecord]) -> Listing:
 
 def measure(cluster: Cluster, reasons: Mapping[str, str]) -> list[Garbage]:
     """Add its size to each path and the reason why it can go."""
+    if _has_only_code(cluster):
+        return [Garbage(path=path, size=_size(path), why=reasons[path]) for path in reasons]
     lines = cluster.host.call(_MEASURE, *reasons).splitlines() if reasons else []
     sizes = {path: size for size, _, path in (line.partition("\t") for line in lines)}
     return [Garbage(path=path, size=int(sizes.get(path, 0)), why=reasons[path]) for path in reasons]
@@ -63,6 +69,11 @@ def remove(
     """Set `removed` of each item. A run goes only if it was not resumed since `runs` were read."""
     if not found:
         return
+    if _has_only_code(cluster):
+        for item in found:
+            Path(item.path).unlink(missing_ok=True)
+            item.removed = True
+        return
     submissions = {record.run.folder: record.submission for record in runs}
     pairs = [word for item in found for word in (item.path, submissions.get(item.path, ""))]
     reply = _call(cluster, "remove", root, runs, *pairs)
@@ -71,6 +82,17 @@ def remove(
         item.removed = item.path in removed or "no_root" in reply
         if item.path not in kept:
             cluster.note_upload(PurePosixPath(item.path), present=False)
+
+
+def _has_only_code(cluster: Cluster) -> bool:
+    """A Mac cannot run the scripts. It runs no jobs either, so it keeps only code snapshots."""
+    return cluster.is_local and not target.is_linux()
+
+
+def _size(path: str) -> int:
+    with suppress(FileNotFoundError):
+        return Path(path).stat().st_size
+    return 0
 
 
 def _split(line: str) -> list[str]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from ctk.clusters import profile as profiles
 from ctk.clusters.cluster import Cluster
-from ctk.common import messages, stored
+from ctk.common import messages, stored, target
 from ctk.common.errors import CtkError
 from ctk.common.project import Project
 from ctk.runs import cluster_record, records
@@ -70,6 +70,8 @@ def _known() -> dict[str, RunRecord]:
 
 
 def _discover(cluster: Cluster, known: dict[str, RunRecord]) -> None:
+    if cluster.is_local and not target.is_linux():  # it has no runs
+        return
     if not cluster.facts:
         cluster.ensure_probed()
     # A cluster that was removed may have been added again under another name.

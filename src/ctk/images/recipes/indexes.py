@@ -121,7 +121,8 @@ def _pip_settings() -> dict[str, str]:
     system = [
         f"{folder}/pip" for folder in os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":")
     ]
-    user = [] if named and Path(named).exists() else [home / ".pip", _config_home() / "pip"]
+    usual = [home / ".pip", _config_home() / "pip", home / "Library/Application Support/pip"]
+    user = [] if named and Path(named).exists() else usual
     folders: list[str | Path] = [*system, "/etc", *user, sys.prefix]
     files = [*(Path(folder, "pip.conf") for folder in folders), *([Path(named)] if named else [])]
     parser = configparser.RawConfigParser(strict=False)

@@ -60,7 +60,7 @@ def _guess(root: Path, script: Path | None) -> tuple[dict[str, Any], str]:
     for name in ("Dockerfile", "Containerfile"):
         if (root / name).is_file():
             return {"source": name}, name
-    scripts = [script] if script else sorted(root.glob("*.py"))
+    scripts = [script] if script else sorted(root.glob("[!.]*.py"))
     for path in [] if scripts else sorted(root.iterdir()):
         if path.suffix in _BY_SUFFIX or path.name == "pom.xml":
             return {"extends": [_BY_SUFFIX.get(path.suffix, "java")]}, path.name

@@ -7,12 +7,11 @@ import hashlib
 import itertools
 import os
 import shutil
-import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
-from ctk.common import messages, trees
+from ctk.common import mac_files, messages, trees
 from ctk.common.files import BLOCK_BYTES
 from ctk.runs.results.ledger import Ledger, stamp_of
 from ctk.runs.results.listing import Stamp
@@ -32,7 +31,7 @@ class Destination:
         self._usable_folders = {"."}
         self._similar_names: dict[str, list[str]] = {}
         for name in names:
-            self._similar_names.setdefault(_folded(name), []).append(name)
+            self._similar_names.setdefault(mac_files.folded(name), []).append(name)
 
     def origin_of(self, name: str) -> Stamp | None:
         return self.ledger.origin_of(self.path, name)
@@ -60,7 +59,7 @@ class Destination:
 
     def twin_of(self, name: str) -> str | None:
         """Return another result whose copy this name leads to, as it may on macOS or Windows."""
-        for other in self._similar_names.get(_folded(name), ()):
+        for other in self._similar_names.get(mac_files.folded(name), ()):
             if other != name and self.origin_of(other):
                 with suppress(OSError):
                     if os.path.samestat((self.path / name).lstat(), (self.path / other).lstat()):
@@ -193,7 +192,3 @@ def set_time(path: Path, mtime_ns: int) -> None:
 
 def printable(name: str) -> str:
     return name if name.isprintable() else repr(name)
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFD", name).casefold()
