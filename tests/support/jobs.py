@@ -2,10 +2,12 @@
 
 import copy
 import json
+import platform
 import textwrap
 
 import pytest
 
+from support import bed
 from support.host import wait_until
 from support.layout import CHECKOUT
 
@@ -31,13 +33,38 @@ def add_cluster(user, *options, host="testcluster", name="tc"):
 def user(laptop, cluster):
     """The laptop's user, whose default cluster is the test cluster and whose image is `python`.
 
-    ctk's folder there is this test's own, so it lists no other test's runs. The images are shared.
+    ctk's folder there is this test's own, so it lists no other test's runs. The images are shared,
+    and so is ctk's own Apptainer at the second site.
     """
     root, images = cluster.scratch / "own", cluster.scratch.parent / "ctk/images"
     cluster.login.sh(f"mkdir -p {root} {images} && ln -s {images} {root}")
-    add_cluster(laptop, "--root", root)
     laptop.write("ctk.toml", PYTHON)
+    if bed.current_site() == "second":
+        runtime = _shared_runtime(laptop, cluster, images.parent)
+        cluster.login.sh(f"mkdir {root}/tools && ln -s {runtime} {root}/tools")
+    add_cluster(laptop, "--root", root)
     return laptop
+
+
+def _shared_runtime(laptop, cluster, root):
+    """A first run installs it, under a folder that outlives the test: it holds its own path."""
+    runtime = root / f"tools/apptainer-{platform.machine()}"
+    with bed.locked("shared-runtime"):
+        if not cluster.login.path(runtime).exists():
+            installer = _with_new_settings(laptop, "installer")
+            add_cluster(installer, "--root", root, name="shared")
+            finish(installer, "--", "true")
+    return runtime
+
+
+def _with_new_settings(user, name):
+    other = copy.copy(user)
+    other.env = user.env | {
+        "XDG_CONFIG_HOME": str(user.folder / name / "config"),
+        "XDG_STATE_HOME": str(user.folder / name / "state"),
+    }
+    other.env.pop("CTK_HOME", None)
+    return other
 
 
 @pytest.fixture
@@ -85,12 +112,7 @@ def second_root(cluster):
 def as_on_another_laptop(user, cluster_name="tc"):
     """The same user and project, with new settings and no records."""
     (profile,) = user.json("cluster", "list")
-    other = copy.copy(user)
-    other.env = user.env | {
-        "XDG_CONFIG_HOME": str(user.folder / "other/config"),
-        "XDG_STATE_HOME": str(user.folder / "other/state"),
-    }
-    other.env.pop("CTK_HOME", None)
+    other = _with_new_settings(user, "other")
     add_cluster(other, "--root", profile["root"], name=cluster_name)
     return other
 

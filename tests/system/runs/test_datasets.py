@@ -25,6 +25,7 @@ TREE = {"a.txt": "A", "sub": {"b c.txt": "B"}}
 MAKE_TREE = "mkdir -p tree/sub && printf A > tree/a.txt && printf B > 'tree/sub/b c.txt'"
 
 
+@pytest.mark.first_site  # it makes archives with the login node's Python
 def test_every_kind_of_dataset_is_staged_on_every_node(user, cluster):
     folder = cluster.scratch / 'é, 100%: "odd" $path'
     cluster.login.run(["mkdir", folder])
@@ -136,6 +137,7 @@ def test_an_upload_goes_on_inside_a_file_after_the_link_is_cut(newcomer, cluster
 @pytest.mark.parametrize(
     "archive", ["escaping.tar", *only_in_full("truncated.tar.gz", "truncated.zip")]
 )
+@pytest.mark.first_site  # it makes archives with the login node's Python
 def test_a_bad_archive_fails_the_job_before_training(user, cluster, archive):
     make = f"""
 import io, os, tarfile, zipfile
@@ -158,6 +160,7 @@ os.truncate("truncated.zip", 100_000)
     assert not cluster.login.path(cluster.scratch / "escaped").exists()
 
 
+@pytest.mark.first_site  # it makes archives with the login node's Python
 def test_a_zip_file_cannot_write_outside_its_dataset(user, cluster):
     make = f"import zipfile; zipfile.ZipFile('a.zip', 'w').writestr('{'../' * 9}{cluster.scratch}/escaped', '')"
     cluster.login.run(["python3", "-c", make], cwd=cluster.scratch)

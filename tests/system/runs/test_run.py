@@ -68,6 +68,7 @@ def test_torchrun_leaves_arguments_alone_too(local_user):
     assert reports(local_user, run)[0]["argv"] == AWKWARD[::-1]
 
 
+@pytest.mark.first_site  # its dead proxy would keep ctk from fetching a runtime
 def test_the_submitters_environment_changes_nothing(login_user, cluster):
     """As when ctk is run from inside another job, by somebody with a crowded .bashrc."""
     write_script(login_user, REPORT)

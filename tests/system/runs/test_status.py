@@ -202,6 +202,7 @@ def test_a_damaged_record_is_read_again_from_the_runs_folder(local_user):
     ]
 
 
+@pytest.mark.first_site  # it expects the site's Apptainer
 def test_doctor_runs_things_and_gives_remedies(user):
     checks = {(check["where"], check["name"]): check for check in user.json("doctor")}
     add_cluster(user, "--setup", "export SBATCH_PARTITION=short")
