@@ -5,7 +5,7 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks import growth, other_ways, report, scaling, staging, with_ctk
+from benchmarks import growth, on_the_cluster, other_ways, report, scaling, staging, with_ctk
 from benchmarks.bench import FULL, SMALL, open_bench
 
 CASES = (
@@ -20,6 +20,7 @@ CASES = (
     "scale",
     "growth",
     "stage",
+    "remote",
 )
 OTHER_SIDES = {
     "hand": other_ways.measure_by_hand,
@@ -41,6 +42,7 @@ def main() -> None:
     arguments = parse_arguments()
     steps = [with_ctk.measure, scaling.measure, growth.measure, staging.measure]
     steps += [step for side, step in OTHER_SIDES.items() if side not in arguments.skip]
+    steps.append(on_the_cluster.measure)  # last, since it changes the site
     with open_bench(SMALL if arguments.small else FULL, arguments.only) as bench:
         try:
             for step in steps:

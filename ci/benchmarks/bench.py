@@ -163,6 +163,7 @@ def open_bench(workload: Workload, cases: Sequence[str]) -> Iterator[Bench]:
     compileall.compile_dir(CHECKOUT / "src", quiet=2)  # as pip does when it installs ctk
     with ExitStack() as stack:
         stack.enter_context(bed.running())
+        bed.control("site", "first")
         laptop = stack.enter_context(closing(Laptop()))
         cluster = stack.enter_context(closing(Cluster()))
         bench = Bench(laptop, cluster, workload, cases, Figures())

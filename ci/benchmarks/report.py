@@ -131,6 +131,11 @@ ROWS = [
         "`tar -x`", "hand.stage_tar", "≤ 1.1"),
     Row("stage", "staging a folder of small files", "ctk.stage_folder - ctk.unstaged",
         "`cp -r`", "hand.stage_folder", "≤ 1.1"),
+    faster("remote", "on the cluster, after adding a package", "remote.rebuild",
+        "its first build", "remote.build", "≥ 5"),
+    Row("remote", "the login node's CPU time in that first build", "remote.login_cpu",
+        target="< 600"),
+    Row("remote", "installing Apptainer and the builder there, once", "remote.tools"),
 ]
 # fmt: on
 

@@ -38,6 +38,19 @@ def own_name_is_loopback(*hosts):
         yield
 
 
+@contextmanager
+def without_user_namespaces(*hosts):
+    """The kernel refuses them in a chroot. A mount over / puts a host's daemons in one."""
+    bed.require_exclusive()
+    with ExitStack() as undo:
+        for host in hosts:
+            host.run(["mount", "--rbind", "/", "/"], root=True)
+            undo.callback(
+                host.run, ["sh", "-c", "mount --make-rprivate / && umount -l /"], root=True
+            )
+        yield
+
+
 @dataclass(frozen=True)
 class Disk:
     path: Path

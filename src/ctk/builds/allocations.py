@@ -37,7 +37,7 @@ def _without_gpus(cluster: Cluster, run: RunOptions) -> Iterator[Resources]:
     for partition, qos in ((usual, run.qos), (usual, None), (run.partition or usual, run.qos)):
         groups = resources.node_groups(cluster, partition)
         groups = [group for group in groups if partition or group.is_default]
-        caps = site.partitions.get(partition or "", Limits())
+        caps = resources.partition_limits(Resources(partition=partition), site)
         cpus = max((group.cpus for group in groups), default=_CPUS)
         megabytes = max((group.megabytes for group in groups), default=_MEGABYTES)
         if caps.max_mem:

@@ -129,7 +129,11 @@ class _Plan:
         self, path: PurePosixPath, is_used: bool, listing: Listing
     ) -> str | None:
         """`is_used` says that a run which stays would be resumed with it."""
+        if self._everything and path == self._cluster.root / "builder":
+            return "layers that make the next build quick"
         match path.parent.name:
+            case "tools" if self._everything:
+                return "programs that ctk installs again when it needs them"
             case "images" if f"sha256:{path.stem}" not in self._digests:
                 return "image that no job needs"
             case "code" if not is_used and path.name.partition(".")[0] not in self._layers_to_keep:

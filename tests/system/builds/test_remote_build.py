@@ -28,6 +28,8 @@ PYTHON = """\
 @pytest.fixture
 def user(laptop, cluster):
     laptop.env |= {"CTK_HOME": str(laptop.folder / "ctk"), "CTK_AUTO_INSTALL": "0"}
+    tools = cluster.scratch.parent / "ctk/tools"  # so that only one test installs the builder
+    cluster.login.sh(f"mkdir -p {tools} && ln -s {tools} {cluster.scratch}")
     laptop.ctk(
         "cluster", "add", "test", "--host=testcluster", "--root", cluster.scratch, "--default"
     )
@@ -59,6 +61,7 @@ def test_run_builds_in_a_job_once_and_again_after_a_purge(user, cluster):
     again = run(user, "image.def", "true")
     assert "Building" not in again.stderr and "the image" not in again.stderr
     assert len(build_jobs(cluster)) == 1
+    assert "from the laptop" in run(user, "image", "cat", "/opt/word").stdout  # by its name
     assert not list(cluster.login.path(cluster.scratch / "builds").iterdir())
 
     # What the cluster reported is what this machine would have found.
@@ -73,7 +76,7 @@ def test_run_builds_in_a_job_once_and_again_after_a_purge(user, cluster):
     assert image["glibc"]
     offset = header.read(user.path("fetched.sif")).offset
     packed = user.run([tiny.APPTAINER.with_name("unsquashfs"), "-s", "-o", offset, "fetched.sif"])
-    assert "compression-level 1\n" in packed.stdout  # gzip's default, 9, is far slower
+    assert "Compression zstd" in packed.stdout  # gzip is far slower
 
     cluster.login.path(image["path"]).unlink()
     assert "from the laptop" in run(user, "image.def", "cat", "/opt/word").stdout
@@ -156,6 +159,7 @@ def colleague(user, cluster):
     account = cluster.login_as("colleague")
     assert "colleague" not in account.path("/etc/subuid").read_text()
     root = account.sh("mktemp -d -p $SCRATCH").stdout.strip()
+    account.sh(f"mkdir -p $SCRATCH/tools && ln -s $SCRATCH/tools {root}")
     user.ctk("cluster", "add", "test", "--user=colleague", "--root", root)
     set_in_profile(user, build_on_login=True)
     yield account
@@ -169,7 +173,7 @@ def test_a_fakeroot_that_cannot_run_in_the_image_is_left_out(user, colleague):
     assert "Trying without it" in built.stderr
 
 
-@pytest.mark.parametrize("pins", ["uv.lock", *only_in_full("ctk.lock", None)])
+@pytest.mark.parametrize("pins", only_in_full("uv.lock", "ctk.lock", None))
 def test_a_recipe_is_built_on_a_login_node_that_has_a_proxy(
     user, colleague, docker, registry, proxy, pins
 ):
@@ -202,7 +206,7 @@ def test_a_recipe_is_built_on_a_login_node_that_has_a_proxy(
             user.ctk("build", env={"PATH": f"{user.env['PATH']}:{tiny.APPTAINER.parent}"})
         job = user.ctk("run", "--follow", "train.py")
 
-    assert "on the login node" in job.stderr and "cu126 /usr/bin/fakeroot" in job.stdout
+    assert "on the login node" in job.stderr and "cu126 None" in job.stdout
     # A job with a GPU would now have told ctk the driver, which allows a newer CUDA.
     set_in_profile(user, driver="580.65.06")
     assert user.json("build")["packages"]["torchvision"] == "0.29.1+cu126"

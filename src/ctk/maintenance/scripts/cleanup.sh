@@ -93,6 +93,10 @@ is_ours() {
         [[ -e $root/$name.verified || -e $root/$name.chunks ]]
     elif [[ $name =~ ^builds/$HEX{16}$ ]]; then
         [[ -e $1/build.sh || $1 == *.removing ]]
+    elif [[ $name =~ ^tools/(apptainer-[a-z0-9_]+|builder-$HEX{16})(\.part\.[[:alnum:]]{6})?$ ]]; then
+        [[ -e $1/.sizes || $1 == *.@(removing|part.??????) ]]
+    elif [[ $name == builder ]]; then
+        [[ -e $1/cache/building.lock || $1 == *.removing ]]
     elif [[ $name =~ ^probe\.[[:alnum:]]{6}$ ]]; then
         [[ -e $1/zstd.sif || -e $1/rootfs/ask-birth-time ]]
     else
@@ -113,7 +117,7 @@ is_unfinished_run() {
 
 list() {
     local path
-    for path in "$root"/{images/*,code/*,runs/*,datasets/*,probe.*,builds/*}; do
+    for path in "$root"/{images/*,code/*,runs/*,datasets/*,probe.*,builds/*,tools/*,builde[r]{,.removing}}; do
         if ! is_ours "$path" || is_needed "${path%.removing}"; then continue; fi
         if [[ $path == *.removing ]]; then
             echo "half_removed $path"
