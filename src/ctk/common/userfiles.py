@@ -95,6 +95,8 @@ def checked_path(path: Path) -> Path:
     except OSError as error:
         if error.errno == errno.ENAMETOOLONG:
             raise UsageError(f"'{excerpt(str(path))}' is too long for a path.") from None
+        if error.errno == errno.EILSEQ:  # a Mac's disk takes only UTF-8
+            raise UsageError(f"{excerpt(str(path))!a} is not UTF-8, as a path must be.") from None
     return path
 
 

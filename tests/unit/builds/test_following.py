@@ -3,6 +3,7 @@
 import itertools
 import subprocess
 
+import pytest
 from support import CHECKOUT
 
 CONTROL = CHECKOUT / "src/ctk/builds/scripts/control_build.sh"
@@ -21,6 +22,7 @@ jobs_in() {{
 """
 
 
+@pytest.mark.linux
 def test_slurm_is_soon_asked_once_a_minute_and_the_end_is_seen_at_once(tmp_path):
     script = STAND_INS + CONTROL.read_text()
 

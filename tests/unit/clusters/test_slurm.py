@@ -40,6 +40,7 @@ NODE = (
 )
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize(
     ("reserved", "cpus", "megabytes"),
     [

@@ -103,6 +103,7 @@ def contents(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 
+@pytest.mark.linux
 def test_an_edit_makes_a_new_version_that_shares_the_unchanged_files(place):
     first, before = place.upload(), contents("d")
     write({"d/sub/small": b"two"})
@@ -118,6 +119,7 @@ def test_an_edit_makes_a_new_version_that_shares_the_unchanged_files(place):
     }
 
 
+@pytest.mark.linux
 def test_a_version_that_is_there_takes_one_call_and_is_claimed_whatever_the_file_times(place):
     version = place.upload()
     Path(f"{version}.claimed").unlink()
@@ -141,6 +143,7 @@ def test_only_changed_files_are_read_again_even_if_size_and_mtime_stay(place, mo
     assert read == [str(Path("d/sub/small").absolute())]
 
 
+@pytest.mark.linux
 def test_renaming_sends_nothing_again(place):
     place.upload()
     Path("d").rename("e")
@@ -149,6 +152,7 @@ def test_renaming_sends_nothing_again(place):
     assert contents(place.upload("e")) == contents("e") and place.host.sent < 5000
 
 
+@pytest.mark.linux
 def test_links_stay_links_unless_they_lead_out_and_can_be_staged(place, tmp_path, capsys):
     write({"outside/file": b"out"})
     inner = {"sub/relative": "../large", "folder": "sub", "sub/loop": ".."}
@@ -189,6 +193,7 @@ def test_an_empty_source_is_refused(place, source):
         place.resolve(source)
 
 
+@pytest.mark.linux
 def test_a_cut_upload_is_invisible_and_goes_on_inside_the_file(place):
     dataset = place.resolve()
     place.cut(dataset, after=2_000_000)
@@ -200,6 +205,7 @@ def test_a_cut_upload_is_invisible_and_goes_on_inside_the_file(place):
     assert place.host.sent < 400_000 and not list(place.datasets.glob("*.part*"))
 
 
+@pytest.mark.linux
 def test_a_wrong_start_of_a_file_is_not_continued(place):
     dataset = place.resolve()
     place.cut(dataset, after=2_000_000)
@@ -209,6 +215,7 @@ def test_a_wrong_start_of_a_file_is_not_continued(place):
     assert contents(place.send(dataset)) == contents("d")
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize("changed", [LARGE[:-1] + b"!", LARGE[:-1]], ids=["edited", "shortened"])
 def test_a_source_that_changes_while_it_is_sent_gives_no_version(place, changed):
     dataset = place.resolve()
@@ -232,6 +239,7 @@ def test_a_source_that_changes_while_it_is_listed_is_refused(place, monkeypatch)
         place.resolve()
 
 
+@pytest.mark.linux
 def test_lost_files_are_named_by_the_job_and_sent_again_in_place(place, capsys):
     version = place.upload()
     check = f"bound=(other /etc) staged=(d '{version}' copy); check_uploads"
@@ -251,6 +259,7 @@ def test_lost_files_are_named_by_the_job_and_sent_again_in_place(place, capsys):
     assert [path.stat().st_ino for path in (version, version / "large")] == inodes
 
 
+@pytest.mark.linux
 def test_a_truncated_manifest_is_noticed_and_costs_no_data(place):
     file = place.upload("d/large")
     check = f"bound=(d '{file}'); check_uploads"
@@ -261,6 +270,7 @@ def test_a_truncated_manifest_is_noticed_and_costs_no_data(place):
     assert place.host.sent == 0 and place.in_job(check).returncode == 0
 
 
+@pytest.mark.linux
 def test_a_kept_version_needs_its_source_only_once_it_is_damaged(place):
     dataset = place.resolve()
     version = place.send(dataset)
@@ -276,6 +286,7 @@ def test_a_kept_version_needs_its_source_only_once_it_is_damaged(place):
         place.send(dataset)
 
 
+@pytest.mark.linux
 def test_files_are_copied_where_hard_links_are_refused(place, tmp_path, monkeypatch):
     first = place.upload()
     write({"d/twin": LARGE, "d/small twin": b"one"})
@@ -299,6 +310,7 @@ def test_a_version_that_gc_removes_meanwhile_is_not_missed(place):
     assert contents(place.upload()) == contents("d")
 
 
+@pytest.mark.linux
 def test_a_copy_from_before_versions_gives_its_files_and_stays_as_it_is(place):
     new = place.resolve()
     old = Path(shutil.copytree("d", place.datasets / new.upload_folder.stem))
@@ -310,6 +322,7 @@ def test_a_copy_from_before_versions_gives_its_files_and_stays_as_it_is(place):
     assert contents(old) == before and place.host.sent < 5000
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize("machines", ["same", *only_in_full("apart")])
 def test_uploads_at_the_same_time_do_no_harm(place, tmp_path, machines):
     code = (

@@ -21,6 +21,7 @@ def test_a_step_in_a_log_keeps_saying_what_it_is_and_how_long_it_has_run(monkeyp
     assert capsys.readouterr().err == ""
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize("on_line", [None, print])
 def test_a_time_limit_ends_all_that_a_program_started(on_line):
     script = "trap '' TERM; setsid sleep 600 & echo $!; wait"

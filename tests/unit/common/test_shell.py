@@ -1,6 +1,7 @@
 import os
 import subprocess
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,6 +12,7 @@ TEXT = st.text(
 )
 
 
+@pytest.mark.linux
 @given(st.lists(TEXT, min_size=1))
 def test_bash_reads_back_every_word(words):
     line = f"printf '%s\\0' {shell.join(words)}"

@@ -24,6 +24,7 @@ def deep(project):
     subprocess.run(["rm", "-rf", project / "d"], check=True)
 
 
+@pytest.mark.linux
 def test_a_deep_file_is_found_as_code_and_as_a_builds_input(deep):
     assert list(selection.code_files(deep)) == [DEEP_FILE, "train.py"]
     assert DEEP_FILE in dict(context.files(deep, ["d"], None))
@@ -32,6 +33,7 @@ def test_a_deep_file_is_found_as_code_and_as_a_builds_input(deep):
     assert DEEP_FILE in dict(definition.files())
 
 
+@pytest.mark.linux
 @pytest.mark.full
 def test_a_deep_build_folder_is_dated_measured_and_removed(deep):
     layers.fix_times(deep / "d")

@@ -121,6 +121,7 @@ def test_the_scripts_of_built_ins_pass_shellcheck(folder, name):
 PIECES = ["'", '"', "$A", "`id`", "$(id)", "\n", "\\", "{{ a }}", "%post", "CTK_END", " ", "é", "x"]
 
 
+@pytest.mark.linux
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 @given(st.lists(st.sampled_from(PIECES), min_size=1).map("".join))
 def test_text_stays_text(folder, text):
@@ -137,6 +138,7 @@ def test_text_stays_text(folder, text):
     ]
 
 
+@pytest.mark.linux
 def test_a_definitions_tests_run_under_sh_with_their_limit(folder):
     def outcome(test):
         folder.write("ctk.toml", tomlkit.dumps({"image": {"test": test, "test_timeout": "1s"}}))
@@ -166,6 +168,7 @@ def test_the_tools_have_the_same_ranges_everywhere():
     assert {tools.RATTLER, tools.UV} <= set(wanted)
 
 
+@pytest.mark.linux
 def test_tensorflow_is_shown_its_cusolver(folder, tmp_path):
     library = tmp_path / "lib/python3.12/site-packages/nvidia/cusolver/lib"
     script = startup.activation_script(folder.plan(source="tensorflow"))

@@ -8,6 +8,8 @@ import pytest
 
 from ctk.jobs import script
 
+pytestmark = pytest.mark.linux
+
 SETTINGS = """
 ctk_launcher=torchrun ctk_may_stop=no ctk_lightning=no ctk_node=1 ctk_node_count=2
 ctk_names='n009 n010' ctk_procs=2 ctk_cpus=8 ctk_gpus=2 ctk_one_gpu=no

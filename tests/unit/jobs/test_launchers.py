@@ -83,7 +83,13 @@ def test_what_runs_a_script(project, words, command):
 def test_many_nodes_without_infinibands_libraries_are_warned_of(project, capsys, has_verbs):
     placement = place(*read_request(["train.py"], {"gpus": 8}, is_dry_run=True))
     image = ctk.Image(
-        name="theirs", digest="", path=project, size=0, cuda="12.6", has_verbs=has_verbs
+        name="theirs",
+        digest="",
+        path=project,
+        size=0,
+        arch="x86_64",
+        cuda="12.6",
+        has_verbs=has_verbs,
     )
 
     check_image(image, placement)

@@ -8,6 +8,8 @@ import pytest
 from ctk.jobs import snapshot
 from ctk.runs.launch import read_request
 
+pytestmark = pytest.mark.linux
+
 
 def git(folder, line):
     settings = "-c user.name=T -c user.email=t@example.org"

@@ -6,7 +6,7 @@ from ctk import UsageError
 from ctk.common import ignore_files
 from ctk.jobs import selection
 
-FILES = ["data/x", "out/logs/x", "outlogs", "a", "m", "z", "7", "[", "f.log", "caf\udce9", "a b "]
+FILES = ["data/x", "out/logs/x", "outlogs", "a", "m", "z", "7", "[", "f.log", "a b "]
 
 
 @pytest.fixture(autouse=True)
@@ -16,6 +16,7 @@ def files(project):
         (project / name).touch()
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize(
     "line",
     [
@@ -26,6 +27,7 @@ def files(project):
     ids=ascii,
 )
 def test_a_gitignore_means_the_same_without_git(project, line):
+    (project / "caf\udce9").touch()
     (project / ".gitignore").write_bytes(f"*.log\n{line}\n".encode(errors="surrogateescape"))
     without_git = set(selection.code_files(project))
     subprocess.run(["git", "init", "-q", project], check=True)

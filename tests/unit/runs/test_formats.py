@@ -89,6 +89,7 @@ def test_the_run_can_be_planned_again_with_its_profile_and_code(record):
     assert f"code_layers=({' '.join(experiment.code_layers)})" in text
 
 
+@pytest.mark.linux
 def test_the_notes_of_a_job_are_read(home, record):
     unread = record.run.model_copy(deep=True)
     unread.folder = str(shutil.move(home / "on-cluster", home / unread.id))

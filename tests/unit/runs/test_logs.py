@@ -78,6 +78,7 @@ def test_an_attempt_is_picked_however_the_log_is_cut(label, attempt, expected, s
     assert b"".join(pieces) == expected
 
 
+@pytest.mark.linux
 def test_progress_bars_show_as_they_come_and_lines_of_tasks_stay_whole(tmp_path):
     logs = Logs(tmp_path, tasks=3)
     logs.add(b"1%\r2%\r3", task=0)
@@ -91,6 +92,7 @@ def test_progress_bars_show_as_they_come_and_lines_of_tasks_stay_whole(tmp_path)
     assert not logs.reader.read()
 
 
+@pytest.mark.linux
 def test_any_bytes_pass_unchanged(tmp_path):
     logs = Logs(tmp_path)
     text = b"\n==> ./log.txt <==\n\0\xff" * 10_000
@@ -100,6 +102,7 @@ def test_any_bytes_pass_unchanged(tmp_path):
         assert logs.read() == text
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize(("tasks", "attempt"), [(0, 1), (1, None)])
 @pytest.mark.parametrize("update", [b"\r" + b"#" * 99, b"." * 100], ids=["bar", "dots"])
 def test_an_endless_line_takes_little_memory(tmp_path, tasks, attempt, update):
@@ -115,6 +118,7 @@ def test_an_endless_line_takes_little_memory(tmp_path, tasks, attempt, update):
     assert sum(sizes) > 4_990_000 and peak < 1_500_000
 
 
+@pytest.mark.linux
 def test_many_tasks_take_few_processes(tmp_path, before_program):
     logs = Logs(tmp_path, tasks=600)
     for task in range(600):
@@ -126,6 +130,7 @@ def test_many_tasks_take_few_processes(tmp_path, before_program):
     assert len((tmp_path / "started").read_text()) < 20
 
 
+@pytest.mark.linux
 def test_a_log_that_shrinks_while_it_is_read_disturbs_no_other(tmp_path, before_program):
     logs = Logs(tmp_path, tasks=2)
     for text in (b"old\n", b"new\n"):
@@ -137,6 +142,7 @@ def test_a_log_that_shrinks_while_it_is_read_disturbs_no_other(tmp_path, before_
     assert logs.read() == b"[task 0] 0\n"
 
 
+@pytest.mark.linux
 def test_the_reader_follows_a_run_that_a_refresh_has_replaced(tmp_path):
     logs = Logs(tmp_path, tasks=1)
     logs.add(b"text\n", task=1)

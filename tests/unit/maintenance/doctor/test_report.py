@@ -139,6 +139,7 @@ def test_an_error_is_reported_after_the_checks_that_passed(mac, monkeypatch):
     ]
 
 
+@pytest.mark.linux
 def test_the_output_of_a_failed_setup_is_left_out(project, monkeypatch):
     (project / "token").write_text("S3CRET")
     profile.save("lab", {"setup": f"cat {project}/token; false", "default": True})
