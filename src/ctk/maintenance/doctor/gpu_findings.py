@@ -103,7 +103,7 @@ def _rendezvous(found: Evidence, there: Checks) -> Check:
 def _all_reduce(found: Evidence, there: Checks, log: NcclLog) -> Check:
     name, stages, met = "all-reduce", found.stages("all-reduce"), _first_done(found, "rendezvous")
     problem = unless_done(there, name, stages, found.resources.ranks, _remedy(found))
-    if problem and problem.known:
+    if problem and stages:
         problem.detail += "".join(f"\nNCCL WARN {warning}" for warning in log.warnings)
     if problem or not met:
         return problem or there.unknown(name, NOT_REACHED)

@@ -156,8 +156,9 @@ def test_a_stage_that_one_rank_did_not_finish_is_unknown(job):
     assert job.names(known=False) == {"all-reduce", "bandwidth"}
 
 
-def test_a_failed_all_reduce_quotes_nccl(job):
-    job.stop("n2", "all-reduce", state="failed", error="DistBackendError: system error")
+@pytest.mark.parametrize("state", ["failed", "begun"])  # PyTorch's watchdog aborts the process
+def test_an_unfinished_all_reduce_quotes_nccl(job, state):
+    job.stop("n2", "all-reduce", state=state)
     job.write_nccl_log("n:1:2 [0] misc/ibvwrap.cc:9 NCCL WARN Call to ibv_reg_mr failed\n")
 
     assert "ibv_reg_mr failed" in job.checks()["all-reduce"].detail
