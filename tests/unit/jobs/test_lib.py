@@ -396,13 +396,14 @@ def test_a_configured_data_folder_gives_way_only_to_datasets(bash, setting, opti
     assert result.stdout == f"{options}\n"
 
 
-def test_a_sites_folder_is_never_mounted_in_place_of_a_dataset(bash):
+@pytest.mark.parametrize("folder", ["/data", "/data/pets"])
+def test_a_sites_folder_is_never_mounted_in_place_of_a_dataset(bash, folder):
     result = bash(
         f"""{PETS} SCRATCH= PROJECT= WORK= site_folders=(private)
-        realpath() {{ echo /data/pets; }}; bind_path() {{ echo "$2"; }}
+        realpath() {{ echo {folder}; }}; bind_path() {{ echo "$2"; }}
         bind_site_folders; echo and; bound=(); bind_site_folders"""
     )
-    assert result.stdout.split() == ["and", "/data/pets"]
+    assert result.stdout.split() == ["and", folder]
 
 
 def test_a_job_under_mps_reaches_the_server(bash):

@@ -70,7 +70,8 @@ add_destinations_to_taken() {
 # bind_unless_taken SOURCE DESTINATION: adds to $taken.
 bind_unless_taken() {
     local other
-    if [[ $2 == @(/|/tmp|/var/tmp|/data|/workspace|/outputs|/opt|/usr) ]]; then return; fi
+    if [[ $2 == @(/|/tmp|/var/tmp|/workspace|/outputs|/opt|/usr) ]]; then return; fi
+    if [[ $2 == /data && $(dataset_names) ]]; then return; fi
     for other in "${taken[@]}"; do
         if [[ $2/ == "$other"/* ]]; then return; fi
     done
