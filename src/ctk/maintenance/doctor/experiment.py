@@ -6,6 +6,7 @@ So none of the user's files go with it, and it is never the latest run of the us
 from __future__ import annotations
 
 import hashlib
+import re
 from pathlib import Path
 
 from ctk.clusters.cluster import Cluster
@@ -19,7 +20,9 @@ SECONDS_FOR_A_STAGE = 120
 STAGED = hashlib.shake_256(b"ctk doctor").digest(1 << 20)
 _SCRIPT = Path(__file__).with_name("scripts") / "check_gpu.py"
 _TIME = "10m"
-_FROM_THE_PROJECT = ("gpus", "account", "partition", "qos", "sbatch", "force")
+_FROM_THE_PROJECT = ("gpus", "account", "partition", "qos", "force")
+# The job asks for whole GPUs, and Slurm gives no part of one beside those.
+_PART_OF_A_GPU = re.compile(r"--gres\b.*\b(shard|mps)\b")
 # With these, a user points the ranks at the right network. The doctor has to show their effect.
 _NETWORK_PREFIXES = ("NCCL_", "TORCH_NCCL_", "GLOO_", "FI_", "UCX_")
 
@@ -39,6 +42,7 @@ def options_for(project: Project, cluster: Cluster) -> RunOptions:
     return combining.parse_flags(
         {
             **{name: getattr(theirs, name) for name in _FROM_THE_PROJECT},
+            "sbatch": [word for word in theirs.sbatch if not _PART_OF_A_GPU.search(word)],
             "time": max(_TIME, cluster.profile.min_time or _TIME, key=units.parse_seconds),
             "warn": "1m",  # a job that gets a warning runs as an srun step, also on one node
             "stage": {"doctor": f"local:{folder() / 'staged.bin'}"},

@@ -46,9 +46,15 @@ def check(cluster: Cluster, project: Project) -> Iterator[Check]:
     image = images.obtain(project, first)
     yield images.describe(image, first)
 
-    to_try, reasons = chosen.options, list(filter(None, [chosen.why_one_node]))
+    to_try, reasons = (
+        chosen.options,
+        [f"One node, because {chosen.why_one_node}."] if chosen.why_one_node else [],
+    )
     if to_try[0].nodes == 2 and "torch" not in image.packages and to_try[1:]:
-        to_try, reasons = to_try[1:], ["only an image with PyTorch is tried on two nodes"]
+        to_try, reasons = (
+            to_try[1:],
+            ["One node, because only an image with PyTorch is tried on two."],
+        )
     for size in to_try:
         spec = JobSpec(_place(created, size, cluster, image), image, runtime_on(cluster))
         is_last = size is to_try[-1]
@@ -119,7 +125,7 @@ def _request(placement: Placement, reasons: list[str], there: Checks) -> Check:
     if not reasons:
         return there.passed("request", detail)
     remedy = "This job shows nothing about the network between nodes."
-    return there.warning("request", "\n".join([detail, "No more, because:", *reasons]), remedy)
+    return there.warning("request", "\n".join([detail, *reasons]), remedy)
 
 
 def _results_folder(run: Run) -> Path:

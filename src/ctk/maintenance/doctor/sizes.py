@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ctk.builds import targets
 from ctk.clusters.cluster import Cluster
+from ctk.clusters.slurm import is_mig_slice
 from ctk.common.errors import UsageError
 from ctk.jobs import limits, resources
 from ctk.jobs.options import RunOptions
@@ -27,6 +28,8 @@ def choose(base: RunOptions, cluster: Cluster) -> Sizes:
     if cluster.is_local:
         found = targets.for_job(cluster, resources.Resources()).gpu_types
         return Sizes([_sized(base, 1, min(2, len(found)) or 1)])
+    if is_mig_slice(resources.parse_gpus(base.gpus).type or ""):
+        return Sizes([_sized(base, 1, 1)], "NCCL does not join slices of GPUs (MIG)")
     two_nodes = [_sized(base, 2, count) for count in _GPUS_PER_NODE]
     single, *several = (_sized(base, 1, count) for count in _GPUS_PER_NODE)
     allowed = [
