@@ -45,7 +45,7 @@ for image in "$folder"/*.sif; do
         [[ $said != *"temporary sandbox"* ]] || echo "unpacks yes"
         runs=$image
     else
-        echo "refusal ${said##*$'\n'}"
+        echo "refusal $(sed $'s/\e\\[[0-9;]*m//g; /^$/d' <<<"$said" | tail -n 1)" # without colours
     fi
 done
 if [[ $runs ]] && hangs "$runtime" "$@" "$runs" "$may_hang"; then echo "hangs yes"; fi
