@@ -10,6 +10,8 @@ import pytest
 
 from ctk.jobs import script
 
+pytestmark = pytest.mark.linux
+
 SETTINGS = """
 scheduler=slurm start_with=bash is_array=no node_count=1 gpus_per_node=0 procs_per_node=1
 warn_seconds=60 max_requeues=2 SLURM_JOB_ID=7 runtime=/bin/apptainer
