@@ -136,7 +136,9 @@ def _transport(found: Evidence, there: Checks, log: NcclLog) -> Check:
             detail = "gloo's TCP sockets; NCCL did not run"
         else:
             detail = "NCCL's log names no connection" if met else NOT_REACHED
-        return optional(there.unknown(name, detail))
+        # JAX and TensorFlow may have added the numbers without NCCL.
+        unknown = there.unknown(name, detail)
+        return unknown if met and met.backend == "nccl" else optional(unknown)
     detail = ", ".join(log.transports) + (f" on {', '.join(log.devices)}" if log.devices else "")
     detail += f" (NCCL {log.version})" if log.version else ""
     wired = [stage for stage in found.stages("node") if stage.infiniband]

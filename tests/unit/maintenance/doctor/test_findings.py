@@ -218,3 +218,11 @@ def test_another_libcuda_fails_only_if_the_gpus_do_not_work(job, path, gpus_work
     check = job.checks()["libcuda"]
 
     assert (check.ok, check.required) == verdict
+
+
+def test_a_transport_that_nccl_does_not_name_is_no_success(job):
+    job.write_nccl_log("")
+
+    check = job.checks()["transport"]
+
+    assert (check.ok, check.known, check.required) == (False, False, True)
