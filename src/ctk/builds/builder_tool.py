@@ -12,22 +12,23 @@ from packaging.requirements import Requirement
 from ctk.builds.cluster_tools import OLDEST_GLIBC, Tool
 from ctk.clusters.probe import Facts
 from ctk.common import process
-from ctk.common.project import Project
+from ctk.common.errors import CtkError
 from ctk.images import digests, tools
 from ctk.images.recipes.indexes import Indexes
 from ctk.images.recipes.python import uv
+from ctk.images.requirements.model import without_credentials
 
 _PYTHON = "3.12"
 _CPUS_THAT_UV_KNOWS = ("x86_64", "aarch64")
 
 
-def for_cluster(facts: Facts, project: Project) -> Tool:
+def for_cluster(facts: Facts) -> Tool:
     libraries = _libraries()
     packages = [f"python={_PYTHON}", tools.SQUASHFS_TOOLS]
     if facts.arch not in _CPUS_THAT_UV_KNOWS:
         packages.append("pip")
     name = f"builder-{digests.of_data(packages, libraries, facts.arch)[:16]}"
-    fill = partial(_add_libraries, libraries, facts, project)
+    fill = partial(_add_libraries, libraries, facts)
     return Tool("ctk's builder", facts.own_runtime.with_name(name), packages, fill)
 
 
@@ -37,11 +38,11 @@ def _libraries() -> list[str]:
     return [f"{each.name}=={metadata.version(each.name)}" for each in needed if not each.marker]
 
 
-def _add_libraries(libraries: list[str], facts: Facts, project: Project, folder: Path) -> None:
+def _add_libraries(libraries: list[str], facts: Facts, folder: Path) -> None:
     if facts.arch not in _CPUS_THAT_UV_KNOWS:
         (folder / "requirements.txt").write_text("\n".join(libraries), encoding="utf-8")
         return
-    indexes = Indexes.of_user(project.root)
+    indexes = Indexes.of_user(folder)  # a project's own index need not have these
     command: process.Command = [
         *(tools.uv_executable(), "pip", "install", "--quiet", "--target", folder / "packages"),
         *("--python", sys.executable, "--python-version", _PYTHON, "--only-binary", ":all:"),
@@ -50,4 +51,8 @@ def _add_libraries(libraries: list[str], facts: Facts, project: Project, folder:
         *libraries,
     ]
     env = indexes.for_host() | uv.settings(uv.shared_cache()) | {"UV_LINK_MODE": "copy"}
-    process.run(command, what="downloading the libraries of ctk's builder", env=env, cwd=folder)
+    try:
+        process.run(command, what="downloading the libraries of ctk's builder", env=env, cwd=folder)
+    except process.CommandFailed as error:
+        advice = "They come from your default package index. Check the network and pip's settings."
+        raise CtkError(without_credentials(error.cause), advice) from None

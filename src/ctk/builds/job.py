@@ -46,7 +46,8 @@ class BuildJob:
     @cached_property
     def folder(self) -> BuildFolder:
         # A job that an earlier release queued has another folder, and reports in another way.
-        return BuildFolder.of(self.cluster.root, digests.of_data(self.key, BuildFolder.OUTCOME))
+        key = digests.of_data(self.key, self.source.request.update, BuildFolder.OUTCOME)
+        return BuildFolder.of(self.cluster.root, key)
 
     def run(self) -> Outcome:
         # A job outlives a Ctrl-C or a lost link, and is picked up here.
@@ -63,12 +64,12 @@ class BuildJob:
 
     def _start(self) -> str:
         cluster, name = self.cluster, self.source.name
-        builder = builder_tool.for_cluster(self._facts, self.source.request.project)
+        builder = builder_tool.for_cluster(self._facts)
         job_script = self._job_script(builder)
         with build_folder.private() as scratch:
             bundle = self._bundle(scratch)
             if self._uses_own_runtime:
-                self._install_runtime()
+                runtime.install(cluster)
             cluster_tools.ensure(cluster, builder)
             self._send(bundle, job_script, builder)
         if cluster.profile.build_on_login:
@@ -98,21 +99,13 @@ class BuildJob:
 
     @property
     def _uses_own_runtime(self) -> bool:
-        """The builder needs options that Singularity does not have."""
-        return bool(self._facts.runtime_lack) or not self._facts.runtime.startswith("apptainer")
+        """A recipe's layers need options that Singularity does not have."""
+        wants_it = self.plan and not self._facts.runtime.startswith("apptainer")
+        return bool(self._facts.runtime_lack or (wants_it and self.cluster.profile.install_runtime))
 
     @property
     def _builder_home(self) -> Path:
         return Path(self.cluster.root, "builder")
-
-    def _install_runtime(self) -> None:
-        if not self.cluster.profile.install_runtime:
-            raise CtkError(
-                f"ctk builds only with Apptainer. {self.cluster.name} has {self._facts.runtime}, "
-                "and its profile says install_runtime = false.",
-                "Remove that line, or build on a Linux machine or in CI (`ctk init --github`).",
-            )
-        runtime.install(self.cluster)
 
     def _job_script(self, builder: cluster_tools.Tool) -> str:
         """Write the script for the first request that Slurm takes, before anything is sent."""
@@ -120,7 +113,7 @@ class BuildJob:
         arguments = [  # build_image.sh names them
             *(self.folder.path, self.cluster.image_path("").parent, builder.folder),
             facts.own_runtime if self._uses_own_runtime else facts.runtime_source,
-            *(self._builder_home if self.plan else "", profile.node_scratch or ""),
+            *(self._builder_home, profile.node_scratch or ""),
         ]
         command = f'exec bash build.sh "${{1:-build}}" {shell.join(arguments)}\n'
         if profile.build_on_login:
@@ -202,10 +195,14 @@ class BuildJob:
         step_downloads = (
             self.plan and self.plan.steps_seem_to_download and outcome.cause.startswith("step")
         )
-        if outcome.cannot_start:
+        if outcome.cannot_start and outcome.is_from_job:
             advice = f"A build needs user namespaces. {runtime.ASK_THE_HELP_DESK}"
-            if outcome.is_from_job:
-                runtime.note_refusal(self.cluster)
+            runtime.note_refusal(self.cluster)
+        elif outcome.cannot_start:
+            advice = (
+                "The login node needs user namespaces for its part. Ask the help desk for them, or "
+                "use a Dockerfile with Docker here, or build in CI (`ctk init --github`)."
+            )
         elif step_downloads and not (profile.internet or profile.build_on_login):
             advice = f"`run` steps are in a job, which may have no internet. {_WITHOUT_INTERNET}"
         return CtkError(f"building {self.source.name} failed on {where}:\n{outcome.cause}", advice)

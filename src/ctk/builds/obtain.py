@@ -64,9 +64,7 @@ def _is_too_heavy_for_login_node(request: Request, cluster: Cluster) -> bool:
     if not is_login_node(cluster) or cluster.profile.build_on_login:
         return False
     source = sources.classify(request)
-    if source.kind in ("stored", "sif") or (source.request.source or "").startswith("oras://"):
-        return False
-    if source.recipe and build.is_stored(source):
+    if not build.has_work(source):
         return False
     needs_network = source.kind == "definition" or (
         source.recipe and BuildPlan.make(source.recipe, source.request).steps_seem_to_download

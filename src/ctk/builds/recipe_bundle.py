@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 from ctk.builds.bundle import Bundle, request_there
 from ctk.builds.order import BuildFolder, Order
 from ctk.common import trees, userfiles
+from ctk.common.errors import UsageError
 from ctk.common.project import project_key
 from ctk.images.recipes.indexes import Indexes
 from ctk.images.recipes.plan import BuildPlan
@@ -21,12 +23,20 @@ from ctk.images.requirements.model import Requirements
 from ctk.jobs import selection
 
 _FILE_URL = re.compile(r"file:///[^\s;\[]+")
+_ONLY_FOR_THIS_MACHINE = re.compile(r"(?i).*_proxy|UV_.*_DIR|UV_CONCURRENT_.*|UV_KEYRING_PROVIDER")
 # pip takes an empty variable for unset. With a space, the cluster's own value does not count.
 _NOTHING = " "
 
 
 def make(plan: BuildPlan, name: str, folder: BuildFolder, builder_home: Path) -> Bundle:
+    if plan.base.startswith(("docker-daemon:", "oci-archive:")):
+        raise UsageError(
+            f"the cluster cannot reach the base {plan.base}, which is on this machine.",
+            "Push it to a registry, or make a SIF of it: ctk build SOURCE -o base.sif",
+        )
     indexes = Indexes.of_user(plan.request.project.root)
+    if torch_index := os.environ.get("CTK_TORCH_INDEX"):
+        indexes.variables["CTK_TORCH_INDEX"] = torch_index
     # The builder remembers by this path which of the project's tests have passed.
     project = builder_home / "projects" / project_key(plan.request.project.root)
     moved = replace(
@@ -68,9 +78,9 @@ def _package_sources(indexes: Indexes, folder: BuildFolder) -> dict[str, str]:
     Some sites point pip at wheels of their own, which run only outside a container.
     """
     variables = {
-        name: folder.urls_there(value)
+        name: str(folder.copy_of(Path(value))) if _is_path(value) else folder.urls_there(value)
         for name, value in indexes.variables.items()
-        if not name.lower().endswith("_proxy")
+        if not _ONLY_FOR_THIS_MACHINE.fullmatch(name)
     }
     constraints = " ".join(str(folder.copy_of(path.absolute())) for path in indexes.constraints)
     if indexes.uv_config:
@@ -99,10 +109,16 @@ def _files_read(plan: BuildPlan, indexes: Indexes) -> Iterator[Path]:
             yield from _sources_of(package)
     locked = uv_locks.read(plan, plan.python or PYTHONS[0]).requirements
     lines = [*requirements.pip, *requirements.constraints, *requirements.options, *locked.pip]
-    for url in _FILE_URL.findall(" ".join([*lines, *indexes.variables.values()])):
-        yield (path := Path(unquote(urlsplit(url).path)))
+    urls = _FILE_URL.findall(" ".join([*lines, *indexes.variables.values()]))
+    named = [unquote(urlsplit(url).path) for url in urls]
+    for path in map(Path, [*named, *filter(_is_path, indexes.variables.values())]):
+        yield path
         # The pages of an index in simple/ point at files beside that folder.
         yield from map(Path, trees.entries_under(path.parent if path.name == "simple" else path))
+
+
+def _is_path(value: str) -> bool:
+    return value.startswith("/") and Path(value).exists()
 
 
 def _sources_of(package: Path) -> Iterator[Path]:

@@ -126,9 +126,13 @@ def _published(uri: str, request: Request, cluster: Cluster) -> Image | None:
 def _built_before(source: sources.Source, cluster: Cluster, key: str) -> Image | None:
     with suppress(FileNotFoundError, stored.Unreadable):  # a lost record only costs a build
         image = stored.load(Image, _records(cluster) / f"{key}.json")
+        recorded_name = image.name
         if shipping.is_there(cluster, image.digest):  # if purged, it cannot be shipped again
             path = Path(cluster.image_path(image.digest))
-            return image.model_copy(update={"name": source.name, "path": path})
+            image = image.model_copy(update={"name": source.name, "path": path})
+            if source.name != recorded_name:
+                stored.save(_records(cluster) / f"{key}.json", image)
+            return image
     return None
 
 

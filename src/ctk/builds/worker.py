@@ -1,4 +1,4 @@
-"""The builder on a cluster: `python -m ctk.builds.worker download|build FOLDER`.
+"""The builder on a cluster: `python -m ctk.builds.worker download|build FOLDER NODE_DISK`.
 
 The login node runs `download`, which does all that needs the network. A job then runs `build`.
 """
@@ -26,14 +26,18 @@ from ctk.images.recipes.plan import BuildPlan
 from ctk.images.recipes.step_runner import StepRunner
 
 _CORES_ON_A_LOGIN_NODE = 2
+_EXIT_CANNOT_START = 3  # build_image.sh knows it
 
 
-def main(action: str, folder: BuildFolder) -> int:
+def main(action: str, folder: BuildFolder, node_disk: str) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a cancelled job cleans up
     order = stored.load(Order, folder.path / folder.ORDER)
     os.environ.update(order.environ)
     try:
-        outcome = _download(order, folder) if action == "download" else _build(order, folder)
+        if action == "download":
+            outcome = _download(order, folder)
+        else:
+            outcome = _build(order, folder, node_disk)
     except CtkError as error:
         cannot_start = isinstance(error, apptainer.CannotStart)
         outcome = Outcome(cause=error.cause, next_step=error.next_step, cannot_start=cannot_start)
@@ -43,7 +47,7 @@ def main(action: str, folder: BuildFolder) -> int:
         outcome = Outcome(cause="it was stopped, by a user or by its time limit.")
     outcome.is_from_job = "SLURM_JOB_ID" in os.environ
     (folder.path / folder.OUTCOME).write_text(outcome.model_dump_json(), encoding="utf-8")
-    return 1 if outcome.cause else 0
+    return _EXIT_CANNOT_START if outcome.cannot_start else 1 if outcome.cause else 0
 
 
 def _download(order: Order, folder: BuildFolder) -> Outcome:
@@ -62,37 +66,50 @@ def _leave_room_for_others() -> None:
     os.nice(10)
 
 
-def _build(order: Order, folder: BuildFolder) -> Outcome:
-    request, lock = order.request, folder.path / folder.LOCK
-    if order.plan:
-        image = _from_recipe(order, order.plan)
-    elif order.kind == "definition":
-        file = DefinitionFile(request, Path(request.source or ""), order.definition)
-        image = convert.convert(file, _compression(order))
-    elif order.kind == "oci":
-        image = convert.convert(_SentImage(order, folder), _compression(order))
+def _build(order: Order, folder: BuildFolder, node_disk: str) -> Outcome:
+    if order.plan and _root_starts():
+        if not order.plan.is_downloaded:
+            garbage.discard_old_caches()
+        image = builder.build(order.plan, order.name, _compression(order))
     else:
-        image = repacking.for_target(_describe(Path(request.source or "")), request)
+        # These keep no layers, and parallel filesystems refuse the owners that `%post` gives files.
+        os.environ["CTK_HOME"] = node_disk
+        image = _imported(order, folder)
     _hand_over(image, folder)
+    lock = folder.path / folder.LOCK
     return Outcome(image=image, lock=lock.read_text("utf-8") if lock.exists() else None)
 
 
-def _from_recipe(order: Order, plan: BuildPlan) -> Image:
+def _imported(order: Order, folder: BuildFolder) -> Image:
+    request, path = order.request, Path(order.request.source or "")
+    if order.plan:
+        return _from_definition_of(order.plan, _compression(order))
+    if order.kind == "definition":
+        return convert.convert(DefinitionFile(request, path, order.definition), _compression(order))
+    if order.kind == "oci":
+        return convert.convert(_SentImage(order, folder), _compression(order))
+    return repacking.for_target(_describe(path), request)
+
+
+def _from_definition_of(plan: BuildPlan, compression: str) -> Image:
+    """A setuid Apptainer needs no user namespace for this, and Singularity can do it too."""
+    text = definition.render(plan, None if plan.request.update else plan.fresh_pins(), mirrors=True)
+    file = DefinitionFile(replace(plan.request, context=Path("/")), Path("recipe.def"), text)
+    image = convert.convert(file, compression)
+    messages.warn(
+        "this node's runtime cannot build in layers, so the image was built from a definition "
+        "file. Such a build starts from nothing each time, and writes no lock."
+    )
+    return image
+
+
+def _root_starts() -> bool:
     try:
         _check_that_root_starts()
-    except apptainer.CannotStart:
-        # A setuid Apptainer needs no user namespace for `apptainer build`.
-        text = definition.render(plan, plan.fresh_pins(), mirrors=True)
-        file = DefinitionFile(replace(plan.request, context=Path("/")), Path("recipe.def"), text)
-        image = convert.convert(file, _compression(order))
-        messages.warn(
-            "this node allows no user namespace, so the image was built from a definition file. "
-            "Such a build starts from nothing each time, and writes no lock."
-        )
-        return image
-    if not plan.is_downloaded:
-        garbage.discard_old_caches()
-    return builder.build(plan, order.name, _compression(order))
+    except apptainer.CannotStart as error:
+        messages.detail(error.cause)
+        return False
+    return True
 
 
 def _check_that_root_starts() -> None:
@@ -130,12 +147,12 @@ class _SentImage(OciSource):
         return str(self._layout)
 
     def fetch(self, folder: Path) -> None:
-        shutil.move(self._layout, folder)
+        shutil.copytree(self._layout, folder)  # a job that is preempted needs it again
 
     def definition(self) -> str:
         return f"Bootstrap: oci\nFrom: {self._layout}\n"
 
 
 if __name__ == "__main__":
-    status = main(sys.argv[1], BuildFolder(Path(sys.argv[2])))
+    status = main(sys.argv[1], BuildFolder(Path(sys.argv[2])), sys.argv[3])
     os._exit(status)  # rattler's threads can crash an interpreter that is shutting down

@@ -18,8 +18,7 @@ COMMANDS = {
     "Follow a run": "runs.status runs.logs runs.wait runs.cancel runs.show runs.fetch",
     "Images": "images.build clusters.ship images.images images.inspect images.recipes "
     "registry.push registry.pull",
-    "Set up and clean up": "images.init clusters.cluster doctor.doctor cleaning.gc "
-    "cleaning.forget",
+    "Set up and clean up": "images.init clusters.cluster doctor.doctor cleaning.gc cleaning.forget",
 }
 _EXAMPLES = {
     "ctk": examples(

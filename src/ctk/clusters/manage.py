@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+import sys
 from pathlib import Path
 
 from ctk.clusters import profile as profiles
@@ -47,6 +48,9 @@ def add_cluster(
     """
     if here and host:
         raise UsageError("--here means that there is no host.", "Leave out --here or --host.")
+    if sys.platform != "linux" and not default and not profiles.default_name():
+        messages.say(f"This machine runs no containers, so {name} becomes the default cluster.")
+        default = True
     keys = {
         "site": site and sites.resolve(site),
         "host": "" if here else host,

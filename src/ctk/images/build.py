@@ -30,12 +30,16 @@ def check_options(request: Request) -> None:
         raise UsageError("--locked keeps the lock and --update changes it.", "Pass only one.")
 
 
-def is_stored(source: sources.Source) -> bool:
-    """Say whether `build` would find this recipe's image in the store."""
-    assert source.recipe
-    request, plan = source.request, BuildPlan.make(source.recipe, source.request)
-    compression = compressions.choose(request.compression, request.target)
-    return not request.update and bool(build_cache.find(digests.of_data(plan.key(), compression)))
+def has_work(source: sources.Source) -> bool:
+    """Say whether `build` would build or convert, and not only find or copy an image."""
+    request = source.request
+    if source.recipe:
+        plan = BuildPlan.make(source.recipe, request)
+        compression = compressions.choose(request.compression, request.target)
+        return request.update or not build_cache.find(digests.of_data(plan.key(), compression))
+    from ctk.images.imported import importer
+
+    return source.kind != "stored" and importer.has_work(source.kind, request)
 
 
 def definition(request: Request) -> str:

@@ -204,6 +204,7 @@ def test_a_recipe_is_built_on_a_login_node_that_has_a_proxy(
         user.write("ctk.toml", tomlkit.dumps({"image": recipe}))
         if pins == "ctk.lock":
             user.ctk("build", env={"PATH": f"{user.env['PATH']}:{tiny.APPTAINER.parent}"})
+        del user.env["UV_DEFAULT_INDEX"]  # which lacks the builder's libraries
         job = user.ctk("run", "--follow", "train.py")
 
     assert "on the login node" in job.stderr and "cu126 None" in job.stdout

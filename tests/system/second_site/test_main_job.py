@@ -60,7 +60,9 @@ def assert_a_local_build_agrees(user, root):
     assert local | of_file == remote | of_file
     here, there = (tiny.inside(other, each, "sh", "-c", DESCRIBE) for each in (local, remote))
     assert "/site-packages/" in here and "PATH=" in here
-    assert not set(here.splitlines()) ^ set(there.splitlines())
+    differences = sorted(set(here.splitlines()) ^ set(there.splitlines()))
+    if differences:
+        pytest.fail("only one of the images has:\n" + "\n".join(differences[:50]))
 
 
 def test_two_commands_train_on_two_nodes_and_the_next_build_is_small(

@@ -28,6 +28,7 @@ def test_it_is_installed_once_and_again_after_a_purge(user, second_root, cluster
     assert "ctk's Apptainer was purged" in wait(user, waiting, "failed")["reason"]
 
     assert "Installing Apptainer in" in user.ctk("resume", waiting["id"]).stderr
+    cluster.slurm("scontrol", "release", user.json("status", waiting["id"])["job_id"])
     wait(user, waiting)
     removed = user.json("gc", "--cluster=tc", "--all", "--yes")
     assert any("/tools/apptainer-" in each["path"] and each["removed"] for each in removed)

@@ -122,3 +122,17 @@ def test_what_a_purge_could_have_damaged_is_not_used_again(project):
 
     kept = {name for name in days if (paths.cache_dir() / name).exists()}
     assert kept == {"layers/used", "layers/new/files", "downloads/new"}
+
+
+def test_a_sites_wheels_and_the_users_publishing_token_stay_out(sent, tmp_path, monkeypatch):
+    (house := tmp_path / "house").mkdir()
+    (house / "a.whl").touch()
+    monkeypatch.setenv("PIP_CONSTRAINT", "/cvmfs/soft.test/constraints.txt")
+    monkeypatch.setenv("UV_PUBLISH_TOKEN", "secret")
+    monkeypatch.setenv("UV_FIND_LINKS", str(house))
+
+    _, order, _ = sent('pip = ["six"]')
+
+    assert "secret" not in order.model_dump_json() and "cvmfs" not in order.model_dump_json()
+    assert order.environ["UV_FIND_LINKS"] != str(house)
+    assert Path(order.environ["UV_FIND_LINKS"], "a.whl").exists()

@@ -41,6 +41,16 @@ def build(kind: str, request: Request) -> Image:
     return pulling.fetch(source.label)
 
 
+def has_work(kind: str, request: Request) -> bool:
+    """Say whether `build` would convert something."""
+    source = open_source(kind, request)
+    if not isinstance(source, OciSource | DefinitionFile):
+        return False
+    compression = compressions.choose(request.compression, request.target)
+    key = digests.of_data(_CONVERTER_VERSION, source.key(), compression)
+    return request.update or not build_cache.find(key)
+
+
 def definition(kind: str, request: Request) -> str:
     return open_source(kind, request).definition()
 

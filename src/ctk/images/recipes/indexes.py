@@ -18,6 +18,8 @@ from ctk.images.apptainer import Mount
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _INSIDE = "/.ctk"
+# The Alliance points pip at wheels there. They need libraries of that disk, which no image has.
+_SITE_SOFTWARE = "/cvmfs/"
 # pip's name for a setting, uv's variable for it, and what means that the user has set uv's.
 _SETTINGS = {
     "index-url": ("UV_INDEX_URL", r"UV_DEFAULT_INDEX|(?<!extra-)index-url|default\s*=\s*true"),
@@ -27,7 +29,7 @@ _SETTINGS = {
 # These would redirect the installation itself, which is ctk's to place.
 _NOT_FOR_BUILDS = re.compile(
     r"UV_(PYTHON.*|SYSTEM_PYTHON|PROJECT.*|WORKING_DIR.*|COMPILE_BYTECODE|LINK_MODE|TORCH_BACKEND"
-    r"|REQUIRE_HASHES|MANAGED_PYTHON|LOCKED|FROZEN|CACHE_DIR|NO_CACHE)"
+    r"|REQUIRE_HASHES|MANAGED_PYTHON|LOCKED|FROZEN|CACHE_DIR|NO_CACHE|PUBLISH_.*)"
 )
 
 
@@ -50,7 +52,7 @@ class Indexes:
             or (name.startswith("UV_") and not _NOT_FOR_BUILDS.fullmatch(name))
         }
         found._translate(pip)
-        found.constraints = [Path(path) for path in pip.get("constraint", "").split()]
+        found.constraints = list(map(Path, _locations(pip.get("constraint", ""))))
         found.certificates = _certificates(pip.get("cert"))
         return found
 
@@ -98,7 +100,7 @@ class Indexes:
                 self.variables[f"PIP_{name.upper().replace('-', '_')}"] = value
                 if not (is_set and re.search(is_set, set_for_uv)):
                     self.variables.setdefault(variable, value)
-        self.find_links = [_as_url(location) for location in pip.get("find-links", "").split()]
+        self.find_links = list(map(_as_url, _locations(pip.get("find-links", ""))))
         # pip passes over a folder that does not exist, and uv stops at it.
         self.find_links = [url for url in self.find_links if _exists(url)]
         if self.find_links:
@@ -153,6 +155,10 @@ def _certificates(pips: str | None) -> Path | None:
 
 def _config_home() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+
+
+def _locations(setting: str) -> list[str]:
+    return [each for each in setting.split() if not each.startswith(_SITE_SOFTWARE)]
 
 
 def _as_url(location: str) -> str:

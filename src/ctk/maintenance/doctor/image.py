@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 from ctk.builds.for_jobs import check_image, obtain_image
-from ctk.common import messages, stored
+from ctk.common import messages
 from ctk.common.errors import CtkError
 from ctk.common.image import Image
 from ctk.common.project import Project
@@ -29,8 +26,7 @@ def obtain(project: Project, placement: Placement) -> Image:
     )
     choice = {"image": source_of(project, placement.cluster.name), "force": True}
     options = placement.options.model_copy(update=choice)
-    with _left_as_it_was(project.root / "ctk.lock"):
-        image = obtain_image(replace(placement, experiment=experiment, options=options))
+    image = obtain_image(replace(placement, experiment=experiment, options=options))
     if image.packages and not image.packages.keys() & _FRAMEWORKS:
         messages.warn(
             f"image '{image.name}' has no PyTorch, JAX or TensorFlow, so the job cannot try a GPU. "
@@ -64,16 +60,3 @@ def source_of(project: Project, cluster: str) -> str | None:
             return None
     messages.say("This folder has no image with a GPU framework, so the job uses 'pytorch'.")
     return "pytorch"
-
-
-@contextmanager
-def _left_as_it_was(lock: Path) -> Iterator[None]:
-    """A build writes the project's lock, and a check must not change the project."""
-    before = lock.read_bytes() if lock.exists() else None
-    try:
-        yield
-    finally:
-        if before is None and lock.exists():
-            lock.unlink()
-        elif before is not None and (not lock.exists() or lock.read_bytes() != before):
-            stored.write_atomically(lock, before)

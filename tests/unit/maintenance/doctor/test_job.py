@@ -74,7 +74,6 @@ class Site:
 
         def build(placement):
             assert placement.experiment.project_root == project
-            (project / "ctk.lock").write_text("as a build writes it")
             return sim.image.model_copy(update={"packages": self.packages})
 
         monkeypatch.setattr(images, "obtain_image", build)
@@ -130,14 +129,6 @@ def test_the_job_takes_the_projects_place_and_none_of_its_contents(site, project
     assert sorted(project.iterdir()) == before
     with pytest.raises(CtkError, match="has no runs yet"):
         ctk.status()
-
-
-def test_the_projects_lock_is_left_as_it_was(site, project):
-    (project / "ctk.lock").write_text("committed")
-
-    site.checks()
-
-    assert (project / "ctk.lock").read_text() == "committed"
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def layer(runner: Uv, pin: lock.PipPin) -> Layer:
             _download_folder(runner, pin).rename(folder / "target")
         except FileNotFoundError:
             _install(runner, pin, folder)
-        _move(folder / "target", tree, runner.python.site_packages)
+        _move(folder / "target", tree, runner.python)
         build_folder.remove(folder)
         interpreter.compile_bytecode(runner.state, tree, runner.python)
 
@@ -110,9 +110,9 @@ def _install(runner: Uv, pin: lock.PipPin, folder: Path) -> None:
     runner.in_container(arguments, what=what, folder=folder)
 
 
-def _move(installed: Path, tree: Path, site_packages: str) -> None:
+def _move(installed: Path, tree: Path, python: interpreter.Interpreter) -> None:
     """Put an installation in its place, without the traces of where and when it was made."""
-    prefix, site = tree / PREFIX[1:], tree / site_packages[1:]
+    prefix, site = tree / PREFIX[1:], tree / python.site_packages[1:]
     # The installing Python may be another version, or have another layout, than the image's.
     sites = [path for path in installed.glob("**/python3*/*-packages") if "lib64" not in path.parts]
     sites = [min(sites, key=lambda path: len(path.parts))] if sites else []
@@ -125,11 +125,16 @@ def _move(installed: Path, tree: Path, site_packages: str) -> None:
             destination = prefix / source.relative_to(installed)
             destination.parent.mkdir(parents=True, exist_ok=True)
             source.rename(destination)
-    scripts = [path for path in prefix.glob("bin/*") if _point_at_python(path)]
+    new_names = {}
+    for script in filter(_point_at_python, sorted(prefix.glob("bin/*"))):
+        # uv names this one after the Python that installs it.
+        name = re.sub(r"^pip3\.\d+$", f"pip{python.minor}", script.name)
+        script.rename(script.with_name(name))
+        new_names[f"../../../bin/{script.name}"] = f"../../../bin/{name}"
     for info in site.glob("*.dist-info"):
         for name in _TRACES:
             (info / name).unlink(missing_ok=True)
-        _correct_record(info / "RECORD", {f"../../../bin/{script.name}" for script in scripts})
+        _correct_record(info / "RECORD", new_names)
 
 
 def _point_at_python(script: Path) -> bool:
@@ -140,9 +145,9 @@ def _point_at_python(script: Path) -> bool:
     return True
 
 
-def _correct_record(record: Path, rewritten: set[str]) -> None:
+def _correct_record(record: Path, rewritten: dict[str, str]) -> None:
     rows = [row for row in csv.reader(record.read_text(encoding="utf-8").splitlines()) if row]
-    kept = [[row[0], "", ""] if row[0] in rewritten else row for row in rows]
+    kept = [[rewritten[row[0]], "", ""] if row[0] in rewritten else row for row in rows]
     record.unlink()
     with record.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, lineterminator="\n").writerows(
