@@ -5,6 +5,7 @@ import os
 from contextlib import closing, suppress
 
 from support import Cluster, Laptop, bed, tiny
+from support.mirror import serving_debian
 
 from benchmarks.bench import ADDED, Bench
 
@@ -14,7 +15,8 @@ def measure(bench: Bench) -> None:
         return
     with bed.turn_at_site("second", exclusive=True) as start_site:
         start_site()
-        with closing(Laptop()) as laptop, closing(Cluster()) as cluster:
+        with closing(Laptop()) as laptop, closing(Cluster()) as cluster, serving_debian() as hub:
+            laptop.env |= {"CTK_BASE_SOURCE": "registry", "CTK_REGISTRY_MIRROR": hub.host}
             laptop.env |= {"CTK_AUTO_INSTALL": "0", "CTK_HOME": str(laptop.folder / "ctk")}
             profile = [
                 "--host=second",

@@ -5,6 +5,7 @@ import hashlib
 import json
 import platform
 import subprocess
+from contextlib import contextmanager
 
 import pytest
 import requests
@@ -21,6 +22,12 @@ _DEBIAN = "/v2/library/debian"
 
 @pytest.fixture(scope="session")
 def debian_mirror(testbed):
+    with serving_debian() as registry:
+        yield registry
+
+
+@contextmanager
+def serving_debian():
     """Every pytest process has a server of its own, and all share the storage."""
     (port,) = free_ports(1)
     tls = {"certificate": str(SECRETS / "certificate.pem"), "key": str(SECRETS / "key.pem")}

@@ -68,3 +68,11 @@ def test_pips_settings_are_read_where_a_mac_keeps_them(project, monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
     assert Indexes.of_user(project).variables["PIP_INDEX_URL"] == "https://index.example/simple"
+
+
+def test_its_first_cluster_is_the_default(project, monkeypatch):
+    monkeypatch.setattr(sys, "platform", "darwin")
+
+    added = [ctk.add_cluster(name, site=name) for name in ("narval", "fir")]
+
+    assert [each.default for each in added] == [True, False]

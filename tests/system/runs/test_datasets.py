@@ -25,18 +25,18 @@ TREE = {"a.txt": "A", "sub": {"b c.txt": "B"}}
 MAKE_TREE = "mkdir -p tree/sub && printf A > tree/a.txt && printf B > 'tree/sub/b c.txt'"
 
 
-@pytest.mark.first_site  # it makes archives with the login node's Python
 def test_every_kind_of_dataset_is_staged_on_every_node(user, cluster):
     folder = cluster.scratch / 'é, 100%: "odd" $path'
     cluster.login.run(["mkdir", folder])
     cluster.login.sh(
         f"""set -e; {MAKE_TREE}
         for kind in tar tar.gz tar.xz tar.zst; do tar -C tree -caf set.$kind .; done
-        (cd tree && python3 -m zipfile -c ../set.zip *)
-        module load apptainer && mksquashfs tree set.sqfs -quiet
+        {{ module load apptainer || module load singularity; }} && mksquashfs tree set.sqfs -quiet
         ln -s tree link""",
         cwd=folder,
     )
+    zipping = ["python", "-m", "zipfile", "-c", "../set.zip", *TREE]
+    cluster.ctk_user().run(zipping, cwd=folder / "tree")
     files = {
         kind.replace(".", "_"): f"set.{kind}"
         for kind in ("tar", "tar.gz", "tar.xz", "tar.zst", "zip", "sqfs")
@@ -137,7 +137,6 @@ def test_an_upload_goes_on_inside_a_file_after_the_link_is_cut(newcomer, cluster
 @pytest.mark.parametrize(
     "archive", ["escaping.tar", *only_in_full("truncated.tar.gz", "truncated.zip")]
 )
-@pytest.mark.first_site  # it makes archives with the login node's Python
 def test_a_bad_archive_fails_the_job_before_training(user, cluster, archive):
     make = f"""
 import io, os, tarfile, zipfile
@@ -150,7 +149,7 @@ with tarfile.open("escaping.tar", "w") as tar:
 with zipfile.ZipFile("truncated.zip", "w") as zip: zip.write("/usr/bin/bash")
 os.truncate("truncated.zip", 100_000)
 """
-    cluster.login.run(["python3", "-c", make], cwd=cluster.scratch)
+    cluster.ctk_user().run(["python", "-c", make], cwd=cluster.scratch)
     write_script(user, "print('training')")
 
     run = finish(user, f"--stage=set={cluster.scratch}/{archive}", "job.py", state="failed")
@@ -160,10 +159,9 @@ os.truncate("truncated.zip", 100_000)
     assert not cluster.login.path(cluster.scratch / "escaped").exists()
 
 
-@pytest.mark.first_site  # it makes archives with the login node's Python
 def test_a_zip_file_cannot_write_outside_its_dataset(user, cluster):
     make = f"import zipfile; zipfile.ZipFile('a.zip', 'w').writestr('{'../' * 9}{cluster.scratch}/escaped', '')"
-    cluster.login.run(["python3", "-c", make], cwd=cluster.scratch)
+    cluster.ctk_user().run(["python", "-c", make], cwd=cluster.scratch)
 
     run = finish(user, f"--stage=set={cluster.scratch}/a.zip", "find", "/data/set", "-type", "f")
 

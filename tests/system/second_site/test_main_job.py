@@ -93,7 +93,8 @@ def test_two_commands_train_on_two_nodes_and_the_next_build_is_small(
     user.write("ctk.toml", '[image]\nextends = "pytorch"\npip = ["humanize"]\nenv = { A = "b" }')
     said = user.ctk("build", env={"CTK_VERBOSE": "1"}).stderr
     assert set(re.findall(r"(?m)^Installing (.*) \.\.\.$", said)) <= {"humanize"}
-    assert said.count(" pip install ") == 1
+    on_login_node, in_job = said.split("in a job on lab")
+    assert (on_login_node.count(" pip install "), in_job.count(" pip install ")) == (0, 1)
     assert_a_local_build_agrees(user, second_root)
 
 

@@ -14,7 +14,7 @@ find_programs() {
     # Last, so that only mksquashfs comes from there. The builder's Python needs no site's settings.
     PATH=$PATH:$builder/bin
     unset "${!PYTHON@}" "${!CTK_@}"
-    export PYTHONPATH=$folder/code:$builder/packages CTK_AUTO_INSTALL=0 CTK_HOME=$home
+    export PYTHONPATH=$folder/code:$builder/packages CTK_HOME=$home
 }
 
 # That Python brings certificates of its own, which lack those of a site's proxy.

@@ -23,7 +23,7 @@ SECONDS_FOR_TRIAL = 30
 _NOTE_FOLDER = ["/bin/sh", "-c", 'export CTK_START_DIR="$PWD" && exec "$@"', "sh"]
 _RETURN_TO_FOLDER = ["/bin/sh", "-c", 'cd "$CTK_START_DIR" && exec "$@"', "sh"]
 # Only a program that really runs its arguments, unchanged, can print what `_TRIAL_REPLY` matches.
-TRIAL = ["/bin/sh", "-c", 'printf "\\n<%s>" "$@" "$PWD" "$PATH"', "sh", "a  b", "$c *"]
+_TRIAL = ["/bin/sh", "-c", 'printf "\\n<%s>" "$@" "$PWD" "$PATH"', "sh", "a  b", "$c *"]
 _TRIAL_REPLY = re.compile(r"\n<a  b>\n<\$c \*>\n<(.*)>\n<(.*)>")
 
 
@@ -58,13 +58,8 @@ def from_runscript(text: str) -> Embedded:
     return Embedded(entrypoint=words("OCI_ENTRYPOINT"), cmd=words("OCI_CMD"))
 
 
-def trial_command(start: Embedded) -> list[str]:
-    """Return what to run in the image, after `apptainer exec` with `CONTAINED_FLAGS`."""
-    return [*_with_absolute_path(start), *TRIAL]
-
-
-def parse_trial(start: Embedded, output: str) -> EntrypointBehaviour:
-    """Work out from the output of `trial_command` whether the entrypoint passes commands on."""
+def _parse_trial(start: Embedded, output: str) -> EntrypointBehaviour:
+    """Work out from the trial's output whether the entrypoint passes commands on."""
     reply = _TRIAL_REPLY.search(output)
     if not reply:
         if start.entrypoint != [RUNSCRIPT]:
@@ -85,13 +80,13 @@ def run_trial(start: Embedded, image: Path, scratch: Path) -> EntrypointBehaviou
         return EntrypointBehaviour([])
     trial.here()  # raises an error with advice if no container starts
     program, output = apptainer.ensure(), ""
-    command, flags = trial_command(start), apptainer.CONTAINED_FLAGS
+    command, flags = [*_with_absolute_path(start), *_TRIAL], apptainer.CONTAINED_FLAGS
     # A time-out means that it runs a program of its own.
     with messages.step("Trying the image's entrypoint"), suppress(CtkError):
         output = program.exec(
             image, command, scratch, flags=flags, timeout=SECONDS_FOR_TRIAL
         ).stdout
-    return parse_trial(start, output)
+    return _parse_trial(start, output)
 
 
 def preserve(
@@ -99,11 +94,11 @@ def preserve(
 ) -> None:
     """Make plain Apptainer honour what it drops: WORKDIR, and the PATH that an entrypoint sets."""
     folder = rootfs / ".singularity.d"
-    if values := exact_values(settings):
+    if values := _exact_values(settings):
         _replace(folder / "env/09-exact-values.sh", values)
     if behaviour.path_line:
         _replace(folder / "env/91-entrypoint-path.sh", behaviour.path_line)
-    move = workdir_line(start, takes_commands=bool(behaviour.wrapper or not start.entrypoint))
+    move = _workdir_line(start, takes_commands=bool(behaviour.wrapper or not start.entrypoint))
     if move and os.path.lexists(rootfs / "bin/sh"):
         first_line, _, rest = (folder / "runscript").read_text().partition("\n")
         # Apptainer knows its own script by this line, and then runs it in a shell that ignores cd.
@@ -111,7 +106,7 @@ def preserve(
         _replace(folder / "runscript", f"{first_line}\n{move}{rest}")
 
 
-def exact_values(settings: Mapping[str, Any]) -> str:
+def _exact_values(settings: Mapping[str, Any]) -> str:
     """Return an environment script for the ENV values that Apptainer's own script garbles."""
     pairs = [entry.partition("=")[::2] for entry in settings.get("Env") or []]
     return "".join(
@@ -122,7 +117,7 @@ def exact_values(settings: Mapping[str, Any]) -> str:
     )
 
 
-def workdir_line(start: Embedded, *, takes_commands: bool) -> str:
+def _workdir_line(start: Embedded, *, takes_commands: bool) -> str:
     """Return the runscript's line that moves to WORKDIR.
 
     The image's own command starts there. A user's command starts where the user is.

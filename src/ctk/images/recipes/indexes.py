@@ -9,6 +9,7 @@ import ssl
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from ctk.common import userfiles
@@ -65,6 +66,15 @@ class Indexes:
         return (
             inherited | self.variables | {name: str(file) for name, file in files.items() if file}
         )
+
+    def for_requests(self) -> dict[str, Any]:
+        """Return options for requests, which reads the environment's proxy by itself."""
+        proxy = self.variables.get("https_proxy")
+        is_pips = proxy and proxy != os.environ.get("https_proxy")
+        return {
+            "proxies": dict.fromkeys(("http", "https"), str(proxy)) if is_pips else {},
+            "verify": str(self.certificates) if self.certificates else True,
+        }
 
     def for_container(
         self, more_locations: list[str] | None = None

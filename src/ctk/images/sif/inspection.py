@@ -39,7 +39,7 @@ def inspect(path: Path, *, name: str | None = None, digest: str | None = None) -
 
 
 def facts(files: Files) -> dict[str, Any]:
-    """Return the fields of an Image that its files show. build_image.sh gathers what this reads."""
+    """Return the fields of an Image that its files show."""
     environment = files.text(*files.find(r"/\.singularity\.d/env/[^/\n]+\.sh"))
     python, site_folders = _python(files, environment)
     cuda, gpu_architectures = _gpu_support(files, site_folders)

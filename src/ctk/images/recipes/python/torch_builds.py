@@ -148,14 +148,9 @@ def _download(url: str, indexes: Indexes) -> str:
 
     from ctk.common import web
 
-    # requests reads the environment by itself, so only a proxy from pip's settings is passed.
-    proxy = indexes.variables.get("https_proxy")
-    is_pips = proxy and proxy != os.environ.get("https_proxy")
-    proxies = dict.fromkeys(("http", "https"), str(proxy)) if is_pips else {}
-    trust = str(indexes.certificates) if indexes.certificates else True
     try:
         with web.session() as session:
-            reply = session.get(url, proxies=proxies, verify=trust, timeout=_SECONDS_TO_ANSWER)
+            reply = session.get(url, timeout=_SECONDS_TO_ANSWER, **indexes.for_requests())
         if reply.ok or reply.status_code in _NO_SUCH_PAGE:
             return reply.text if reply.ok else ""
         reason = f"HTTP {reply.status_code}"

@@ -6,13 +6,15 @@ import csv
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from ctk.common import paths
 from ctk.images import build_cache, build_folder
 from ctk.images.recipes import layers, lock, steps
 from ctk.images.recipes.layers import Layer
-from ctk.images.recipes.python import interpreter, uv
+from ctk.images.recipes.python import interpreter, uv, wheel_files
 from ctk.images.recipes.python.uv import Uv
 from ctk.images.recipes.startup import PREFIX
 from ctk.images.requirements.model import Requirements, without_credentials
@@ -29,9 +31,12 @@ def cached(runner: Uv, pin: lock.PipPin) -> Layer | None:
 def layer(runner: Uv, pin: lock.PipPin) -> Layer:
     def fill(tree: Path) -> None:
         folder = runner.state.layers.new_folder()
-        try:
-            _download_folder(runner, pin).rename(folder / "target")
-        except FileNotFoundError:
+        with suppress(FileNotFoundError):
+            _download_folder(runner, pin).replace(folder)
+        if any(folder.glob("*.whl")):
+            offline = ["--offline", "--no-index", f"--find-links={folder.as_uri()}"]
+            _install(replace(runner, options=offline), pin, folder)
+        elif not (folder / "target").exists():
             _install(runner, pin, folder)
         _move(folder / "target", tree, runner.python)
         build_folder.remove(folder)
@@ -41,16 +46,17 @@ def layer(runner: Uv, pin: lock.PipPin) -> Layer:
 
 
 def download(runner: Uv, pin: lock.PipPin) -> None:
-    """Unpack a package into the cache, from which `layer` takes it with no network."""
+    """Put a package in the cache, from which `layer` takes it with no network."""
     kept = _download_folder(runner, pin)
     with build_cache.lock(kept.name, waiting_for=f"another build to download {pin.name}"):
         if not kept.exists():
             folder = runner.state.layers.new_folder()
-            _install(runner, pin, folder)
+            if not wheel_files.download(runner, pin, folder):
+                _install(runner, pin, folder)
+                build_folder.remove(folder / "cache")
+                (folder / "pin.txt").unlink()  # it may hold a password
             kept.parent.mkdir(parents=True, exist_ok=True)
-            os.utime(folder / "target")
-            (folder / "target").rename(kept)
-            build_folder.remove(folder)
+            folder.rename(kept)
 
 
 def _download_folder(runner: Uv, pin: lock.PipPin) -> Path:
