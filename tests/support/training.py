@@ -1,8 +1,24 @@
-"""The PyTorch example, as the tests of launchers and of requeueing use it."""
+"""Trainings that several tests use: a tiny one, and the PyTorch example."""
 
 import pytest
 
 from support.jobs import PYTORCH, copy_example, finish, reports
+
+# Each rank has one point of a line, whose slope of 3 takes them all.
+FIT_A_LINE = """
+    import json, os, torch, torchvision
+    torch.distributed.init_process_group("gloo")
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    x = torch.full((1, 1), torch.distributed.get_rank() / 4)
+    for _ in range(200):
+        optimizer.zero_grad()
+        torch.nn.functional.mse_loss(model(x), 3 * x + 1).backward()
+        optimizer.step()
+    with open(f"/outputs/{os.environ['RANK']}.json", "w") as file:
+        json.dump([os.uname().nodename, model.module.weight.item()], file)
+    torch.distributed.destroy_process_group()
+"""
 
 
 def prepare_digits(user):

@@ -3,28 +3,14 @@
 import pytest
 from support import faults
 from support.jobs import add_cluster, finish, reports, write_script
-
-TRAIN = """
-    import json, os, torch, torchvision
-    torch.distributed.init_process_group("gloo")
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-    x = torch.full((1, 1), torch.distributed.get_rank() / 4)
-    for _ in range(200):
-        optimizer.zero_grad()
-        torch.nn.functional.mse_loss(model(x), 3 * x + 1).backward()
-        optimizer.step()
-    with open(f"/outputs/{os.environ['RANK']}.json", "w") as file:
-        json.dump([os.uname().nodename, model.module.weight.item()], file)
-    torch.distributed.destroy_process_group()
-"""
+from support.training import FIT_A_LINE
 
 
 def train_twice(laptop, cluster):
-    """Returns the image's packages. Each rank has one point of a line, whose slope takes them all."""
+    """Returns the image's packages."""
     add_cluster(laptop, "--root", cluster.scratch)
     laptop.write("requirements.txt", "torch\ntorchvision\n")
-    write_script(laptop, TRAIN, "train.py")
+    write_script(laptop, FIT_A_LINE, "train.py")
 
     with faults.stand_in_nvidia_driver(*cluster.nodes):
         first = finish(laptop, "--gpus", "8", "train.py", timeout=1700)

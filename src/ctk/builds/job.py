@@ -82,9 +82,7 @@ class BuildJob:
 
     def _download(self) -> bool:
         """Have the login node get the recipe's packages. Say whether the job should follow."""
-        title = (
-            f"Downloading the packages of {self.source.name} on {self.cluster.name}'s login node"
-        )
+        title = f"Downloading packages on the login node of {self.cluster.name}"
         self._watch(title, "here", "download")
         outcome = _outcome_in(read_reply(self._control("report")))
         if outcome.cannot_start and self.cluster.profile.internet is None:

@@ -7,25 +7,12 @@ import re
 import pytest
 import tomlkit
 from support import tiny, wheels
-from support.jobs import add_cluster, fetched, finish, write_script
+from support.jobs import add_cluster, finish, reports, write_script
 from support.layout import CACHE
+from support.training import FIT_A_LINE
 
 pytestmark = pytest.mark.second_site
 
-TRAIN = """
-    import json, os, torch
-    torch.distributed.init_process_group("gloo")
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-    x = torch.full((1, 1), torch.distributed.get_rank() / 4)
-    for _ in range(200):
-        optimizer.zero_grad()
-        torch.nn.functional.mse_loss(model(x), 3 * x + 1).backward()
-        optimizer.step()
-    with open(f"/outputs/weights.{os.environ['RANK']}.json", "w") as file:
-        json.dump([os.uname().nodename, model.module.weight.item()], file)
-    torch.distributed.destroy_process_group()
-"""
 DESCRIBE = """
     cd / && find bin etc opt usr var .singularity.d -xdev ! -name hosts ! -name resolv.conf \\
         ! -name passwd ! -name group ! -name localtime -printf '%p %y %m %l\\n' | sort
@@ -70,7 +57,7 @@ def test_two_commands_train_on_two_nodes_and_the_next_build_is_small(
 ):
     user = second_user
     user.write("requirements.txt", "torch\n")
-    write_script(user, TRAIN, "train.py")
+    write_script(user, FIT_A_LINE, "train.py")
 
     user.ctk(
         "cluster",
@@ -84,8 +71,7 @@ def test_two_commands_train_on_two_nodes_and_the_next_build_is_small(
     )
     run = finish(user, "--gpus", "8", "train.py")
 
-    files = sorted((fetched(user, run) / "outputs").glob("weights.*.json"))
-    nodes, slopes = zip(*(json.loads(file.read_text()) for file in files), strict=True)
+    nodes, slopes = zip(*reports(user, run), strict=True)  # which fetches them
     assert nodes == ("n009",) * 4 + ("n010",) * 4
     assert slopes == pytest.approx([3] * 8, abs=0.01)
     assert "Installing Apptainer" in run["log"] and "only with a GPU" in run["log"]

@@ -14,14 +14,15 @@ survey() {
 # Prints the number of the first of these job scripts that Slurm would take, or why it takes none.
 choose() {
     local script number=0 said refusals=
-    mkdir -p "$folder" && touch "$folder/build.sh" || exit
+    # Some sites refuse a job that is submitted from the home folder. gc knows a build by that file.
+    mkdir -p "$folder" && cd "$folder" && touch build.sh || exit
     for script; do
         printf %s "$script" >"$folder/job.sh" || exit
         said=$(forget_gpu_defaults && test_job "$folder/job.sh") || exit
         if [[ ! $said ]]; then echo "chosen $number" && return; fi
         number=$((number + 1)) refusals+=$said$'\n'
     done
-    rm -rf "$folder"
+    cd / && rm -rf "$folder"
     printf %s "${refusals:-rejected No request fits the limits of the site.}"
 }
 
