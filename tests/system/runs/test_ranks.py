@@ -28,6 +28,7 @@ FIT = """
         "gpus": env.get("CUDA_VISIBLE_DEVICES"), "cores": env["SLURM_CPUS_PER_TASK"],
     }
     json.dump(report, open(f"/outputs/{args.name}{slurm[0]}.json", "w"))
+    dist.destroy_process_group()  # or gloo's threads can abort Python as it exits
     print("done", args.name)
 """
 
