@@ -97,7 +97,7 @@ def built_in_names() -> list[str]:
 
 def resolve(site: str) -> str:
     """What a profile stores for a site: a current built-in name, or a file's absolute path."""
-    if site.endswith(".toml"):
+    if site.lower().endswith(".toml"):
         return str(userfiles.locate(site, Path.cwd()))
     name = unicodedata.normalize("NFKD", site).encode("ascii", "ignore").decode().lower()
     if successor := userfiles.read_toml(_BUILT_IN / "_retired.toml").get(name):
@@ -108,7 +108,7 @@ def resolve(site: str) -> str:
 
 def read(site: str, *, relative_to: Path = _BUILT_IN, depth: int = 0) -> dict[str, Any]:
     """A site's keys, over those of the site that it `extends`."""
-    if site.endswith(".toml"):
+    if site.lower().endswith(".toml"):
         path = relative_to / site
     elif site in built_in_names():
         path = _BUILT_IN / f"{site}.toml"

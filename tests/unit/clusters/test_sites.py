@@ -153,3 +153,8 @@ def test_a_bad_site_file_saves_no_profile(project, text, message):
     with pytest.raises(ctk.UsageError, match=message):
         ctk.add_cluster("lab", site="lab.toml")
     assert ctk.list_clusters() == []
+
+
+def test_a_site_files_ending_may_be_in_capitals(project):
+    (project / "Lab.TOML").write_text('host = "login.lab.invalid"')
+    assert ctk.add_cluster("lab", site="Lab.TOML").host == "login.lab.invalid"
