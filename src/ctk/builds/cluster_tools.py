@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tarfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -52,16 +53,18 @@ def _download(cluster: Cluster, tool: Tool, scratch: Path) -> transfer.Files:
     conda.unpack(installer_package, scratch / "installer")
     (more := scratch / "more").mkdir()
     tool.more_files(more)
+    with tarfile.open(packed := scratch / "more.tgz", "w:gz", compresslevel=3) as archive:
+        archive.add(more, ".")
     hashes = "".join(f"{(each.sha256 or b'').hex()}  {each.file_name}\n" for each in records)
     return {
         "micromamba": scratch / "installer/bin/micromamba",
         "hashes": hashes.encode(),
-        "more": more,
+        packed.name: packed,
         **{package.name: package for package in packages},
     }
 
 
 def _send(cluster: Cluster, tool: Tool, files: transfer.Files) -> None:
-    size = sum(build_folder.disk_usage(path) for path in files.values() if isinstance(path, Path))
+    size = sum(path.stat().st_size for path in files.values() if isinstance(path, Path))
     with messages.transfer(f"Installing {tool.title} in {tool.folder}", size) as advance:
         cluster.host.call(_INSTALL, "install", tool.folder, feed=transfer.tar_of(files, advance))

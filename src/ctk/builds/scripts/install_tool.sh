@@ -6,7 +6,7 @@ survey() {
     if tool_is_sound "$folder"; then echo present; fi
 }
 
-# On stdin: a tar file with conda packages, their `hashes`, micromamba, and `more` files.
+# On stdin: a tar file with conda packages, their `hashes`, micromamba, and more files in `more.tgz`.
 install() {
     mkdir -p "${folder%/*}" && work=$(mktemp -d "$folder.part.XXXXXX") || exit
     trap 'rm -rf "$work"' EXIT
@@ -16,7 +16,7 @@ install() {
         fail "No program can run from ${folder%/*}: that disk is mounted with noexec." \
             "Add the cluster again with --root DIR, on another disk."
     fi
-    link_packages && cp -R more/. new && fetch_wheels && list_files || exit
+    link_packages && tar -xzf more.tgz --no-same-owner -C new && fetch_wheels && list_files || exit
     # Another laptop may have been quicker, and its jobs may be using that copy already.
     if tool_is_sound "$folder"; then return 0; fi
     if [[ -e $folder ]]; then mv -T "$folder" damaged || exit; fi
