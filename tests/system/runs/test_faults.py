@@ -125,7 +125,7 @@ def test_a_node_that_dies_is_named_and_the_run_resumes(user, cluster):
 def test_a_job_is_queued_while_a_node_that_it_needs_is_down(user, cluster):
     write_script(user, "pass")
     with slurm.node_dead(cluster, cluster.nodes[0]):
-        run = user.json("run", "--nodes", "2", "job.py")
+        run = user.json("run", "--nodes=2", "--gpus=a100:2", "job.py")  # no third node has those
         assert user.json("status")["state"] == "pending"
     wait(user, run)
 

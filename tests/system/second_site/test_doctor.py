@@ -28,4 +28,4 @@ def test_the_report_proves_the_site_and_holds_no_secret(second_user, second_root
         assert "n009, n010" in passed[name]
     assert "the right sum" in result.stdout and "bus bandwidth" in passed["bandwidth"]
     assert SECRET not in result.stdout
-    assert [path.name for path in user.path("ctk.toml").parent.iterdir()] == ["ctk.toml"]
+    assert {path.name for path in user.path(".").iterdir()} == {"ctk.toml", "ctk.lock"}
