@@ -26,6 +26,9 @@ FIT = """
         def training_step(self, batch):
             if self.global_step == 2:
                 print("training")
+                # Lightning saves inside its signal handler, and hangs if the ranks are in different steps.
+                while not (self.trainer.should_stop or self.trainer.received_sigterm):
+                    time.sleep(0.2)
             time.sleep(0.2)
             return self.layer(batch).sum()
         def on_save_checkpoint(self, checkpoint):
