@@ -6,7 +6,7 @@ from support.jobs import PYTORCH, copy_example, finish, reports
 
 # Each rank has one point of a line, whose slope of 3 takes them all.
 FIT_A_LINE = """
-    import json, os, torch, torchvision
+    import json, os, torch
     torch.distributed.init_process_group("gloo")
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)

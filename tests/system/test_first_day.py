@@ -10,7 +10,7 @@ def train_twice(laptop, cluster):
     """Returns the image's packages."""
     add_cluster(laptop, "--root", cluster.scratch)
     laptop.write("requirements.txt", "torch\ntorchvision\n")
-    write_script(laptop, FIT_A_LINE, "train.py")
+    write_script(laptop, FIT_A_LINE + "    import torchvision\n", "train.py")
 
     with faults.stand_in_nvidia_driver(*cluster.nodes):
         first = finish(laptop, "--gpus", "8", "train.py", timeout=1700)
