@@ -41,9 +41,12 @@ def find(request: Request, cluster: Cluster) -> Image | None:
         return image
     if request.update or not _records(cluster).exists():
         return None
-    if image := _called(request, cluster):
-        return image
-    source = sources.classify(request)
+    try:
+        source = sources.classify(request)
+    except UsageError:  # the source may still be the name or the digest of what the cluster built
+        if image := _called(request.source, cluster):
+            return image if shipping.is_there(cluster, image.digest) else None
+        raise
     return _built_before(source, cluster, _key(source))
 
 
@@ -90,16 +93,12 @@ def _keep_pins(plan: BuildPlan, lock_text: str) -> None:
     plan.save_cuda_choice()
 
 
-def _called(request: Request, cluster: Cluster) -> Image | None:
-    """Find what the cluster has built by its name or digest, unless that names another source."""
-    try:
-        sources.classify(request)
-    except UsageError:
-        for path in sorted(_records(cluster).glob("*.json"), key=os.path.getmtime, reverse=True):
-            image = store.load(Image, path)
-            if image and request.source in (image.name, image.digest):
-                return image if shipping.is_there(cluster, image.digest) else None
-        raise
+def _called(name_or_digest: str | None, cluster: Cluster) -> Image | None:
+    """Find the latest image of this name or digest that the cluster has built."""
+    for path in sorted(_records(cluster).glob("*.json"), key=os.path.getmtime, reverse=True):
+        image = store.load(Image, path)
+        if image and name_or_digest in (image.name, image.digest):
+            return image
     return None
 
 
