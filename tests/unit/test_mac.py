@@ -7,9 +7,10 @@ import pytest
 
 import ctk
 from ctk.clusters import manifest
+from ctk.common import selection
 from ctk.common.errors import CtkError
 from ctk.images.recipes.indexes import Indexes
-from ctk.jobs import selection, snapshot
+from ctk.jobs import snapshot
 
 APPLE_DOUBLE = b"\x00\x05\x16\x07\x00\x02\x00\x00"
 IMPORT_EVERYTHING = """

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import ctk
 from ctk.clusters import profile, slurm
-from ctk.common import messages, units
+from ctk.common import messages, selection, units
 from ctk.common.project import Project
 from ctk.common.target import Target
 from ctk.images import sources
@@ -22,7 +22,7 @@ from ctk.images.recipes.plan import BuildPlan
 from ctk.images.registry.reference import Reference
 from ctk.images.request import Request
 from ctk.images.requirements import markers
-from ctk.jobs import combining, environment, selection, sweeps
+from ctk.jobs import combining, environment, sweeps
 
 PYPROJECT = """\
 [project]

@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 from ctk.builds.bundle import Bundle, request_there
 from ctk.builds.order import BuildFolder, Order
-from ctk.common import trees, userfiles
+from ctk.common import selection, trees, userfiles
 from ctk.common.errors import UsageError
 from ctk.common.project import project_key
 from ctk.images.recipes.indexes import Indexes
@@ -20,7 +20,6 @@ from ctk.images.recipes.python import resolver, uv_locks
 from ctk.images.recipes.python_choice import PYTHONS
 from ctk.images.requirements import pyproject
 from ctk.images.requirements.model import Requirements
-from ctk.jobs import selection
 
 _FILE_URL = re.compile(r"file:///[^\s;\[]+")
 _ONLY_FOR_THIS_MACHINE = re.compile(r"(?i).*_proxy|UV_.*_DIR|UV_CONCURRENT_.*|UV_KEYRING_PROVIDER")

@@ -7,10 +7,17 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeGuard
+from typing import NamedTuple, TypeGuard
 
 MAX_SOURCE_BYTES = 1_000_000
 TOO_DEEP = "an expression is too long or too deeply nested for Python"
+
+_CATCH_A_MISSING_MODULE = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
+
+
+class Statement(NamedTuple):
+    node: ast.Import | ast.ImportFrom
+    always_runs: bool  # or it stands in a function, a loop or a branch
 
 
 def parse(path: Path) -> ast.Module | None:
@@ -30,6 +37,30 @@ def parse(path: Path) -> ast.Module | None:
         raise SyntaxError(str(error)) from None
     except (RecursionError, MemoryError):  # the parser reports a full stack as MemoryError
         raise SyntaxError(TOO_DEEP) from None
+
+
+def statements(module: ast.Module) -> Iterator[Statement]:
+    """Yield a module's imports, except the optional ones, whose failure the module survives."""
+    pending: list[tuple[ast.AST, bool]] = [(module, True)]
+    for node, always_runs in pending:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            yield Statement(node, always_runs)
+        elif not isinstance(node, ast.expr) and not _is_optional(node):
+            always_runs &= isinstance(node, ast.Module | ast.ClassDef | ast.With)
+            pending += [(child, always_runs) for child in ast.iter_child_nodes(node)]
+
+
+def _is_optional(node: ast.AST) -> bool:
+    if isinstance(node, ast.Try):
+        caught = [handler.type for handler in node.handlers]
+        return any(not kind or _names(kind) & _CATCH_A_MISSING_MODULE for kind in caught)
+    if isinstance(node, ast.With):  # contextlib.suppress
+        return any(_names(item.context_expr) & _CATCH_A_MISSING_MODULE for item in node.items)
+    return isinstance(node, ast.If) and "TYPE_CHECKING" in _names(node.test)
+
+
+def _names(expression: ast.expr) -> set[str]:
+    return {getattr(node, "id", "") or getattr(node, "attr", "") for node in ast.walk(expression)}
 
 
 def walk(

@@ -19,11 +19,10 @@ from pathlib import Path
 
 import xxhash
 
-from ctk.common import file_changes, locks, mac_files, messages, paths, stored
+from ctk.common import file_changes, locks, mac_files, messages, paths, selection, stored
 from ctk.common.errors import CtkError
 from ctk.common.files import BLOCK_BYTES, FIXED_TIME
 from ctk.common.project import project_key
-from ctk.jobs import selection
 
 MAX_BYTES = 500_000_000
 MAX_FILES = 200_000

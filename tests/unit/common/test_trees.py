@@ -4,14 +4,13 @@ import subprocess
 
 import pytest
 
-from ctk.common import trees
+from ctk.common import selection, trees
 from ctk.common.project import Project
 from ctk.images import build_folder
 from ctk.images.imported import context
 from ctk.images.imported.definition_file import DefinitionFile
 from ctk.images.recipes import layers
 from ctk.images.request import Request
-from ctk.jobs import selection
 
 DEEP_FILE = "d/" * 1100 + "file"
 

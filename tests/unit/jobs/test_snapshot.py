@@ -7,7 +7,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from ctk import CtkError
-from ctk.jobs import selection, snapshot
+from ctk.common import selection
+from ctk.jobs import snapshot
 from ctk.runs.launch import read_request
 
 

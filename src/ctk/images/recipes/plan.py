@@ -66,6 +66,8 @@ class BuildPlan:
             top.lock is not None,
             follows_cache,
         )
+        plan.requirements.extras = [name for _, parsed in chain for name in parsed.extras]
+        plan.requirements.groups = [name for _, parsed in chain for name in parsed.groups]
         plan._choose_cuda([parsed.cuda for _, parsed in chain if parsed.cuda])
         for file, parsed in chain:
             plan._add(file, parsed)

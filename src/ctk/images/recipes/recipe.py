@@ -53,6 +53,8 @@ class Recipe(Packages):
     python: str | None = None
     cuda: str | None = None
     requirements: Texts
+    extras: Texts
+    groups: Texts
     gpu: Packages | None = None  # added unless the image is built for CPUs
     run: Texts
     test: Texts

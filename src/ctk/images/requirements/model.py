@@ -19,7 +19,11 @@ class Requirements:
     hashes: dict[str, list[str]] = field(default_factory=dict)  # from --hash, by package
     options: list[str] = field(default_factory=list)  # for uv, such as --extra-index-url=URL
     uv_locks: list[Path] = field(default_factory=list)
-    own_code: dict[Path, str] = field(default_factory=dict)  # folders in the project, with extras
+    own_code: dict[Path, str] = field(default_factory=dict)  # packages' folders, with "[extras]"
+    # Those of `own_code` whose dependencies a lock has listed already.
+    locked_code: list[Path] = field(default_factory=list)
+    extras: list[str] = field(default_factory=list)  # the optional dependencies that were chosen
+    groups: list[str] = field(default_factory=list)
     contents: list[object] = field(default_factory=list)  # what matters in the files named above
     mentioned: set[str] = field(default_factory=set)  # names of the packages asked for directly
     conda: list[str] = field(default_factory=list)

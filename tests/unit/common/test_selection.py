@@ -3,8 +3,7 @@ import subprocess
 import pytest
 
 from ctk import UsageError
-from ctk.common import ignore_files
-from ctk.jobs import selection
+from ctk.common import ignore_files, selection
 
 FILES = ["data/x", "out/logs/x", "outlogs", "a", "m", "z", "7", "[", "f.log", "a b "]
 
