@@ -44,7 +44,7 @@ def classify(request: Request) -> Source:
     if request.source is not None:
         source = _named(request, request.source, Path.cwd())
     elif project.config.image is not None:
-        source = _from_table(request, project.config.image, is_written=True)
+        source = _from_table(request, _completed(request, project.config.image), is_written=True)
     else:
         from ctk.images.requirements import infer
 
@@ -54,6 +54,15 @@ def classify(request: Request) -> Source:
     if source.recipe and request.extra_pip:
         source = replace(source, name="+".join((source.name, *request.extra_pip)))
     return replace(source, name=request.name, owner=project.root) if request.name else source
+
+
+def _completed(request: Request, table: dict[str, Any]) -> dict[str, Any]:
+    """Choosing an extra takes one line in ctk.toml, also where the rest is inferred."""
+    if "source" in table or not (table.get("extras") or table.get("groups")):
+        return table
+    from ctk.images.requirements import infer
+
+    return infer.completed(request.project, table, request.script)
 
 
 def _from_table(request: Request, table: dict[str, Any], *, is_written: bool) -> Source:

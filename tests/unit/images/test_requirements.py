@@ -42,7 +42,7 @@ def test_a_real_file_however_it_was_saved(folder, encoding, newline):
         ("--user", "line 1: pip has no option --user"),
         ("-r absent.txt", "line 1: there is no file"),
         ("-r r.txt", "includes itself"),
-        ("-e ..", "outside the project"),
+        ("-e ..", "is not a Python package"),
         ("six\n" * (pip_lines.MAX_LINES + 1), "more than 100000 lines"),
     ],
     ids=range(7),

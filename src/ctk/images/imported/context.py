@@ -32,6 +32,11 @@ def files(context: Path, sources: Iterable[str], ignore: Path | None) -> Iterato
                 yield from _walk(context, str(target.relative_to(context)), rules)
 
 
+def has(context: Path, source: str) -> bool:
+    """Say whether a path or a pattern of a COPY line names anything in the context."""
+    return bool(_expand(context, _clean(source).replace("[^", "[!")))
+
+
 class _Rules:
     """A .dockerignore: like a .gitignore, except that each pattern starts at the top."""
 

@@ -9,7 +9,15 @@ from pathlib import Path
 
 from ctk.common import messages, paths, process, shell, userfiles
 from ctk.images import build_folder, digests
-from ctk.images.imported import context, dockerfile_text, engine_choice, fingerprint, layout, source
+from ctk.images.imported import (
+    context,
+    context_choice,
+    dockerfile_text,
+    engine_choice,
+    fingerprint,
+    layout,
+    source,
+)
 from ctk.images.imported.engine import Engine
 from ctk.images.request import Request
 
@@ -24,7 +32,7 @@ class Dockerfile(source.OciSource):
         self.label = self.path.name
         self.text = userfiles.read_text(self.path)
         self.sources = dockerfile_text.context_sources(self.text)
-        self.context = source.choose_context(request, self.path, self.sources)
+        self.context = context_choice.choose(request, self.path, self.text, self.sources)
         self.ignore = context.ignore_file(self.context, self.path)
 
     def key(self) -> str:

@@ -2,145 +2,156 @@
 
 from __future__ import annotations
 
-import ast
-import os
-import sys
-from collections.abc import Iterable, Iterator
-from functools import cache
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from packaging.utils import canonicalize_name
-
-from ctk.common import messages, python_imports, userfiles
-from ctk.common.project import Project
-from ctk.images.requirements import project_files, pyproject
+from ctk.common import messages
+from ctk.common.project import CONFIG_NAME, Project
+from ctk.images.requirements import discovery, packages, project_files
+from ctk.images.requirements.conda import forge
+from ctk.images.requirements.imported import Imports
 from ctk.images.requirements.model import Requirements
 
-MAX_MODULES = 2000  # of the project's own that are read for their imports
-
 _BY_SUFFIX = {".java": "java", ".jar": "java", ".cu": "cuda"}
-_PACKAGE_FILES = (
-    "uv.lock",
-    "pyproject.toml",
-    "requirements.txt",
-    "environment.yml",
-    "environment.yaml",
-    "setup.py",
-)
+_DOCKERFILES = ("Dockerfile", "Containerfile")
+_MOST_NAMED = 8
+
+
+@dataclass
+class _Guess:
+    table: dict[str, Any]
+    evidence: str
+    remarks: list[str] = field(default_factory=list)
 
 
 def table(project: Project, script: Path | None = None) -> dict[str, Any]:
-    """Infer the table, and tell the user what it holds."""
-    found, evidence = _guess(project.root, script.absolute() if script else None)
+    """Infer the table for a script, and tell the user what it holds."""
+    return _told(_guess(project.root, script.absolute() if script else None))
+
+
+def for_every_script(
+    project: Project, recipe: str | None = None, script: Path | None = None
+) -> dict[str, Any]:
+    """Infer a table to write down. It has to serve each script, since it ends the inference."""
+    guess = _guess(project.root, script, every_script=True, wants_recipe=recipe is not None)
+    if recipe:
+        is_for_python = recipe not in _BY_SUFFIX.values()
+        kept = [key for key in guess.table if key != "pip" or is_for_python]
+        guess.table = {key: guess.table[key] for key in kept} | {"extends": [recipe]}
+    return _told(guess)
+
+
+def completed(project: Project, written: dict[str, Any], script: Path | None) -> dict[str, Any]:
+    """Add the project's files to a table that chooses extras or groups and names no file."""
+    pip = written.get("pip", [])
+    names_folder = any(
+        str(line).startswith((".", "-")) for line in (pip if isinstance(pip, list) else [pip])
+    )
+    if "requirements" in written or names_folder:
+        return written
+    guess = _guess(project.root, script.absolute() if script else None, wants_recipe=True)
+    guess.table = {key: value for key, value in guess.table.items() if key not in written}
+    return written | _told(guess) if guess.table else written
+
+
+def lists_packages(project: Project) -> bool:
+    return discovery.find(project.root).used is not None
+
+
+def _told(guess: _Guess) -> dict[str, Any]:
     words = "; ".join(
         f"{key} {value if isinstance(value, str) else ', '.join(value)}"
-        for key, value in found.items()
+        for key, value in guess.table.items()
     )
-    messages.say_once(f"Image inferred from {evidence}: {words}.")
-    return found
+    for text in (f"Image inferred from {guess.evidence}: {words}.", *guess.remarks):
+        messages.say_once(text)
+    return guess.table
 
 
-def with_recipe(project: Project, recipe: str) -> dict[str, Any]:
-    """Return a table that extends this recipe, with the packages that the project's files list."""
-    found, _ = _guess(project.root, None)
-    return {"extends": [recipe], **{key: found[key] for key in found if key == "requirements"}}
-
-
-def _guess(root: Path, script: Path | None) -> tuple[dict[str, Any], str]:
+def _guess(
+    root: Path, script: Path | None, *, every_script: bool = False, wants_recipe: bool = False
+) -> _Guess:
     if script and script.suffix in _BY_SUFFIX and not (root / "Dockerfile").is_file():
-        return {"extends": [_BY_SUFFIX[script.suffix]]}, script.name
+        return _Guess({"extends": [_BY_SUFFIX[script.suffix]]}, script.name)
     if script and not (script.suffix == ".py" and script.is_file()):
         script = None
     if script and project_files.script_metadata(script) is not None:
-        return _from_file(root, script), f"the metadata in {script.name}"
-    for name in _PACKAGE_FILES:
-        if (root / name).is_file() and _lists_packages(root / name):
-            return _from_file(root, root / name), name
-    for name in ("Dockerfile", "Containerfile"):
-        if (root / name).is_file():
-            return {"source": name}, name
-    scripts = [script] if script else sorted(root.glob("[!.]*.py"))
-    for path in [] if scripts else sorted(root.iterdir()):
+        return _Guess(_table_of(root, [script]), f"the metadata in {script.name}")
+    found = discovery.find(root, script)
+    dockerfiles = [root / name for name in _DOCKERFILES if (root / name).is_file()]
+    if found.used:
+        guess = _Guess(_table_of(root, [found.used], found.package), _name(root, found.used))
+    elif dockerfiles and not wants_recipe:
+        name = dockerfiles.pop(0).name
+        guess = _Guess({"source": name}, name)
+    else:
+        guess = _from_code(root, script, found.package, every_script=every_script)
+    if unused := [_name(root, path) for path in (*found.others, *dockerfiles)]:
+        more = f" and {len(unused) - _MOST_NAMED} more" if len(unused) > _MOST_NAMED else ""
+        keys = "`requirements` or `source`" if dockerfiles else "`requirements`"
+        guess.remarks.append(
+            f"Not used: {', '.join(unused[:_MOST_NAMED])}{more}. "
+            f"To choose, set {keys} under [image] in {CONFIG_NAME}."
+        )
+    return guess
+
+
+def _from_code(
+    root: Path, script: Path | None, package: Path | None, *, every_script: bool
+) -> _Guess:
+    imports = Imports(root)
+    scripts = [script] if script else imports.top_scripts()
+    for path in [] if scripts or package else sorted(root.iterdir()):
         if path.suffix in _BY_SUFFIX or path.name == "pom.xml":
-            return {"extends": [_BY_SUFFIX.get(path.suffix, "java")]}, path.name
-    packages = _imported_packages(root, scripts)
-    found = {"extends": _recipes_for(packages), **({"pip": packages} if packages else {})}
-    return found, f"the imports of {script.name if script else 'the project'}"
-
-
-def _lists_packages(path: Path) -> bool:
-    return path.name != pyproject.NAME or pyproject.lists_packages(path)
-
-
-def _from_file(root: Path, path: Path) -> dict[str, Any]:
-    requirements = Requirements(root)
-    project_files.read(requirements, path)
-    name = str(path.relative_to(root) if path.is_relative_to(root) else path)
-    return {"extends": _recipes_for(requirements.mentioned), "requirements": name}
-
-
-def _recipes_for(packages: Iterable[str]) -> list[str]:
-    used = set(packages)
-    return [name for name, marks in _table()["recipes"].items() if used & set(marks)] or ["python"]
-
-
-def _imported_packages(root: Path, scripts: list[Path]) -> list[str]:
-    """List what the scripts import from outside the project, also through its own modules."""
-    folders = list(dict.fromkeys([*(script.parent for script in scripts), root, root / "src"]))
-    imports = python_imports.walk(
-        scripts, folders, nodes_of=_required_imports, max_files=MAX_MODULES
-    )
-    packages = set()
-    for file, node in imports:
-        if python_imports.is_relative(node):
-            continue
-        for module in python_imports.modules_named(node):
-            top = module.partition(".")[0]
-            is_own = any(python_imports.module_files(module, folders)) or any(
-                _has_code(folder / top) for folder in (*folders, file.parent)
+            return _Guess({"extends": [_BY_SUFFIX.get(path.suffix, "java")]}, path.name)
+    scripts = scripts or imports.all_scripts()
+    with_metadata = [path for path in scripts if project_files.script_metadata(path) is not None]
+    needed = imports.packages([path for path in scripts if path not in with_metadata])
+    remarks = []
+    if every_script:
+        # One wrong name would make every script fail, so the rest add only what is safe.
+        rest = imports.packages(imports.all_scripts())
+        needed |= {
+            it: True for it, is_known in rest.items() if is_known and not packages.is_costly(it)
+        }
+        if left_out := sorted(rest.keys() - needed.keys()):
+            remarks.append(
+                f"warning: other files of the project import {', '.join(left_out)}. "
+                "If you run those files, add their packages under `pip`."
             )
-            if not is_own and top not in sys.stdlib_module_names:
-                packages.add(_table()["packages"].get(top, canonicalize_name(top)))
-    return sorted(packages)
+    if guessed := [name for name, is_known in needed.items() if not is_known]:
+        remarks.append(
+            f"warning: ctk guessed these package names from imports: {', '.join(guessed)}. "
+            "A package of such a name may belong to a stranger. Check them, and list the right "
+            "ones in requirements.txt."
+        )
+    evidence = f"the imports of {script.name if script else 'the project'}"
+    return _Guess(_table_of(root, with_metadata, package, sorted(needed)), evidence, remarks)
 
 
-def _has_code(module: Path) -> bool:
-    """Say whether this is a module or a folder of them. wandb/ often holds only data."""
-    # Unlike pathlib, os.path answers for a name that is too long.
-    is_folder = os.path.isdir(module)  # noqa: PTH112
-    return os.path.isfile(f"{module}.py") or (is_folder and any(module.glob("*.py")))  # noqa: PTH113
+def _table_of(
+    root: Path, files: list[Path], package: Path | None = None, pip: list[str] | None = None
+) -> dict[str, Any]:
+    """Read the files to learn which recipes suit them. The project's own package is added."""
+    requirements = Requirements(root)
+    for path in files:
+        project_files.read(requirements, path)
+    is_read = any(path.parent == root and path.name in project_files.OF_PACKAGE for path in files)
+    if package and not is_read and root not in requirements.own_code:
+        project_files.read(requirements, package)
+        files = [*files, package]
+    for line in pip or []:
+        requirements.mention(line)
+    forge.apply(requirements)
+    names = [_name(root, path) for path in files]
+    found = {
+        "extends": packages.recipes_for(requirements) or ["python"],
+        "requirements": names[0] if len(names) == 1 else names,
+        "pip": pip,
+    }
+    return {key: value for key, value in found.items() if value}
 
 
-def _required_imports(file: Path) -> Iterator[ast.AST]:
-    """Yield the import statements that the file cannot do without."""
-    try:
-        module = python_imports.parse(file)
-    except (SyntaxError, OSError):
-        module = None
-    if not module:
-        messages.warn(f"cannot read the imports of {file.name}, so the image may lack some.")
-        return
-    pending: list[ast.AST] = [module]
-    for node in pending:
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            yield node
-        elif not isinstance(node, ast.expr) and not _is_optional(node):
-            pending += ast.iter_child_nodes(node)
-
-
-def _is_optional(node: ast.AST) -> bool:
-    if isinstance(node, ast.Try):
-        caught = " ".join(_names(handler.type) for handler in node.handlers if handler.type)
-        return "ImportError" in caught or "ModuleNotFoundError" in caught
-    return isinstance(node, ast.If) and "TYPE_CHECKING" in _names(node.test)
-
-
-def _names(expression: ast.expr) -> str:
-    nodes = ast.walk(expression)
-    return " ".join(getattr(node, "id", "") or getattr(node, "attr", "") for node in nodes)
-
-
-@cache
-def _table() -> dict[str, Any]:
-    return userfiles.read_toml(Path(__file__).with_name("imports.toml"))
+def _name(root: Path, path: Path) -> str:
+    return str(path.relative_to(root) if path.is_relative_to(root) else path)

@@ -2,18 +2,34 @@
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from packaging.utils import InvalidName, canonicalize_name
 
+from ctk.common import stored
+
 _CREDENTIALS = re.compile(r"(?<=://)(?!git@)[^/@\s]+@")
+
+
+class CondaChanges(stored.Record):
+    """What fits a conda file to conda-forge."""
+
+    file: str = ""
+    specs: dict[str, str] = {}  # what each spec becomes; '' leaves it out
+    channels: list[str] = []  # to leave out
+    pip: list[str] = []
+    words: str = ""  # for the user
 
 
 @dataclass
 class Requirements:
     root: Path  # the project, which jobs see at /workspace
+    arch: str = "x86_64"  # of the image
     pip: list[str] = field(default_factory=list)  # PEP 508 text, or a bare URL
     constraints: list[str] = field(default_factory=list)
     hashes: dict[str, list[str]] = field(default_factory=dict)  # from --hash, by package
@@ -22,15 +38,24 @@ class Requirements:
     own_code: dict[Path, str] = field(default_factory=dict)  # packages' folders, with "[extras]"
     # Those of `own_code` whose dependencies a lock has listed already.
     locked_code: list[Path] = field(default_factory=list)
+    # Packages that only unchosen extras and groups need, by their path from the root.
+    unused_code: dict[str, str] = field(default_factory=dict)
     extras: list[str] = field(default_factory=list)  # the optional dependencies that were chosen
     groups: list[str] = field(default_factory=list)
+    offered: set[tuple[str, str]] = field(default_factory=set)  # such as ("extras", "train")
     contents: list[object] = field(default_factory=list)  # what matters in the files named above
     mentioned: set[str] = field(default_factory=set)  # names of the packages asked for directly
+    pinned: set[str] = field(default_factory=set)  # those that may not have their latest version
     conda: list[str] = field(default_factory=list)
+    # Those of `conda` that were chosen on other channels or machines, so conda-forge may lack them.
+    loose_conda: list[str] = field(default_factory=list)
+    spare_conda: list[str] = field(default_factory=list)  # names that the image can do without
+    conda_changes: list[CondaChanges] = field(default_factory=list)  # that are still to be made
     channels: list[str] = field(default_factory=list)
     python: str | None = None  # a version or a range
     notes: list[str] = field(default_factory=list)  # to tell the user, if there is a build
     copied_to: Path | None = None  # on a cluster, stands for the root folder of the user's machine
+    files_named: list[str] = field(default_factory=list)  # by the recipe, from the root
     files_read: int = 0
     lines_read: int = 0
     entries_read: int = 0
@@ -40,15 +65,33 @@ class Requirements:
     def wants_pip(self) -> bool:
         return bool(self.pip or self.uv_locks or self.own_code)
 
+    def chosen(self, key: Literal["extras", "groups"], names: Iterable[str]) -> list[str]:
+        """Record that a file offers these extras or groups, and return those that were chosen."""
+        offered = set(names)
+        self.offered |= {(key, name) for name in offered}
+        asked = map(canonicalize_name, self.extras if key == "extras" else self.groups)
+        return sorted(offered.intersection(asked))
+
+    def mention(self, requirement: str) -> None:
+        self.mentioned.add(name_of(requirement))
+        if re.search(r"==|<|~=|@", requirement.partition(";")[0]):
+            self.pinned.add(name_of(requirement))
+
+    def warn(self, text: str) -> None:
+        self.notes.append(f"warning: {text}")
+
+    def relative(self, path: Path) -> str:
+        """Return a path from the root, also for one outside it."""
+        return os.path.relpath(path, self.root)
+
     def portable(self) -> object:
         """Return all that decides the packages, in words that are the same in every checkout."""
         texts = [
             list(map(self._portable_text, group))
             for group in (self.pip, self.constraints, self.options)
         ]
-        own_code = {
-            str(path.relative_to(self.root)): extras for path, extras in self.own_code.items()
-        }
+        own_code = {self.relative(path): extras for path, extras in self.own_code.items()}
+        own_code = self.unused_code | own_code  # released locks count both
         return [texts, self.hashes, own_code, self.contents, self.conda, self.channels]
 
     def _portable_text(self, text: str) -> str:
@@ -64,6 +107,12 @@ def name_of(requirement: str) -> str:
         return canonicalize_name(name, validate=True)
     except InvalidName:
         return ""
+
+
+def extras_in(requirement: str) -> set[str]:
+    """Return the canonical names of the extras in `name[a,b]>=1`, or in `[a,b]`."""
+    found = re.match(r"[\w.\s-]*\[([^\]]*)", requirement)
+    return set(map(canonicalize_name, re.findall(r"[\w.-]+", found[1] if found else "")))
 
 
 def without_credentials(text: str) -> str:

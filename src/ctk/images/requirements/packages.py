@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from ctk.common import userfiles
+from ctk.images.requirements.model import Requirements
 
 
 def providing(module: str) -> tuple[str, bool]:
@@ -31,10 +32,23 @@ def is_costly(package: str) -> bool:
     return package in _table()["costly"]
 
 
-def recipes_for(packages: Iterable[str]) -> list[str]:
-    """List the built-in recipes that a project with these packages should extend."""
-    used = set(packages)
-    return [name for name, marks in _table()["recipes"].items() if used & set(marks)]
+def has_no_package(module: str) -> bool:
+    return module in _table()["no_package"]
+
+
+def recipes_for(requirements: Requirements) -> list[str]:
+    """List the built-in recipes that suit these packages, and that cannot upset their versions.
+
+    This is a head start: the build adds what the resolved packages turn out to need.
+    """
+    from_conda = {re.split(r"[^\w.-]", spec.rpartition("::")[2])[0] for spec in requirements.conda}
+    return [
+        name
+        for name, recipe in _table()["recipes"].items()
+        if requirements.mentioned.intersection(recipe["for"])
+        and from_conda.isdisjoint([*recipe["for"], *recipe["not_beside"]])
+        and requirements.pinned.isdisjoint(recipe["not_beside"])
+    ]
 
 
 @cache

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -116,12 +117,21 @@ def add(
         raise UsageError(f"{where}: pip has no option {option} for requirements files.")
 
 
+def add_declared(requirements: Requirements, lines: Iterable[str], path: Path) -> None:
+    """Add lines from a packaging tool's file. A folder that it names must be there."""
+    for line in lines:
+        if local := re.fullmatch(r"[\w.-]+\s*(\[[^\]]*\])?\s*@\s*(file:[^\s;]+)(.*)", line):
+            line = f"{local[2]}{local[1] or ''}{local[3]}"  # with no name, no index stands in
+        add(requirements, line, path.parent, str(path))
+
+
 def _add_requirement(
     requirements: Requirements, line: str, folder: Path, where: str, constraint: bool
 ) -> None:
     hashes = re.findall(r"\s--hash[=\s]+(\S+)", line)
     line = re.sub(r"(?<!\s)\s+--(?:hash|config-settings|global-option)[=\s]+\S+", "", line).strip()
     line = re.sub(r"\+computecanada(?:[.\w]*)", "", line)
+    line = line.replace("git+git://github.com/", "git+https://github.com/")  # GitHub ended git://
     _count_entry(requirements, line, where)
     named = re.fullmatch(r"([\w.\[\], \t-]+)@(.*)", line, re.DOTALL)
     name, location = (named[1].strip(), named[2].strip()) if named else (None, line)
@@ -134,7 +144,7 @@ def _add_requirement(
     if line and name_of(line) not in _NOT_FOR_LINUX:
         (requirements.constraints if constraint else requirements.pip).append(line)
         if not constraint:
-            requirements.mentioned.add(name_of(line))
+            requirements.mention(line)
         if hashes:
             requirements.hashes.setdefault(name_of(line), []).extend(hashes)
 
@@ -170,14 +180,11 @@ def _local(
         requirements.contents.append(digests.of_file(path))
         prefix = f"{name} @ " if name else ""
         return f"{prefix}{path.as_uri()}{bracket}{extras} {semicolon}{marker}".strip()
-    if path.is_dir() and path.is_relative_to(requirements.root):
-        own_code.add(requirements, path, bracket + extras)
-        return ""
     if path.is_dir():
-        raise UsageError(
-            f"{where}: {path} is outside the project, so jobs would not have it.",
-            "Move it into the project, or give its git URL or a wheel.",
+        own_code.add(
+            requirements, path, bracket + extras or "".join((name or "").partition("[")[1:])
         )
+        return ""
     if not name:
         raise UsageError(f"{where}: there is no file or folder {path}.")
     _check(name, where)

@@ -1,4 +1,4 @@
-"""Reads what `requirements` can name: pip files, pyproject.toml, uv.lock, conda files, scripts."""
+"""Reads each kind of file that `requirements` can name."""
 
 from __future__ import annotations
 
@@ -7,28 +7,54 @@ from pathlib import Path
 
 from ctk.common import userfiles
 from ctk.common.errors import UsageError
-from ctk.images.requirements import pip_lines, pyproject, uv_lock
+from ctk.images.requirements import package_files, pip_lines, pipenv, pyproject, uv_lock
+from ctk.images.requirements.conda import environments, pixi, pixi_lock, workspaces
 from ctk.images.requirements.model import Requirements
 
-MAX_ENVIRONMENT_BYTES = 100_000  # YAML is slow to parse, and this is about 2,000 packages
+# The locks that a file can have beside it.
+LOCKS_OF = {
+    pyproject.NAME: (uv_lock.NAME, *package_files.LOCKS, pixi_lock.NAME),
+    pixi.NAME: (pixi_lock.NAME,),
+    pipenv.NAME: (pipenv.LOCK_NAME,),
+}
+# Reading one of these settles whether the package beside it is installed.
+OF_PACKAGE = (*package_files.NAMES, uv_lock.NAME, *package_files.LOCKS)
 
 _METADATA_ONWARDS = re.compile(r"^# /// script[^\S\n]*\n+((?:#.*\n?)*)", re.MULTILINE)
 _METADATA_END = re.compile(r"\n# ///[^\S\n]*$", re.MULTILINE)
-_ANACONDA_CHANNELS = ("defaults", "nodefaults", "anaconda", "main")
 
 
 def read(requirements: Requirements, path: Path) -> None:
     userfiles.checked_path(path)
-    if path.name == "uv.lock":
+    if path.name == uv_lock.NAME:
         uv_lock.read(requirements, path)
-    elif path.name in ("pyproject.toml", "setup.py"):
-        _read_pyproject(requirements, path)
+    elif path.name in package_files.LOCKS:
+        package_files.read_lock(requirements, path)
+    elif path.name in (pipenv.NAME, pipenv.LOCK_NAME):
+        pipenv.read(requirements, path)
+    elif path.name in (pixi.NAME, pixi_lock.NAME) or _needs_pixi(path, requirements):
+        workspaces.read(requirements, path)
+    elif path.name in package_files.NAMES:
+        package_files.read(requirements, path)
     elif path.suffix.lower() in (".yml", ".yaml"):
-        _read_environment(requirements, path)
+        environments.read_yaml(requirements, path)
     elif path.suffix == ".py":
         _read_script(requirements, path)
+    elif environments.is_list(userfiles.read_text(path, max_bytes=pip_lines.MAX_FILE_BYTES)):
+        environments.read_list(requirements, path)
     else:
         pip_lines.read_file(requirements, path)
+    requirements.files_named.append(requirements.relative(path))
+
+
+def note_unused_locks(requirements: Requirements) -> None:
+    """Say where the recipe names a file, and not the lock that is beside it."""
+    for name in requirements.files_named:
+        for lock in map(Path(name).with_name, LOCKS_OF.get(Path(name).name, ())):
+            if str(lock) not in requirements.files_named and (requirements.root / lock).is_file():
+                requirements.notes.append(
+                    f"{lock} is not used. To keep its versions, name it in place of {name}."
+                )
 
 
 def script_metadata(path: Path) -> pyproject.Dependencies | None:
@@ -44,10 +70,15 @@ def script_metadata(path: Path) -> pyproject.Dependencies | None:
     return None
 
 
-def _read_pyproject(requirements: Requirements, path: Path) -> None:
-    if not path.exists():
-        userfiles.read_text(path)  # raises the error for a missing file
-    pip_lines.add(requirements, path.parent.as_uri(), path.parent, str(path))
+def _needs_pixi(path: Path, requirements: Requirements) -> bool:
+    """Say whether a pyproject.toml lists more for pixi than Python and the project itself."""
+    if path.name != pyproject.NAME or pixi.manifest_in(path.parent) != path:
+        return False
+    workspace, itself = pixi.read(path, requirements.arch), f" @ {path.parent.as_uri()}"
+    features = workspace.features_of(requirements.chosen("groups", workspace.groups()))
+    wanted = workspace.merged(features)
+    has_pip = any(not line.endswith(itself) for line in wanted.pip)
+    return bool(wanted.conda or has_pip or len(features) > 1)
 
 
 def _read_script(requirements: Requirements, path: Path) -> None:
@@ -56,51 +87,3 @@ def _read_script(requirements: Requirements, path: Path) -> None:
     requirements.python = requirements.python or metadata.requires_python
     for line in metadata.dependencies:
         pip_lines.add(requirements, line, path.parent, str(path))
-
-
-def _read_environment(requirements: Requirements, path: Path) -> None:
-    import yaml
-
-    text = userfiles.read_text(path, max_bytes=MAX_ENVIRONMENT_BYTES)
-    try:
-        # Every value stays text, so that version 3.10 does not become 3.1.
-        document = yaml.load(text, yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f"{path}, line {mark.line + 1}" if mark else str(path)
-        problem = getattr(error, "problem", None) or "it cannot be read"
-        raise UsageError(f"{where}: this is not valid YAML: {problem}.") from None
-    if not isinstance(document, dict) or not isinstance(document.get("dependencies"), list):
-        raise UsageError(f"{path} has no `dependencies` list, as a conda environment must.")
-    channels = _texts(document.get("channels") or [], path)
-    requirements.channels += [name for name in channels if name not in _ANACONDA_CHANNELS]
-    is_from_anaconda = "conda-forge" not in channels
-    for entry in document["dependencies"]:
-        if isinstance(entry, dict) and set(entry) == {"pip"}:
-            pip_lines.count_lines(requirements, len(entry["pip"]), path)  # aliases multiply them
-            for line in _texts(entry["pip"] or [], path):
-                pip_lines.add(requirements, line, path.parent, f"{path}, under pip")
-        else:
-            for spec in _texts([entry], path):  # none, where a package is commented out
-                _add_conda(requirements, spec, drop_build=is_from_anaconda)
-
-
-def _add_conda(requirements: Requirements, spec: str, *, drop_build: bool) -> None:
-    # Anaconda's build strings, which `conda env export` writes, do not exist on conda-forge.
-    if drop_build and (exported := re.fullmatch(r"([\w.-]+=[^=]+)=[^=]+", spec)):
-        spec = exported[1]
-    name = re.split(r"[\s=<>!~\[]", spec.rpartition("::")[2])[0]
-    if name == "python":
-        version = spec.rpartition("::")[2].removeprefix("python").strip()
-        exact = re.match(r"=*\s*(3\.\d+(?:\.\d+)?)", version)
-        requirements.python = exact[1] if exact else (version if version[:1] in ("<", ">") else "")
-        requirements.pip.append("pip")
-    elif name != "pip":
-        requirements.conda.append(spec)
-        requirements.mentioned.add(name)
-
-
-def _texts(values: object, path: Path) -> list[str]:
-    if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
-        raise UsageError(f"{path}: expected a list of names, each on a line that starts with '- '.")
-    return [value.strip() for value in values if value.strip()]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import ConfigDict, Field
 
@@ -35,6 +35,9 @@ class _Source(_Table):
 
 class _Uv(_Table):
     sources: dict[str, _Source | list[_Source]] = {}
+    dev_dependencies: list[str] = Field([], alias="dev-dependencies")
+    override_dependencies: list[str] = Field([], alias="override-dependencies")
+    default_groups: list[str] | Literal["all"] = Field([], alias="default-groups")
 
 
 class _Tools(_Table):
@@ -59,10 +62,19 @@ def read(folder: Path) -> dict[str, Any]:
 
 def lists_packages(path: Path) -> bool:
     """Say whether the file lists packages. One that only configures tools is not checked."""
-    file = userfiles.validate(_File, userfiles.read_toml(path), where=str(path))
+    file = _unchecked(path)
     dynamic = file.project.get("dynamic")
     is_dynamic = isinstance(dynamic, list | str) and "dependencies" in dynamic
-    return bool(file.project.get("dependencies") or is_dynamic or "poetry" in file.tool)
+    has_tool = "poetry" in file.tool or "pixi" in file.tool
+    return bool(file.project.get("dependencies") or is_dynamic or has_tool)
+
+
+def names_a_package(path: Path) -> bool:
+    return "name" in _unchecked(path).project
+
+
+def _unchecked(path: Path) -> _File:
+    return userfiles.validate(_File, userfiles.read_toml(path), where=str(path))
 
 
 def is_static(table: dict[str, Any]) -> bool:

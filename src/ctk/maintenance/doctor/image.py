@@ -53,8 +53,7 @@ def source_of(project: Project, cluster: str) -> str | None:
     if named or project.config.image is not None:
         return named
     # Without a list of packages, each script has an image of its own.
-    lists_packages = "requirements" in infer.with_recipe(project, "pytorch")
-    if lists_packages or (project.root / "Dockerfile").is_file():
+    if infer.lists_packages(project) or (project.root / "Dockerfile").is_file():
         table = infer.table(project)
         if "source" in table or set(table["extends"]) & set(_FRAMEWORKS.values()):
             return None

@@ -30,20 +30,34 @@ def read(plan: BuildPlan, python: str) -> Locked:
     for path in plan.requirements.uv_locks:
         text = uv_lock.read_text(path)
         uses_torch_index = _TORCH_INDEX_SIGN in text
-        extra = _torch_extra(plan, path) if uses_torch_index and "\nconflicts = " in text else []
-        pip_lines.read_text(locked.requirements, _export(path, *extra), path)
+        extras, groups = uv_lock.chosen(plan.requirements, path)
+        if uses_torch_index and "\nconflicts = " in text:
+            extras += _torch_extra(plan, path, extras)
+        chosen = [*(f"--extra={it}" for it in extras), *(f"--group={it}" for it in groups)]
+        chosen += [] if "dev" in groups else ["--no-dev"]
+        exported = _applying(_export(path, *chosen), python, plan.request.target.arch)
+        pip_lines.read_text(locked.requirements, exported, path)
         if uses_torch_index:
-            pylock = _export(path, *extra, "--format=pylock.toml")
+            pylock = _export(path, *chosen, "--format=pylock.toml")
             locked.wheels += _torch_wheels(pylock, python, plan.request.target.arch)
     return locked
 
 
 def _export(path: Path, *more: str) -> str:
-    options = ("--frozen", "--offline", "--no-cache", "--no-dev", "--no-emit-local", *more)
-    command = [str(tools.uv_executable()), "export", *options, "--project", str(path.parent)]
+    options = ("--frozen", "--offline", "--no-cache", "--no-emit-local")
+    command = [str(tools.uv_executable()), "export", *options, *more, "--project", str(path.parent)]
     with build_folder.private() as folder:
         env = {"TMPDIR": str(folder), "UV_PYTHON_DOWNLOADS": "never"}
         return process.run(command, what=f"reading {path}", env=env).stdout
+
+
+def _applying(exported: str, python: str, arch: str) -> str:
+    """Take the hashes off the pins for other machines. They would bind this one's version too."""
+    entries = []
+    for entry in exported.replace("\\\n", "").splitlines():
+        line = entry.partition("--hash")[0].strip()
+        entries.append(entry if markers.applying([line], python, arch) else line)
+    return "\n".join(entries)
 
 
 def _torch_wheels(pylock: str, python: str, arch: str) -> list[Wheel]:
@@ -63,10 +77,12 @@ def _torch_wheels(pylock: str, python: str, arch: str) -> list[Wheel]:
     return [wheel for wheel in found if wheel]
 
 
-def _torch_extra(plan: BuildPlan, path: Path) -> list[str]:
-    """Return the option for the extra that suits the target, if each torch build is one."""
+def _torch_extra(plan: BuildPlan, path: Path, chosen: list[str]) -> list[str]:
+    """Return the extra that suits the target, if each torch build is one and none is chosen."""
     extras: dict[str, str] = {}  # by the tag of their build
     for extra, address in uv_lock.torch_indexes(path):
+        if extra in chosen:
+            return []
         if _TORCH_INDEX_SIGN in address:
             extras.setdefault(address.rpartition("/")[2], extra)
 
@@ -75,4 +91,4 @@ def _torch_extra(plan: BuildPlan, path: Path) -> list[str]:
         runs = is_for_gpus and gpus.cuda_runs(f"{tag[2:-1]}.{tag[-1]}", plan.request.target)
         return tag == torch_family.tag_for(plan.cuda), runs, is_for_gpus
 
-    return [f"--extra={extras[max(extras, key=fitness)]}"] if extras else []
+    return [extras[max(extras, key=fitness)]] if extras else []
