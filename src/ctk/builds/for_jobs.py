@@ -6,6 +6,7 @@ import dataclasses
 
 from ctk.builds import runtime, syntax, targets
 from ctk.builds.obtain import obtain
+from ctk.builds.preflight import check as preflight
 from ctk.clusters.cluster import Cluster
 from ctk.common import messages
 from ctk.common.errors import CtkError
@@ -28,6 +29,8 @@ def obtain_image(placement: Placement, *, extra_pip: tuple[str, ...] = ()) -> Im
     if script and not placement.options.force:
         syntax.check(script, image)
     check_image(image, placement)
+    if not (placement.options.force or experiment.is_session):
+        preflight.check(placement, image)
     return image
 
 

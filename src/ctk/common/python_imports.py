@@ -26,8 +26,11 @@ def parse(path: Path) -> ast.Module | None:
     Every mistake is a SyntaxError, whose `lineno` may be None.
     """
     with path.open("rb") as file:
-        source = file.read(MAX_SOURCE_BYTES)
-    if len(source) == MAX_SOURCE_BYTES:
+        return parse_source(file.read(MAX_SOURCE_BYTES))
+
+
+def parse_source(source: bytes) -> ast.Module | None:
+    if len(source) >= MAX_SOURCE_BYTES:
         return None
     try:
         with warnings.catch_warnings():
@@ -45,12 +48,13 @@ def statements(module: ast.Module) -> Iterator[Statement]:
     for node, always_runs in pending:
         if isinstance(node, ast.Import | ast.ImportFrom):
             yield Statement(node, always_runs)
-        elif not isinstance(node, ast.expr) and not _is_optional(node):
+        elif not isinstance(node, ast.expr) and not is_optional(node):
             always_runs &= isinstance(node, ast.Module | ast.ClassDef | ast.With)
             pending += [(child, always_runs) for child in ast.iter_child_nodes(node)]
 
 
-def _is_optional(node: ast.AST) -> bool:
+def is_optional(node: ast.AST) -> bool:
+    """Say whether the imports within this statement may fail, or never run, without harm."""
     if isinstance(node, ast.Try):
         caught = [handler.type for handler in node.handlers]
         return any(not kind or _names(kind) & _CATCH_A_MISSING_MODULE for kind in caught)

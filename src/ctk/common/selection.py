@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from ctk.common import git, ignore_files, mac_files, messages, trees, userfiles
 from ctk.common.errors import UsageError
@@ -17,6 +18,17 @@ _SKIPPED_ENDINGS = (".sif", ".pyc", "ctk.lock")
 Rule = Callable[[str], bool | None]  # ignored, taken back, or not mentioned
 
 
+class IgnoringRule(NamedTuple):
+    """The line that keeps a file from being sent, and a line that would take it back."""
+
+    file: str
+    line: int
+    pattern: str
+    ignored: str  # the file, or the outermost folder of it that the line names
+    file_to_edit: str
+    exception: str
+
+
 def code_files(root: Path, *, without: Collection[Path] = ()) -> Iterator[str]:
     """Yield paths from `root`, except `without` and what .gitignore and .ctkignore name."""
     left_out = tuple(f"{path.relative_to(root)}/" for path in without if root in path.parents)
@@ -24,6 +36,53 @@ def code_files(root: Path, *, without: Collection[Path] = ()) -> Iterator[str]:
     names = _filtered(root, listed) if listed else _walk(root)
     names = (name for name in names if not mac_files.is_metadata(root, name))
     return (name for name in names if not f"{name}/".startswith(left_out))
+
+
+def ignoring_rule(root: Path, name: str) -> IgnoringRule | None:
+    """Find why `code_files` leaves out a file, if an ignore rule is the reason."""
+    parts = name.split("/")
+    folders = ["".join(f"{part}/" for part in parts[:count]) for count in range(len(parts))]
+    for depth, path in enumerate([*folders[1:], name], start=1):
+        above = folders[:depth]
+        found = _last_match(root, path, above, ".ctkignore") or _match_by_git(root, path, above)
+        if found and not found[2].startswith("!"):
+            file, line, pattern = found
+            # The project's own list overrules git's other ones, such as the user's.
+            lists = [each + kind for each in above for kind in (".gitignore", ".ctkignore")]
+            to_edit = file if file in lists else ".gitignore"
+            wanted = path[to_edit.rfind("/") + 1 :]
+            if pattern.endswith("*") and path.endswith(".py"):  # its neighbours are ignored too
+                wanted = wanted[: wanted.rfind("/") + 1] + "*.py"
+            return IgnoringRule(file, line, pattern, path.rstrip("/"), to_edit, f"!/{wanted}")
+    return None
+
+
+def _match_by_git(root: Path, path: str, folders: list[str]) -> tuple[str, int, str] | None:
+    """Ask the nearest repository, which may be a submodule. Without one, read the files."""
+    inner = next((each for each in reversed(folders) if (root / each / ".git").exists()), "")
+    if (prefix := git.output(root / inner, "rev-parse", "--show-prefix")) is None:
+        return _last_match(root, path, folders, ".gitignore")
+    asked = f"./{path.removeprefix(inner).rstrip('/')}"
+    answer = git.line(root / inner, "-c", "core.quotePath=off", "check-ignore", "-v", asked)
+    if not (found := re.match(r"(.*?):(\d+):(.*)\t", answer)):
+        return None
+    # git names the file from the top of its repository.
+    file = (
+        found[1] if found[1].startswith("/") else os.path.relpath(found[1], prefix.strip() or ".")
+    )
+    return file if file.startswith("/") else inner + file, int(found[2]), found[3]
+
+
+def _last_match(
+    root: Path, path: str, folders: list[str], kind: str
+) -> tuple[str, int, str] | None:
+    for folder in reversed(folders):
+        if (root / folder / kind).is_file():
+            lines = ignore_files.read_lines(root / folder / kind, errors="surrogateescape")
+            for number, line in reversed(list(enumerate(lines, start=1))):
+                if ignore_files.Patterns([line]).ignores(path.removeprefix(folder)) is not None:
+                    return folder + kind, number, line.strip()
+    return None
 
 
 def _listed_by_git(root: Path) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -113,13 +113,17 @@ class Apptainer:
         scratch: Path,
         *,
         flags: Sequence[str] = PLAIN_FLAGS,
+        variables: Mapping[str, str] | None = None,
         input: bytes | None = None,
         timeout: float | None = None,
+        cwd: Path | None = None,
     ) -> process.Result:
         """Run a command in an image, quietly. The caller checks the exit code."""
         words: process.Command = [self.executable, "exec", *self.exec_flags, *flags, image]
         env = self.environ(scratch)
-        return process.run([*words, *command], input=input, env=env, check=False, timeout=timeout)
+        env |= {f"APPTAINERENV_{name}": value for name, value in (variables or {}).items()}
+        words = [*words, *command]
+        return process.run(words, input=input, env=env, cwd=cwd, check=False, timeout=timeout)
 
     def step_command(
         self, image: Path, command: process.Command, *, as_root: bool, mounts: Sequence[Mount]

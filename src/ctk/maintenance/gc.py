@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
+from ctk.builds.preflight import cache as checks
 from ctk.clusters.cluster import Cluster
 from ctk.clusters.profile import LOCAL
 from ctk.common import messages, paths, stored
 from ctk.common.api import public
 from ctk.common.errors import CtkError, Unreachable
-from ctk.images import garbage, store
+from ctk.images import build_folder, garbage, store
 from ctk.jobs import snapshot
 from ctk.maintenance import cleanup
 from ctk.maintenance.cleanup import Garbage, Listing
@@ -104,6 +105,8 @@ class _Plan:
                 found[str(image.path)] = (image.size, f"image '{image.name}'")
         for path in paths.cache_dir().glob("uploads/*.json") if self._everything else []:
             found[str(path)] = (path.stat().st_size, "checksums of an uploaded dataset")
+        for path in checks.folder().glob("*") if self._everything else []:
+            found[str(path)] = (build_folder.disk_usage(path), "results of checks before the queue")
         return [Garbage(path=path, size=size, why=why) for path, (size, why) in found.items()]
 
     def _root_garbage(self, listing: Listing) -> dict[str, str]:

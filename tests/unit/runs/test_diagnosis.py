@@ -57,6 +57,25 @@ def test_a_known_failure_has_a_cause_and_a_next_step(last_line, cause):
     assert cause in part.reason and part.next_step and part.error.endswith(last_line)
 
 
+@pytest.mark.parametrize(
+    ("last_line", "cause", "next_step"),
+    [
+        ("No module named 'lab.data'", "module 'lab.data' is missing", "no ignore rule hides it"),
+        ("No module named 'yaml'", "module 'yaml' is missing", 'Add "pyyaml" to `pip`'),
+        ("No module named 'pkg_resources'", "'pkg_resources' is missing", '"setuptools<81"'),
+        ("libxcb.so.1: cannot open shared object file", "libxcb.so.1 is missing", '"libxcb1"'),
+        ("libcuda.so.1: cannot open shared object file", "needs the NVIDIA driver", "--gpus"),
+        ("PackageNotFoundError: No package metadata was found for lab", "'lab' is not", "-e ."),
+        ("cannot import name 'AdamW' from 'transformers'", "has no 'AdamW'", "Pin the version"),
+        ("version `CXXABI_1.3.15' not found", "needs CXXABI_1.3.15", "before the others"),
+        ("_C.so: undefined symbol: _ZN3c10", "compiled for another version", "belong together"),
+    ],
+)
+def test_an_import_that_failed_in_the_job(last_line, cause, next_step):
+    part = explained(TRACEBACK + last_line)
+    assert cause in part.reason and next_step in part.next_step
+
+
 def test_an_unknown_failure_shows_the_end_and_no_guess():
     noise = (
         "socket.cpp: errno: 97 - Address family not supported\nwarning: Network is unreachable\n"

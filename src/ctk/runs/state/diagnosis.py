@@ -51,12 +51,19 @@ def explain(
             names = {
                 name: text for match in matches if match for name, text in match.groupdict().items()
             }
-            names |= {"run": run_id, "who": who}
+            names |= {"run": run_id, "who": who, **_advice_for(names)}
             part.reason = signature["cause"].format_map(names)
             part.next_step = signature.get("next_step", "").format_map(names) or None
             return
     code = f" with exit code {part.exit_code}" if part.exit_code else ""
     part.reason, part.next_step = f"{who} failed{code}", f"`ctk logs {run_id}` shows all output."
+
+
+def _advice_for(names: Mapping[str, str]) -> dict[str, str]:
+    from ctk.builds.preflight import failures  # here, to keep `ctk status` quick to start
+
+    advisers = {"module": failures.advice_for_module, "library": failures.advice_for_library}
+    return {f"{key}_advice": advise(names[key]) for key, advise in advisers.items() if key in names}
 
 
 @cache

@@ -1,0 +1,115 @@
+"""The check as `ctk run` makes it. After most edits, it only finds that the last verdict holds."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import xxhash
+
+from ctk.builds.preflight import container, starts
+from ctk.builds.preflight.cache import Cache, fingerprint
+from ctk.builds.preflight.job import Job
+from ctk.builds.preflight.problem import Problem
+from ctk.builds.preflight.sources import Sources
+from ctk.clusters.cluster import Cluster
+from ctk.clusters.profile import LOCAL
+from ctk.common import messages
+from ctk.common.errors import CtkError
+from ctk.common.image import Image
+from ctk.common.project import Project
+from ctk.images import build
+from ctk.images.request import Request
+from ctk.jobs.experiment import Experiment
+from ctk.jobs.options import RunOptions
+from ctk.jobs.placement import Placement, place
+
+_MOST_NAMED = 6
+
+
+def check(placement: Placement, image: Image) -> None:
+    """Refuse a job that is certain to fail as it starts, and warn once of one that may."""
+    job = Job.of(placement, image)
+    cache = Cache(job.experiment.project_root)
+    found, sources = starts.of(job), Sources(job, cache)
+    names = xxhash.xxh3_128_hexdigest(os.fsencode("\0".join(job.files)))
+    setting = (job.variables, job.hidden_variables, job.binds, job.has_gpus, job.workdir)
+    inputs = fingerprint(image.digest, names, setting, container.obstacle(job))
+
+    verdict = cache.load("verdict", found)
+    if not (verdict and verdict["inputs"] == inputs and sources.are_unchanged(verdict["files"])):
+        sources.used.clear()
+        problems = _examine(job, found, sources, cache)
+        _refuse_or_warn([each for each in problems if not each.is_unchecked], job, cache)
+        unchecked = [each.cause for each in problems if each.is_unchecked]
+        verdict = {"inputs": inputs, "files": None, "unchecked": unchecked}
+    if verdict["files"] != sources.used:
+        cache.save(verdict | {"files": sources.used}, "verdict", found)
+    if verdict["unchecked"]:
+        messages.say(f"Not all imports were checked, because {verdict['unchecked'][0]}.")
+
+
+def problems_of(folder: Path, command: Sequence[str], image: Image) -> tuple[list[Problem], str]:
+    """Check a command as `ctk run` in this folder would, but submit and refuse nothing.
+
+    Return the problems, and the advice on what to add to the image. A run is refused if one of the
+    problems `is_certain`.
+    """
+    from ctk.builds.preflight import advice
+
+    earlier = Path.cwd()
+    os.chdir(folder)
+    try:
+        project = Project.find()
+        experiment = Experiment.create(
+            command,
+            RunOptions(force=True),
+            project,
+            LOCAL,
+            find_packages=lambda options, script: build.packages_beside(
+                Request(options.image, project, script=script)
+            ),
+        )
+        job = Job.of(place(experiment, Cluster(LOCAL)), image)
+    finally:
+        os.chdir(earlier)
+    cache = Cache(experiment.project_root)
+    problems = _examine(job, starts.of(job), Sources(job, cache), cache)
+    return problems, advice.next_step([each for each in problems if not each.is_in_branch], job)
+
+
+def _examine(
+    job: Job, found: Sequence[starts.Start], sources: Sources, cache: Cache
+) -> list[Problem]:
+    from ctk.builds.preflight import examination  # here, to keep `ctk run` quick to start
+
+    problems = examination.problems(job, found, sources, cache)
+    sources.save()
+    return problems
+
+
+def _refuse_or_warn(problems: Sequence[Problem], job: Job, cache: Cache) -> None:
+    warned = cache.load("warned") or []
+    is_refused = any(each.is_certain for each in problems)
+    new = [each for each in problems if is_refused or each.subject not in warned]
+    if not new:
+        return
+    from ctk.builds.preflight import advice
+
+    at_start = [each for each in new if not each.is_in_branch]
+    listing, next_step = advice.describe(at_start), advice.next_step(at_start, job)
+    if is_refused:
+        overrule = "To submit it as it is, pass --force."
+        raise CtkError(
+            f"the job would fail as it starts:{listing}", f"{next_step}\n{overrule}".strip()
+        )
+    if at_start:
+        messages.warn(f"the job may fail as it starts:{listing}\n{next_step}".strip())
+    if later := [each.subject for each in new if each.is_in_branch]:
+        more = f" and {len(later) - _MOST_NAMED} more" if later[_MOST_NAMED:] else ""
+        messages.warn(
+            f"the image lacks {', '.join(later[:_MOST_NAMED])}{more}, which the code imports only "
+            "in a function or a branch. The job fails if it gets there."
+        )
+    cache.save([*warned, *(each.subject for each in new)], "warned")

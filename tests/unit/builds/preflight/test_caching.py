@@ -1,0 +1,105 @@
+"""Which changes start a container again, and which imports it repeats."""
+
+import ctypes.util
+import shutil
+from pathlib import Path
+
+import pytest
+
+from ctk.builds.preflight import cache, check
+from ctk.maintenance.gc import gc
+
+pytestmark = pytest.mark.linux
+
+OPTIONAL = "try:\n    import plugin\nexcept ImportError:\n    pass"
+
+
+@pytest.fixture
+def checked(bench):
+    bench.install("framework", {"framework.py": OPTIONAL})
+    bench.write({"train.py": "import framework, util", "util.py": "import json"})
+    assert bench.check() == "" and bench.tried == [["framework", "json"]]
+    return bench
+
+
+def test_an_edit_starts_no_container(checked):
+    checked.write({"util.py": "# moved\nimport json\nx = 1"})
+    assert checked.check(env={"RATE": "3"}) == ""
+    checked.write({"more.py": "import json", "util.py": "import more"})
+    assert checked.check() == "" and checked.requests == []
+
+
+def test_a_refusal_is_cached_and_has_the_present_line(checked):
+    checked.write({"util.py": "import json, yaml"})
+    assert "line 1, imports yaml" in checked.check()
+    assert checked.tried == [["yaml"], ["framework", "json", "yaml"]]
+    checked.write({"util.py": "x = 1\nimport json, yaml"})
+    assert "line 2, imports yaml" in checked.check() and checked.requests == []
+    checked.install("yaml")
+    assert checked.check() == "" and checked.tried == [["yaml"]]
+
+
+def test_a_module_that_an_earlier_import_supplies_is_not_missed(bench):
+    bench.install("simulator", {"simulator.py": "import sys; sys.modules['omni'] = sys"})
+    bench.write({"train.py": "import simulator"})
+    assert bench.check() == ""
+    bench.write({"train.py": "import simulator, omni"})
+    assert bench.check() == ""
+
+
+def test_a_new_ignore_rule_is_noticed(checked):
+    checked.write({".ctkignore": "util.py"})
+    assert "util.py is not sent" in checked.check()
+
+
+def test_an_added_package_is_imported_alone(checked):
+    checked.install("einops")
+    assert checked.check() == "" and checked.tried == []
+    checked.write({"train.py": "import einops, framework, util"})
+    assert checked.check() == "" and checked.tried == [["einops"]]
+
+
+def test_a_package_that_an_import_looked_for_repeats_it(checked):
+    checked.install("einops")
+    checked.check()
+    checked.install("plugin", {"plugin.py": "raise ValueError('broken')"})
+    assert "imports framework, which fails here with ValueError: broken" in checked.check()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda bench: bench.install("framework", {"framework.py": "changed = 1"}),
+        lambda bench: bench.install("a", metadata={"entry_points.txt": "[framework.plugins]"}),
+        lambda bench: bench.install("b", {"b.pth": "import os"}),
+        lambda bench: bench.change_image(recipe={"run": ["rm -r /usr/lib"]}),
+    ],
+)
+def test_any_other_change_of_the_image_repeats_the_imports(checked, change):
+    change(checked)
+    assert checked.check() == "" and checked.tried == [["framework", "json"]]
+
+
+def test_a_new_binary_is_tried_in_the_scripts_order(checked):
+    ctypes.CDLL(ctypes.util.find_library("m"))
+    mapped = Path("/proc/self/maps").read_text().split()
+    library = shutil.copy(next(p for p in mapped if "/libm.so" in p), checked.site / "libnew.so")
+    checked.install("native", {"native.py": f"import ctypes; ctypes.CDLL({str(library)!r})"})
+    checked.write({"train.py": "import framework, native, util"})
+    assert checked.check() == ""
+    assert checked.tried == [["native"], ["framework", "native", "json"]]
+
+
+def test_a_damaged_cache_only_costs_time_and_gc_frees_it(checked):
+    for path in cache.folder().glob("*/*"):
+        path.write_text("{")
+    assert checked.check() == "" and checked.tried == [["framework", "json"]]
+    assert "results of checks before the queue" in [item.why for item in gc(everything=True)]
+    assert not list(cache.folder().iterdir())
+
+
+def test_problems_can_be_listed_without_a_run(checked, monkeypatch, tmp_path):
+    checked.write({"util.py": "import yaml"})
+    monkeypatch.chdir(tmp_path)
+    (problem,), advice = check.problems_of(checked.root, ["train.py"], checked.image)
+    assert (problem.subject, problem.is_certain) == ("yaml", True) and '["pyyaml"]' in advice
