@@ -4,6 +4,12 @@ import io
 import tarfile
 import zipfile
 
+# An extension whose docstring is the C expression `text`.
+C_MODULE = """#include <Python.h>
+static PyModuleDef module = {{PyModuleDef_HEAD_INIT, "{name}", {text}}};
+PyMODINIT_FUNC PyInit_{name}(void) {{ return PyModule_Create(&module); }}
+"""
+
 
 def wheel(name, version, *, requires=(), files=None, tag="py3-none-any", scripts=()):
     """A wheel's file name and bytes. Its module has `VERSION`, and a `main` that prints it."""

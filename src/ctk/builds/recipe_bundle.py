@@ -11,12 +11,13 @@ from urllib.parse import unquote, urlsplit
 
 from ctk.builds.bundle import Bundle, request_there
 from ctk.builds.order import BuildFolder, Order
-from ctk.common import selection, trees, userfiles
+from ctk.common import trees, userfiles
 from ctk.common.errors import UsageError
 from ctk.common.project import project_key
+from ctk.images.recipes import own_packages
 from ctk.images.recipes.indexes import Indexes
 from ctk.images.recipes.plan import BuildPlan
-from ctk.images.recipes.python import resolver, uv_locks
+from ctk.images.recipes.python import uv_locks
 from ctk.images.recipes.python_choice import PYTHONS
 from ctk.images.requirements import pyproject
 from ctk.images.requirements.model import Requirements
@@ -42,6 +43,12 @@ def make(plan: BuildPlan, name: str, folder: BuildFolder, builder_home: Path) ->
         plan,
         request=request_there(plan.request, root=project),
         requirements=_moved(plan.requirements, folder),
+        own_packages=[
+            replace(
+                package, folder=folder.copy_of(package.folder), root=folder.copy_of(package.root)
+            )
+            for package in plan.own_packages
+        ],
         lock_path=folder.path / folder.LOCK,
         base=str(folder.copy_of(Path(plan.base))) if plan.base.startswith("/") else plan.base,
     )
@@ -67,6 +74,7 @@ def _moved(requirements: Requirements, folder: BuildFolder) -> Requirements:
         options=list(map(folder.urls_there, requirements.options)),
         uv_locks=list(map(folder.copy_of, requirements.uv_locks)),
         own_code={folder.copy_of(path): extras for path, extras in requirements.own_code.items()},
+        locked_code=list(map(folder.copy_of, requirements.locked_code)),
         notes=[],  # this machine says them
     )
 
@@ -102,10 +110,10 @@ def _files_read(plan: BuildPlan, indexes: Indexes) -> Iterator[Path]:
         yield Path(plan.base)
     for lock in requirements.uv_locks:
         yield from (lock, lock.with_name(pyproject.NAME))
-    for package in requirements.own_code:
-        yield from (package / "src", package / pyproject.NAME)
-        if not pyproject.is_static(pyproject.read(package)):
-            yield from _sources_of(package)
+    for package in plan.own_packages:
+        yield package.folder / pyproject.NAME
+        if package.is_installable or not pyproject.is_static(pyproject.read(package.folder)):
+            yield from own_packages.build_files(package.root)
     locked = uv_locks.read(plan, plan.python or PYTHONS[0]).requirements
     lines = [*requirements.pip, *requirements.constraints, *requirements.options, *locked.pip]
     urls = _FILE_URL.findall(" ".join([*lines, *indexes.variables.values()]))
@@ -118,9 +126,3 @@ def _files_read(plan: BuildPlan, indexes: Indexes) -> Iterator[Path]:
 
 def _is_path(value: str) -> bool:
     return value.startswith("/") and Path(value).exists()
-
-
-def _sources_of(package: Path) -> Iterator[Path]:
-    """A setup.py may read any of these to name its dependencies."""
-    files = (package / name for name in selection.code_files(package))
-    return (f for f in files if f.is_file() and f.stat().st_size <= resolver.LARGEST_SOURCE_BYTES)

@@ -23,6 +23,10 @@ class UsageError(CtkError):
     exit_code = 2
 
 
+class NoSolution(CtkError):
+    """The packages that were asked for conflict, or no index has them."""
+
+
 class Unreachable(CtkError):
     """A cluster or its scheduler did not answer. The same call may work later."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from pathlib import Path
 
@@ -21,3 +22,18 @@ def output(folder: Path, *arguments: str) -> str | None:
 def line(folder: Path, *arguments: str) -> str:
     """Return git's one-line answer, or '' if there is none."""
     return (output(folder, *arguments) or "").strip()
+
+
+def make_tagged_repository(folder: Path, tag: str, *, time: int) -> None:
+    """Make `folder` a repository with one empty commit, which is the same on every machine."""
+    if not shutil.which("git"):
+        return
+    env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_CONFIG_NOSYSTEM": "1"}
+    for role in ("AUTHOR", "COMMITTER"):
+        env |= {
+            f"GIT_{role}_NAME": "ctk",
+            f"GIT_{role}_EMAIL": "",
+            f"GIT_{role}_DATE": f"@{time} +0000",
+        }
+    for words in (["init"], ["commit", "--allow-empty", "--message", tag], ["tag", "--force", tag]):
+        process.run(["git", "-C", folder, *words], env=env)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from ctk.common.errors import CtkError, UsageError
 from ctk.common.image import Image
 from ctk.images import build_cache, compressions, digests, repacking, sources, store
+from ctk.images.recipes import own_packages
 from ctk.images.recipes.plan import BuildPlan
 from ctk.images.recipes.recipe import RecipeFile
 from ctk.images.request import Request
@@ -40,6 +43,16 @@ def has_work(source: sources.Source) -> bool:
     from ctk.images.imported import importer
 
     return source.kind != "stored" and importer.has_work(source.kind, request)
+
+
+def packages_beside(request: Request) -> dict[str, Path]:
+    """Return the recipe's packages outside the project, by their place in the workspace."""
+    is_recipe = request.source is None or request.source.lower().endswith(".toml")
+    if not is_recipe or not (source := sources.classify(request)).recipe:
+        return {}
+    return own_packages.beside_the_project(
+        BuildPlan.make(source.recipe, source.request).own_packages
+    )
 
 
 def definition(request: Request) -> str:

@@ -10,9 +10,10 @@ from typing import Any, TypeVar
 
 import rattler
 from rattler import package_streaming
+from rattler.exceptions import SolverError
 
 from ctk.common import paths, stored
-from ctk.common.errors import CtkError
+from ctk.common.errors import CtkError, NoSolution
 from ctk.images import digests
 
 CHANNEL = "conda-forge"
@@ -94,6 +95,9 @@ def _wait(work: Coroutine[Any, Any, T], failure: str) -> T:
     pool = ThreadPoolExecutor(1)
     try:
         return pool.submit(asyncio.run, work).result()
+    except SolverError as error:
+        advice = "Check the names, or loosen the versions that conflict."
+        raise NoSolution(f"{failure}: {str(error).strip()}", advice) from None
     except Exception as error:  # rattler's exceptions share no narrower base
         raise CtkError(
             f"{failure}: {str(error).strip()}", "Check the names, the versions and the network."

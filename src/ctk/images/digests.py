@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ctk.common import paths, stored
@@ -50,9 +50,25 @@ def pieces(path: Path, length: int | None = None) -> Iterator[bytes]:
 
 def of_large_file(path: Path) -> str:
     """Return the same as `of_file`, cached for as long as the file is untouched."""
+    return _remembered(_identity(path.resolve()), lambda: of_file(path))
+
+
+def of_files(folder: Path, names: Iterable[str]) -> str:
+    """Return a digest of these files' names and contents, cached while they are untouched."""
+    files = {name: folder / name for name in sorted(names) if (folder / name).is_file()}
+    return _remembered(
+        [_identity(file) for file in files.values()],
+        lambda: of_data({name: of_file(file) for name, file in files.items()}),
+    )
+
+
+def _identity(path: Path) -> list[object]:
     status = path.stat()
-    identity = of_data(str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    memo = paths.cache_dir() / "digests" / identity[:32]
+    return [str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def _remembered(identity: Sequence[object], compute: Callable[[], str]) -> str:
+    memo = paths.cache_dir() / "digests" / of_data(*identity)[:32]
     if not memo.exists():
-        stored.write_atomically(memo, of_file(path).encode())
+        stored.write_atomically(memo, compute().encode())
     return memo.read_text()

@@ -20,6 +20,7 @@ _FIRST_NEW_CUDNN, _OLDEST_GPU_OF_NEW_CUDNN = "9.11", (7, 5)
 OLD_CUDNN = f"{CUDNN}<{_FIRST_NEW_CUDNN}"
 
 Capability = tuple[int, ...]
+_USUAL_GPUS = ((7, 0), (7, 5), (8, 0), (9, 0))  # compiled for where the target's are not known
 
 
 def numbers(version: str) -> tuple[int, ...]:
@@ -92,18 +93,40 @@ def torch_runs(release: str, cuda: str, target: Target) -> bool:
 
     One that the table lacks is judged by its CUDA alone.
     """
-    for row in _table()["torch"]:
-        if row["cuda"] == cuda and SpecifierSet(row["releases"]).contains(
-            release, prereleases=True
-        ):
-            return _row_fits(row, target)
-    return cuda_runs(cuda, target)
+    row = _build(release, cuda)
+    return _row_fits(row, target) if row else cuda_runs(cuda, target)
+
+
+def torch_builds_that_run(release: str, target: Target) -> list[str]:
+    """List the CUDA versions with which this release of PyTorch was built and fits."""
+    builds = dict.fromkeys(row["cuda"] for row in _builds(release))
+    return [cuda for cuda in builds if torch_runs(release, cuda, target)]
+
+
+def to_compile_for(target: Target, release: str, cuda: str) -> list[str]:
+    """List the compute capabilities for an extension of this build of PyTorch, such as '8.0'."""
+    row = _build(release, cuda) or {}
+    newest = numbers(row.get("newest", "99.0" if capabilities(target) else "9.0"))
+    usual = [gpu for gpu in _USUAL_GPUS if gpu_runs(gpu, cuda)]
+    wanted = {min(gpu, newest) for gpu in capabilities(target).values() or usual}
+    return [f"{major}.{minor}" for major, minor in sorted(wanted)]
 
 
 def cuda_runs(cuda: str, target: Target) -> bool:
     """Say whether the target's driver and GPUs support this version of CUDA at all."""
     gpus = capabilities(target).values()
     return driver_runs(cuda, target.driver) and all(gpu_runs(gpu, cuda) for gpu in gpus)
+
+
+def _builds(release: str) -> list[dict[str, Any]]:
+    rows = [*_table()["torch"], *_table()["earlier_torch"]] if release else []
+    return [
+        row for row in rows if SpecifierSet(row["releases"]).contains(release, prereleases=True)
+    ]
+
+
+def _build(release: str, cuda: str) -> dict[str, Any] | None:
+    return next((row for row in _builds(release) if row["cuda"] == cuda), None)
 
 
 def _row_fits(row: dict[str, Any], target: Target) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -47,6 +47,8 @@ class Experiment(stored.Record):
     file_env: dict[str, str] = {}  # what the env files held
     tasks: dict[int, dict[str, str]] = {}  # an array's parameters, by task
     code_layers: list[str] = []
+    # Packages from outside the project, by the folder of the snapshot that holds each.
+    packages_beside: dict[str, Path] = {}
     git: Git | None = None
     is_session: bool = False  # one process of ctk's own, such as a shell, whatever ctk.toml says
 
@@ -60,10 +62,12 @@ class Experiment(stored.Record):
         *,
         is_session: bool = False,
         is_dry_run: bool = False,
+        find_packages: Callable[[RunOptions, Path | None], dict[str, Path]] = lambda *_: {},
     ) -> Experiment:
         """Check the request, read the files that it names, and snapshot the code.
 
         `cluster` is only a name, which chooses the table of ctk.toml that applies.
+        `find_packages` gets the options and the script, and gives `packages_beside`.
         """
         cwd = Path.cwd().resolve()
         if is_session:
@@ -80,7 +84,7 @@ class Experiment(stored.Record):
         tasks, file_env = sweeps.tasks(options), _read_env_files(options)
 
         if is_dry_run:
-            git, code_layers = None, [DRY_RUN_LAYER]
+            git, code_layers, beside = None, [DRY_RUN_LAYER], {}
         else:
             environment.read_secrets(options.secret)  # so that a missing one fails before a build
             git = commit.read(project.root)
@@ -89,11 +93,13 @@ class Experiment(stored.Record):
             locations = datasets.locations(options, project, cluster).values()
             data = [Path(location.path) for location in locations]
             env_files = _every_env_file(flags, project, cluster)
+            beside = find_packages(options, python_script)
             code_layers = snapshot.take(
                 project.root,
                 script=script,
                 without=data,
                 private=env_files,
+                beside=beside,
                 added=partial(repository.files_for, project.root, git),
             )
 
@@ -111,6 +117,7 @@ class Experiment(stored.Record):
             file_env=file_env,
             tasks=tasks,
             code_layers=code_layers,
+            packages_beside=beside,
             git=git,
             is_session=is_session,
         )

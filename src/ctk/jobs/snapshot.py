@@ -12,6 +12,7 @@ import io
 import os
 import stat
 import tarfile
+import threading
 import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
@@ -28,6 +29,8 @@ MAX_BYTES = 500_000_000
 MAX_FILES = 200_000
 _MAX_LAYERS = 40
 
+_Origin = tuple[Path, str]  # a folder, and what stands before its files' names in the snapshot
+
 
 class _Index(stored.Record):
     """The project's latest snapshot, with what is needed to see changes without reading files."""
@@ -37,6 +40,16 @@ class _Index(stored.Record):
     packed_bytes: int = 0
     taken_ns: int = 0
     files: dict[str, tuple[int, int, str]] = {}  # size, time of the last change, content's hash
+
+
+_last_taken = threading.local()  # its `index`, which would take long to read again
+
+
+def files_of(layers: list[str]) -> Mapping[str, tuple[int, int, str]]:
+    """The files of the snapshot that `take` has just returned, as its index describes them."""
+    index: _Index = _last_taken.index
+    assert index.layers == layers
+    return index.files
 
 
 def layer_path(layer: str) -> Path:
@@ -60,11 +73,13 @@ def take(
     script: Path | None = None,
     without: Collection[Path] = (),
     private: Collection[Path] = (),
+    beside: Mapping[str, Path] | None = None,
     added: Callable[[Collection[str]], dict[str, bytes]] = lambda _: {},
 ) -> list[str]:
     """Snapshot the project as it is now, and return its layers.
 
     The `private` files are left out under every name that they have in the project.
+    `beside` has folders from outside the project, by the name that each gets in the snapshot.
     `added` gets the names of the project's files, and gives more files with their content.
     """
     started_ns = time.time_ns()
@@ -75,11 +90,16 @@ def take(
             mac_files.spelling_advice(str(script.relative_to(root)), found)
             or "Take it out of .gitignore or .ctkignore.",
         )
+    origins = dict.fromkeys(found, (root, ""))
+    for place, folder in (beside or {}).items():
+        more = {f"{place}/{name}": it for name, it in _survey(folder, without, private).items()}
+        found |= more
+        origins |= dict.fromkeys(more, (folder, f"{place}/"))
     index_path = _index_path(project_key(root))
     index_path.parent.mkdir(exist_ok=True)
     locks.lease(index_path.with_suffix(".lease"))  # gc spares the layers until the run has them
     last = _last_index(project_key(root))
-    files = {name: _describe(root, name, status, last) for name, status in found.items()}
+    files = {name: _describe(origins[name], name, status, last) for name, status in found.items()}
     extra = added(found)
     files |= {name: (len(data), 0, xxhash.xxh3_128_hexdigest(data)) for name, data in extra.items()}
     changed = {name for name in files if files[name][2] != last.files.get(name, (0, 0, ""))[2]}
@@ -89,7 +109,7 @@ def take(
     changed.update(*last.contents[count:])
     to_pack = {name: item for name, item in (found | extra).items() if name in changed or not count}
     if to_pack or not layers:
-        layers, contents = [*layers, _pack(root, to_pack)], [*contents, list(to_pack)]
+        layers, contents = [*layers, _pack(origins, to_pack)], [*contents, list(to_pack)]
     index = _Index.model_construct(
         layers=layers,
         contents=contents,
@@ -98,6 +118,7 @@ def take(
         files=files,
     )
     stored.save(index_path, index)
+    _last_taken.index = index
     return layers
 
 
@@ -164,12 +185,15 @@ def _last_index(project: str) -> _Index:
     return _Index()
 
 
-def _describe(root: Path, name: str, status: os.stat_result, last: _Index) -> tuple[int, int, str]:
+def _describe(
+    origin: _Origin, name: str, status: os.stat_result, last: _Index
+) -> tuple[int, int, str]:
     size, changed_ns = status.st_size, file_changes.last_change_ns(status)
     known = last.files.get(name)
     is_settled = file_changes.had_settled(status, read_at_ns=last.taken_ns)
     if known and known[:2] == (size, changed_ns) and is_settled:
         return known
+    root, name = origin[0], name.removeprefix(origin[1])
     content = xxhash.xxh3_128(b"%o " % status.st_mode)
     if stat.S_ISLNK(status.st_mode):
         content.update(os.fsencode(_link_target(root / name, root)))
@@ -194,7 +218,7 @@ def _reusable_layer_count(
     return len(last.contents)
 
 
-def _pack(root: Path, files: Mapping[str, os.stat_result | bytes]) -> str:
+def _pack(origins: Mapping[str, _Origin], files: Mapping[str, os.stat_result | bytes]) -> str:
     layer = os.urandom(10).hex()
     with (
         stored.replacing(layer_path(layer)) as partial,
@@ -203,12 +227,15 @@ def _pack(root: Path, files: Mapping[str, os.stat_result | bytes]) -> str:
         for name, status in files.items():
             if isinstance(status, bytes):
                 archive.addfile(_member(name, len(status), 0o644), io.BytesIO(status))
-            elif stat.S_ISLNK(status.st_mode):
+                continue
+            root, prefix = origins[name]
+            path = root / name.removeprefix(prefix)
+            if stat.S_ISLNK(status.st_mode):
                 link = _member(name, 0, 0o777)
-                link.type, link.linkname = tarfile.SYMTYPE, _link_target(root / name, root)
+                link.type, link.linkname = tarfile.SYMTYPE, _link_target(path, root)
                 archive.addfile(link)
             else:
-                _add_file(archive, root / name, name, 0o755 if status.st_mode & 0o100 else 0o644)
+                _add_file(archive, path, name, 0o755 if status.st_mode & 0o100 else 0o644)
     return layer
 
 

@@ -10,6 +10,8 @@ from ctk.builds.for_jobs import DRY_RUN_DIGEST, dry_run_image, obtain_image, run
 from ctk.clusters.cluster import Cluster
 from ctk.common import messages
 from ctk.common.project import Project
+from ctk.images import build
+from ctk.images.request import Request
 from ctk.jobs import combining, script
 from ctk.jobs.experiment import DRY_RUN_LAYER, Experiment
 from ctk.jobs.folder import RunFolder
@@ -61,7 +63,15 @@ def read_request(
     flags = combining.parse_flags(options, Use.SESSION if is_session else Use.RUN)
     cluster = Cluster.choose(flags.cluster, project)
     experiment = Experiment.create(
-        command, flags, project, cluster.name, is_session=is_session, is_dry_run=is_dry_run
+        command,
+        flags,
+        project,
+        cluster.name,
+        is_session=is_session,
+        is_dry_run=is_dry_run,
+        find_packages=lambda options, script: build.packages_beside(
+            Request(options.image, project, script=script)
+        ),
     )
     if not is_dry_run:
         cluster.ensure_probed()

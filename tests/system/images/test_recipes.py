@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support import VENV
-from support.wheels import sdist, wheel
+from support.wheels import C_MODULE, sdist, wheel
 
 AWKWARD = "a 'b' \"c\" $(touch /tmp/x) `id` {{ d }} \\ é\n%post\nend"
 
@@ -161,10 +161,7 @@ import os, setuptools
 assert not os.path.exists({str(laptop.project)!r}), "this is the host"
 setuptools.setup(name="ctkc", version="1", ext_modules=[setuptools.Extension("ctkc", ["c.c"])])
 """
-    code = """#include <Python.h>
-static PyModuleDef module = {PyModuleDef_HEAD_INIT, "ctkc", "compiled"};
-PyMODINIT_FUNC PyInit_ctkc(void) { return PyModule_Create(&module); }
-"""
+    code = C_MODULE.format(name="ctkc", text='"compiled"')
     builder.offer(sdist("ctkc", "1", {"setup.py": setup, "c.c": code}))
     laptop.write("repository/setup.py", "import setuptools\nsetuptools.setup(name='ctkgit')")
     laptop.write("repository/ctkgit.py", "WHERE = 'git'")

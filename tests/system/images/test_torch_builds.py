@@ -8,20 +8,6 @@ from support.tiny_torch import H100, RUNTIME, V100
 from support.torch_index import companion
 from support.wheels import wheel
 
-BUILD = """
-import ctk, json, sys
-from ctk.common.project import Project
-from ctk.common.target import Target
-from ctk.images import build, fit
-from ctk.images.request import Request
-target, options = Target(**json.loads(sys.argv[1])), json.loads(sys.argv[2])
-try:
-    image = build.build(Request(None, Project.find(), target, **options))
-    fit.check(image, target)
-    print(image.packages.get("torch"), image.cuda, *image.gpu_architectures)
-except ctk.CtkError as error:
-    print(error)
-"""
 FAMILY = ["torch", "needs-vision", "torchaudio", "torchcodec", "xformers"]
 CU126, CU130 = "2.14.1+cu126 12.6 sm_70 sm_90", "2.15.0 13.0 sm_75 sm_90"
 
@@ -40,8 +26,7 @@ def build_for(builder, laptop, index):
     def build_for(target, options=(), **keys):
         if keys:
             builder.recipe(**keys)
-        arguments = map(json.dumps, (target, dict(options)))
-        return laptop.run(["python", "-c", BUILD, *arguments]).stdout.strip()
+        return tiny_torch.build_for(laptop, target, options).stdout.strip()
 
     return build_for
 
@@ -71,6 +56,8 @@ def test_each_target_gets_the_whole_family_from_one_build(build_for, builder, in
         assert pins(builder, "12.6")[name]["hashes"] == [index.hash_of("cu126", name)]
     assert build_for({"has_gpus": False}, pip=FAMILY[:-1]) == "2.14.1+cpu None"
     assert [variant["cuda"] for variant in builder.lock["variants"]] == ["12.6", "13.0", "none"]
+    # The recipe does not extend `pytorch`, and still gets what torch needs.
+    assert {"g++", "libibverbs1"} <= set(builder.lock["variants"][0]["apt"])
 
 
 @pytest.mark.parametrize("frozen", [["torch==2.14.1", RUNTIME], ["torch==2.14.1+cu126"]])
@@ -170,3 +157,26 @@ def test_old_gpus_get_a_cudnn_that_runs_and_the_lock_then_serves_both(build_for,
     assert "cuDNN 9.29.0.40, which has no code for the v100" in build_for(V100, {"locked": True})
     assert build_for(V100) == build_for(a100) == "None 12.6"
     assert versions(builder, "12.6")["nvidia-cudnn-cu12"] == "9.10.2.21"
+
+
+@pytest.mark.full
+def test_an_old_release_gets_the_build_of_its_own_day(build_for, index):
+    a100 = {**V100, "gpu_types": ["a100"]}
+    index.offer("pypi", tiny_torch.torch("1.12.1", "10.2", "sm_70"))
+    assert "default build of 1.12.1 is for CUDA 10.2" in build_for(a100, pip=["torch==1.12.1"])
+    index.offer("cu113", tiny_torch.torch("1.12.1+cu113", "11.3", "sm_70 sm_80"))
+    assert build_for(a100) == "1.12.1+cu113 11.3 sm_70 sm_80"
+
+
+@pytest.mark.full
+def test_a_jax_that_another_package_brings_gets_its_gpu_build(build_for, builder, index):
+    index.offer(
+        "pypi",
+        wheel("jax", "1", requires=["jax-cuda12-plugin; extra == 'cuda12'"]),
+        wheel("jax-cuda12-plugin", "1"),
+        wheel("brax", "1", requires=["jax"]),
+    )
+    build_for(H100, pip=["brax"])
+    build_for({"has_gpus": False})
+    assert set(pins(builder, "13.0")) == {"brax", "jax", "jax-cuda12-plugin"}
+    assert set(pins(builder, "none")) == {"brax", "jax"}

@@ -75,7 +75,9 @@ def test_a_plan_means_the_same_there_and_takes_only_the_files_that_it_reads(sent
         Path(folder, name).write_bytes(content)
     Path("pyproject.toml").write_text('[project]\nname = "own"\nversion = "1"\ndependencies = []')
     Path("src").mkdir()
-    Path("src/private.py").touch()
+    Path("src/own.py").touch()
+    Path(".env").write_text("TOKEN=secret")
+    Path("weights.bin").write_bytes(bytes(2_000_000))
 
     plan, order, folder = sent(
         'pip = ["./a-1-py3-none-any.whl", "../b-1-py3-none-any.whl", "-e ."]'
@@ -83,7 +85,8 @@ def test_a_plan_means_the_same_there_and_takes_only_the_files_that_it_reads(sent
 
     assert order.plan.key() == plan.key()
     files = {path.name for path in (folder.path / folder.FILES).rglob("*") if path.is_file()}
-    assert files == {"a-1-py3-none-any.whl", "b-1-py3-none-any.whl", "pyproject.toml"}
+    code = {"pyproject.toml", "own.py", "train.py", "ctk.toml"}  # the package's build may read it
+    assert files == {"a-1-py3-none-any.whl", "b-1-py3-none-any.whl", *code}
     assert all(folder.path.as_uri() in line for line in order.plan.requirements.pip[:2])
 
 

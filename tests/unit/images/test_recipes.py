@@ -171,7 +171,7 @@ def test_the_tools_have_the_same_ranges_everywhere():
 @pytest.mark.linux
 def test_tensorflow_is_shown_its_cusolver(folder, tmp_path):
     library = tmp_path / "lib/python3.12/site-packages/nvidia/cusolver/lib"
-    script = startup.activation_script(folder.plan(source="tensorflow"))
+    script = startup.activation_script(folder.plan(source="tensorflow").with_needs(None))
     command = ["sh", "-c", script.replace("/opt/env", str(tmp_path)) + "echo $LD_LIBRARY_PATH"]
     assert subprocess.check_output(command, env={}, text=True) == "\n"
     library.mkdir(parents=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from ctk.images.recipes import (
     assembly,
     base,
     definition,
+    gcc_libraries,
     layers,
     lock,
     startup,
@@ -30,27 +31,37 @@ from ctk.images.recipes.indexes import Indexes
 from ctk.images.recipes.layers import Layer, Layers
 from ctk.images.recipes.plan import BuildPlan
 from ctk.images.recipes.pool import BuildPool
-from ctk.images.recipes.python import packages
+from ctk.images.recipes.python import environment, packages
 from ctk.images.recipes.state import BuildState
 from ctk.images.sif import header, packing, squashtools
 
 _LEAST_ROOM_BYTES = 1_000_000_000
 
 
+@dataclass(frozen=True)
+class _Parts:
+    system: list[Layer]  # the base first
+    python: list[Layer]  # with the conda packages
+    packages: list[Layer]
+    variant: lock.Variant
+    site_packages: str | None
+
+
 def build(plan: BuildPlan, name: str, compression: str) -> Image:
     with _started(plan, compression, only_downloads=False) as state:
-        bottom, system, installed = _system_and_packages(state)
-        stack = [*system, *installed.layers]
-        start_files = _start_files(state, installed, bottom.layer.result())
+        parts = _system_and_packages(state)
+        variant, stack = parts.variant, [*parts.system, *parts.python, *parts.packages]
+        plan = plan.with_needs(variant)
+        state = replace(state, plan=plan)
+        start_files = _start_files(state, parts)
         cached = list(stack)
         if plan.run:
             inputs = [plan.run, plan.env, plan.files, plan.activate, state.updated]
             cached.append(steps.run_steps(state, stack, start_files, inputs))
-        variant = installed.variant(state, bottom.pin)
         test_cache = tested.TestCache(plan, cached)
         image = assembly.assemble(
             state,
-            [*stack, start_files, *cached[len(stack) :], _metadata(state)],
+            [*stack, start_files, *cached[len(stack) :], _metadata(state, parts)],
             name=name,
             definition=definition.render(plan, variant, mirrors=False),
             tests=test_cache.still_to_run(),
@@ -65,11 +76,11 @@ def build(plan: BuildPlan, name: str, compression: str) -> Image:
 def download(plan: BuildPlan, compression: str) -> BuildPlan:
     """Do the part of a build that needs the network. Return the plan that `build` then takes."""
     with _started(plan, compression, only_downloads=True) as state:
-        bottom, _, installed = _system_and_packages(state)
+        variant = _system_and_packages(state).variant
         if not plan.request.locked:
-            lock.update(plan.lock_path, installed.variant(state, bottom.pin))
+            lock.update(plan.lock_path, variant)
     request = replace(plan.request, update=False)
-    return replace(plan, request=request, newer_python=None, is_downloaded=True)
+    return replace(plan, request=request, possible_pythons=[], is_downloaded=True)
 
 
 @contextmanager
@@ -87,16 +98,24 @@ def _started(plan: BuildPlan, compression: str, *, only_downloads: bool) -> Iter
             step_runner.StepRunner(scratch, pool.show),
             Indexes.of_user(plan.request.project.root),
             updated or (old.updated if old else None),
+            old,
             only_downloads,
         )
 
 
-def _system_and_packages(state: BuildState) -> tuple[base.Base, list[Layer], packages.Installed]:
-    old = _previous(state.plan)
+def _system_and_packages(state: BuildState) -> _Parts:
+    old, pool = state.previous, state.pool
     bottom = base.start(state, old.base if old else None)
-    system = state.pool.start(_system, state, bottom)
-    installed = packages.install(state, old, bottom, system)
-    return bottom, state.pool.finish([system], "Installing the system packages")[0], installed
+    system = pool.start(_system, state, bottom)
+    python = environment.make(state, old, bottom, system)
+    variant = python.variant(state, bottom.pin)
+    needed = state.plan.with_needs(variant).apt_steps[len(state.plan.apt_steps) :]
+    whole_system = pool.start(lambda: steps.apt(state, system.result(), needed))
+    installed = packages.install(python, old)
+    variant.built_last = installed.built_last
+    (system_layers,) = pool.finish([whole_system], "Installing the system packages")
+    site_packages = python.runner.python.site_packages if python.runner else None
+    return _Parts(system_layers, python.layers, installed.layers, variant, site_packages)
 
 
 def _check_this_machine(plan: BuildPlan) -> None:
@@ -122,8 +141,8 @@ def _system(state: BuildState, bottom: base.Base) -> list[Layer]:
     return steps.apt(state, [layer], base.system_steps(state.plan, layer))
 
 
-def _start_files(state: BuildState, installed: packages.Installed, bottom: Layer) -> Layer:
-    plan, tree = state.plan, state.layers.new_folder()
+def _start_files(state: BuildState, parts: _Parts) -> Layer:
+    plan, tree, bottom = state.plan, state.layers.new_folder(), parts.system[0]
     packing.add_mount_points(tree)
     (tree / ".singularity.d/libs").mkdir(parents=True)
     # The base may be an image of ctk's, whose scripts must stay and run first.
@@ -142,15 +161,18 @@ def _start_files(state: BuildState, installed: packages.Installed, bottom: Layer
         (tree / startup.GRAPHICS_FOLDER[1:] / Path(library).name).symlink_to(library)
     for path, text in plan.files.items():
         startup.write(tree, path, text)
-    if installed.python and plan.requirements.own_code:
-        lines = "".join(f"{path}\n" for path in startup.own_code_paths(plan))
-        startup.write(tree, f"{installed.python.site_packages}/ctk-workspace.pth", lines)
+    if parts.site_packages and plan.own_packages:
+        lines = "".join(f"{package.import_path}\n" for package in plan.own_packages)
+        startup.write(tree, f"{parts.site_packages}/ctk-workspace.pth", lines)
     layers.fix_times(tree)
     return state.layers.pack(tree)
 
 
-def _metadata(state: BuildState) -> Layer:
+def _metadata(state: BuildState, parts: _Parts) -> Layer:
     tree = state.layers.new_folder()
+    # In the top layer, since ldconfig would put the system's links back in a `run` step.
+    if parts.variant.conda:
+        gcc_libraries.write_links(tree, [*parts.system, *parts.python])
     stored.save(tree / EMBEDDED_PATH, Embedded(recipe=state.plan.redacted_recipe))
     startup.write(tree, ".singularity.d/labels.json", "{}\n")
     test = f"#!/bin/bash\nset -e\n{startup.test_script(state.plan)}"

@@ -48,7 +48,7 @@ def save_choice(lock_path: Path, target: Target, cuda: str) -> None:
 
 def _runs(variant: Variant, target: Target, best: str) -> bool:
     torch = torch_family.torch_in(variant.pip)
-    cuda = torch_family.cuda_of(variant.pip) if torch else variant.cuda or "none"
+    cuda = torch_family.cuda_of(variant.pip, variant.arch) if torch else variant.cuda or "none"
     # Where the driver is not known, `best` is as new as it is safe to go.
     if "none" in (cuda, variant.cuda) or gpus.numbers(cuda)[0] > gpus.numbers(best)[0]:
         return False

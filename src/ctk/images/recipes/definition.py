@@ -11,11 +11,12 @@ from urllib.parse import unquote, urlsplit
 from ctk.common import shell, stored
 from ctk.images import tools
 from ctk.images.embedded import EMBEDDED_PATH
-from ctk.images.recipes import base, lock, startup
+from ctk.images.recipes import base, gcc_libraries, lock, startup
 from ctk.images.recipes.certificates import CERTIFICATES_TEST, NETWORK_PACKAGES
 from ctk.images.recipes.plan import BuildPlan
 from ctk.images.recipes.python import install_list
 from ctk.images.recipes.python.install_list import InstallList
+from ctk.images.recipes.python.toolchain import COMPILERS
 from ctk.images.recipes.startup import PREFIX
 from ctk.images.requirements.model import without_credentials
 
@@ -62,6 +63,7 @@ def render(plan: BuildPlan, variant: lock.Variant | None, *, mirrors: bool) -> s
 
     It names this machine's mirrors only if `mirrors` is set.
     """
+    plan = plan.with_needs(variant)
     uri = base.address(plan, variant, mirror=mirrors)
     scheme, _, address = uri.partition(":") if uri[0] != "/" else ("localimage", "", uri)
     wanted = (
@@ -140,7 +142,19 @@ def _packages(plan: BuildPlan, variant: lock.Variant | None, wanted: InstallList
             f"{_WORK}/bin/uv pip install --python {python} --break-system-packages "
             + _command(["--compile-bytecode", *map(without_credentials, options)])
         )
-    if paths := startup.own_code_paths(plan):
+    if wanted.built_last:
+        install = f"{_WORK}/bin/uv pip install --python {python} --break-system-packages"
+        lines += [
+            "# These import torch to build. For their CUDA kernels, the base has to have nvcc.",
+            f"apt_install {shell.join(COMPILERS)}",
+            f"{install} 'setuptools<81' wheel packaging psutil",
+            *_write(f"{_WORK}/last.txt", "".join(f"{line}\n" for line in wanted.built_last)),
+            f"{install} --no-deps --no-build-isolation --requirements={_WORK}/last.txt",
+        ]
+    if specs:
+        lines.append(gcc_libraries.SCRIPT)
+    if paths := [package.import_path for package in plan.own_packages]:
+        lines.append("# Only ctk also installs these packages' metadata, scripts and extensions.")
         site = f"$({python} -c 'import site; print(site.getsitepackages()[0])')"
         lines.append(f"printf '%s\\n' {_command(paths)} > \"{site}/ctk-workspace.pth\"")
     return lines

@@ -48,6 +48,9 @@ class Variant(stored.Record):
     conda_specs: list[str] = Field(default_factory=list)
     conda: list[CondaPin] = Field(default_factory=list)
     pip: list[PipPin] = Field(default_factory=list)
+    # The packages that are built beside the others, since they import torch or the like to build.
+    # None in a lock from before ctk compiled a project's own extensions.
+    built_last: list[str] | None = None
     apt_names: list[str] = Field(default_factory=list)
     apt: dict[str, str] = Field(default_factory=dict)  # not pinned: mirrors drop old versions
 

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ctk.common import stored, units, userfiles
 from ctk.common.errors import CtkError, UsageError
 from ctk.images import digests, gpus
-from ctk.images.recipes import cuda_choice, lock, recipe, torch_family
+from ctk.images.recipes import cuda_choice, lock, own_packages, package_needs, recipe, torch_family
 from ctk.images.recipes.certificates import CERTIFICATES_TEST
-from ctk.images.recipes.python_choice import NEWER_PYTHON, PYTHONS, fitting_python
+from ctk.images.recipes.own_packages import OwnPackage
+from ctk.images.recipes.python_choice import allowed_pythons
 from ctk.images.request import Request
-from ctk.images.requirements import pip_lines, project_files
+from ctk.images.requirements import optional, pip_lines, project_files
+from ctk.images.requirements.conda import forge, specs
 from ctk.images.requirements.model import Requirements, without_credentials
 
 DEFAULT_BASE = "debian:bookworm"
@@ -36,7 +39,8 @@ class BuildPlan:
     follows_cache: bool  # whether this machine's earlier builds count, beside the project's files
     base: str = DEFAULT_BASE
     python: str | None = None  # None: no Python, or the base's own
-    newer_python: str | None = None  # the builder takes it instead, if the packages allow
+    possible_pythons: list[str] = field(default_factory=list)  # the builder chooses among these
+    own_packages: list[OwnPackage] = field(default_factory=list)
     cuda: str = "none"
     cuda_is_auto: bool = True
     follows_cuda: bool = False  # another choice of CUDA would give other packages
@@ -61,7 +65,7 @@ class BuildPlan:
         lock_path = top.lock or lock.cached_path(top.identity)
         plan = cls(
             request,
-            Requirements(request.project.root),
+            Requirements(request.project.root, request.target.arch),
             lock_path,
             top.lock is not None,
             follows_cache,
@@ -71,11 +75,15 @@ class BuildPlan:
         plan._choose_cuda([parsed.cuda for _, parsed in chain if parsed.cuda])
         for file, parsed in chain:
             plan._add(file, parsed)
+        optional.complete(plan.requirements)
+        project_files.note_unused_locks(plan.requirements)
         for line in request.extra_pip:
             pip_lines.add(plan.requirements, line, top.folder, "the extra packages")
         if request.extra_pip:
             plan._use_separate_lock()
+        plan.own_packages = own_packages.find(plan.requirements)
         plan._choose_python(chain)
+        plan._fit_to_conda_forge(chain)
         plan._add_git()
         plan._add_common_tests(chain)
         plan.follows_cuda |= bool(plan.requirements.conda)
@@ -101,14 +109,35 @@ class BuildPlan:
     def key(self, *, with_lock: bool = True) -> str:
         locked, inputs = self.locked() if with_lock else None, self.package_inputs()
         is_fresh = locked is not None and self._is_fresh(locked, inputs)
+        compiles = locked and locked.built_last and self.cuda != "none"
         return digests.of_data(
             [BUILDER_VERSION, self.request.target.arch, self.cuda, inputs],
             [self.apt_steps, self.run, self.built_in_tests, self.own_tests],
             [self.env, self.files, self.activate, self.redacted_recipe, self.cuda_is_auto],
             self._gpu_constraints(),
-            [(folder / "src").is_dir() for folder in self.requirements.own_code],
+            [[it.import_path, it.is_installable, it.build_key] for it in self.own_packages],
+            asdict(self._needs_in(locked)) if locked else None,
+            sorted(gpus.capabilities(self.request.target).values()) if compiles else None,
             [locked.model_dump(exclude={"apt"}), not is_fresh] if locked else None,
         )
+
+    def needs_of(self, pip: Collection[str], conda: Collection[str] = ()) -> package_needs.Needs:
+        others = [*self.apt_names(), *self.run]
+        return package_needs.of(pip, conda, has_gpus=self.cuda != "none", others=others)
+
+    def with_needs(self, pins: lock.Variant | None) -> BuildPlan:
+        """Return a copy with what these packages need. With no pins, the named ones count."""
+        needs, plan = self._needs_in(pins), replace(self, apt_steps=list(self.apt_steps))
+        for names in [] if self.has_own_base else [*needs.recipes_apt, needs.apt]:
+            plan._add_apt(names)
+        plan.files = needs.files | self.files
+        plan.activate = list(dict.fromkeys([*self.activate, *needs.activate]))
+        return plan
+
+    def _needs_in(self, pins: lock.Variant | None) -> package_needs.Needs:
+        if not pins:
+            return self.needs_of(self.requirements.mentioned)
+        return self.needs_of({pin.name for pin in pins.pip}, {pin.name for pin in pins.conda})
 
     def locked(self) -> lock.Variant | None:
         """Return the lock's pins for this kind of machine, stale or not."""
@@ -191,6 +220,15 @@ class BuildPlan:
         has_old_gpus = gpus.too_old_for_new_cudnn(self.request.target)
         return [gpus.OLD_CUDNN] if is_ours_to_choose and has_old_gpus else []
 
+    def _fit_to_conda_forge(self, chain: list[tuple[recipe.RecipeFile, recipe.Recipe]]) -> None:
+        """Fit conda files to conda-forge, unless a released lock has solved them as written."""
+        if not self.requirements.conda_changes:
+            return
+        if all(variant.inputs != self.package_inputs() for variant in self.variants()):
+            forge.apply(self.requirements, has_gpus=self.cuda != "none")
+            if not self.python:  # torch may now come from pip
+                self._choose_python(chain)
+
     def _add_git(self) -> None:
         """Trackers and training scripts call git for the commit. Another base may have no apt."""
         if self.python and not self.has_own_base:
@@ -212,15 +250,15 @@ class BuildPlan:
         texts = " ".join([*parsed.conda, *parsed.pip])
         self.follows_cuda |= parsed.gpu is not None or "{cuda" in texts
         for group in groups:
-            self.requirements.conda += [self._fill(spec) for spec in group.conda]
+            filled = [self._fill(spec) for spec in group.conda]
+            self.requirements.conda += specs.normalized(filled, f"{file.where}: conda")
             for line in group.pip:
                 pip_lines.add(
                     self.requirements, self._fill(line), file.folder, f"{file.where}: pip"
                 )
         for name in parsed.requirements:
             project_files.read(self.requirements, file.folder / name)
-        if apt := {name for group in groups for name in group.apt} - set(self.apt_names()):
-            self.apt_steps.append(sorted(apt))
+        self._add_apt([name for group in groups for name in group.apt])
         self.run += parsed.run
         (self.built_in_tests if file.is_built_in else self.own_tests).extend(parsed.test)
         if parsed.test_timeout:
@@ -228,6 +266,10 @@ class BuildPlan:
         self.env |= parsed.env
         self.files |= parsed.files
         self.activate += [parsed.activate] if parsed.activate else []
+
+    def _add_apt(self, names: list[str]) -> None:
+        if new := set(names) - set(self.apt_names()):
+            self.apt_steps.append(sorted(new))
 
     def _fill(self, text: str) -> str:
         cuda = gpus.DEFAULT_CUDA if self.cuda == "none" else self.cuda
@@ -246,25 +288,19 @@ class BuildPlan:
         if asked:
             self.python = asked[-1]
         elif self.requirements.wants_pip and (self.requirements.conda or not self.has_own_base):
-            self.python = fitting_python(self.requirements)
-            self._prefer_newer_python()
+            self.possible_pythons = self._keeping_locked_python(allowed_pythons(self.requirements))
+            self.python = self.possible_pythons[0]
         if self.python:
             self.requirements.pip.append("pip")  # for `run` steps, and for `pip list`
 
-    def _prefer_newer_python(self) -> None:
-        """Have the builder try the newer Python first, unless the lock already has one.
-
-        A recipe with conda packages keeps the older, since those cannot be tried cheaply.
-        """
-        newer = fitting_python(self.requirements, (NEWER_PYTHON, *PYTHONS))
-        if self.requirements.conda or newer == self.python:
-            return
-        variants = [*self.variants(), *filter(None, [self.inherited])]
+    def _keeping_locked_python(self, allowed: list[str]) -> list[str]:
+        """A project's lock keeps its Python. The cache's gives way to new pins."""
+        variants = filter(None, [self.inherited, *self.variants()])
         specs = [spec for variant in variants for spec in variant.conda_specs]
-        if f"python={newer}" in specs:
-            self.python = newer
-        elif f"python={self.python}" not in specs:
-            self.newer_python = newer
+        locked = next((python for python in allowed if f"python={python}" in specs), None)
+        if locked and (self.lock_is_in_project or self.inherited):
+            return [locked]
+        return sorted(allowed, key=lambda python: python != locked)
 
     def _base_identity(self) -> str:
         if not self.base.startswith("/"):

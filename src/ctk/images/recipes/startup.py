@@ -99,15 +99,6 @@ def bash_strict(script: str) -> list[str]:
     return ["/bin/bash", "-e", "-o", "pipefail", "-c", script]
 
 
-def own_code_paths(plan: BuildPlan) -> list[str]:
-    """Return where jobs find the project's own packages."""
-    root = plan.requirements.root
-    folders = [
-        code / "src" if (code / "src").is_dir() else code for code in plan.requirements.own_code
-    ]
-    return [str(Path("/workspace", folder.relative_to(root))) for folder in folders]
-
-
 def write(tree: Path, path: str, text: str) -> None:
     file = tree / path.lstrip("/")
     file.parent.mkdir(parents=True, exist_ok=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ctk.images.recipes import lock
 from ctk.images.recipes.indexes import Indexes
 from ctk.images.recipes.layers import Layers
 from ctk.images.recipes.plan import BuildPlan
@@ -19,4 +20,5 @@ class BuildState:
     step_runner: StepRunner
     indexes: Indexes
     updated: str | None  # when --update last ran; the system's layers are as new as that
+    previous: lock.Variant | None  # the pins to keep
     only_downloads: bool = False  # Python packages are left for a job to compile and compress

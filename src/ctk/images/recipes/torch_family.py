@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from packaging.specifiers import SpecifierSet
+
 from ctk.images.recipes.lock import PipPin
 from ctk.images.requirements.model import name_of
 
@@ -24,6 +26,8 @@ MEMBERS = ("torch", *COMPANIONS)
 UNTAGGED = ("triton", "xformers")  # their builds all have the same file name
 # What a CUDA build of torch brings along. `pip freeze` pins them, and another build needs others.
 CUDA_LIBRARIES = re.compile(r"nvidia-(?!ml-py|dali).*|cuda-(bindings|toolkit|pathfinder)|triton")
+# On PyPI, these releases hold CUDA 10.2 in their own wheel, so they depend on no library.
+_WITH_CUDA_INSIDE = SpecifierSet(">=1.5,<1.13")
 
 # A build has no GPU, so a failure that only says so does not count. Nor does a missing FFmpeg,
 # without which older releases of torchcodec cannot load, whatever their build.
@@ -53,6 +57,11 @@ def tag_for(cuda: str) -> str:
     return "cpu" if cuda == "none" else f"cu{cuda.replace('.', '')}"
 
 
+def cuda_in(tag: str) -> str | None:
+    """Return '12.6' for 'cu126'."""
+    return f"{found[1]}.{found[2]}" if (found := re.match(r"cu(\d+)(\d)", tag)) else None
+
+
 def tag_of(pin: PipPin) -> str:
     """Return a pin's build, such as cu126, or '' for PyPI's. Its version may not show that."""
     return pin.version.partition("+")[2] or (pin.index or "").rpartition("/")[2]
@@ -78,14 +87,17 @@ def build_of(pins: Sequence[PipPin]) -> str:
     return tag_of(torch) if (torch := torch_in(pins)) else ""
 
 
-def cuda_of(pins: Sequence[PipPin]) -> str:
+def cuda_of(pins: Sequence[PipPin], arch: str) -> str:
     """Return the CUDA version of the torch among these, or "none"."""
     tag = build_of(pins)
-    if tagged := re.match(r"cu(\d+)(\d)", tag):
-        return f"{tagged[1]}.{tagged[2]}"
+    if cuda := cuda_in(tag):
+        return cuda
     for pin in pins:
         if pin.name.startswith("nvidia-cuda-runtime") and tag != "cpu":
             return ".".join(pin.version.split(".")[:2])
+    torch = torch_in(pins)
+    if torch and not tag and arch == "x86_64" and _WITH_CUDA_INSIDE.contains(torch.version):
+        return "10.2"
     return "none"
 
 

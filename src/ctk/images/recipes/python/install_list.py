@@ -20,6 +20,7 @@ class InstallList:
     requirements: list[str]
     options: list[str] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
+    built_last: list[str] = field(default_factory=list)  # they import the others to build
 
 
 def of_pins(plan: BuildPlan, variant: lock.Variant, *, mirror: bool) -> InstallList:
@@ -28,19 +29,22 @@ def of_pins(plan: BuildPlan, variant: lock.Variant, *, mirror: bool) -> InstallL
     Where PyPI and PyTorch's index have a file of one name, uv goes by the pin's hash.
     """
     links = torch_builds.links_for(plan, map(torch_builds.with_index, variant.pip), mirror=mirror)
-    lines = [pin.requirement(plan.requirements.root) for pin in variant.pip]
-    return InstallList(lines, ["--no-deps", *links])
+    lines = {pin.name: pin.requirement(plan.requirements.root) for pin in variant.pip}
+    last = [lines.pop(name) for name in variant.built_last or [] if name in lines]
+    return InstallList(list(lines.values()), ["--no-deps", *links], built_last=last)
+
+
+def named_directly(plan: BuildPlan, locked: uv_locks.Locked | None = None) -> list[str]:
+    """List the requirements that the recipe and the project's files state."""
+    locked = locked or uv_locks.read(plan, plan.python or fitting_python(plan.requirements))
+    return [*plan.requirements.pip, *locked.requirements.pip, *_own_dependencies(plan.requirements)]
 
 
 def of_plan(plan: BuildPlan) -> InstallList:
     """List the packages of a recipe with no lock. uv resolves them where the image is built."""
     python = plan.python or fitting_python(plan.requirements)
     locked = uv_locks.read(plan, python)
-    lines = [
-        *plan.requirements.pip,
-        *locked.requirements.pip,
-        *_own_dependencies(plan.requirements),
-    ]
+    lines = named_directly(plan, locked)
     if plan.python:  # else it is the base's own, which only the build can see
         lines = markers.applying(lines, python, plan.request.target.arch)
     lines = [without_credentials(line) for line in dict.fromkeys(lines)]
@@ -71,7 +75,7 @@ def _with_torch_build(plan: BuildPlan, lines: list[str], python: str) -> Install
 
 def _own_dependencies(requirements: Requirements) -> list[str]:
     lines: list[str] = []
-    for folder in [] if requirements.uv_locks else requirements.own_code:
+    for folder in [it for it in requirements.own_code if it not in requirements.locked_code]:
         table = pyproject.read(folder)
         if pyproject.is_static(table):
             lines += table["project"].get("dependencies", [])

@@ -1,202 +1,138 @@
-"""The conda and Python packages of one build: pinned from the lock or resolved, then installed."""
+"""Installs one build's pinned Python packages and the project's own, each as a layer."""
 
 from __future__ import annotations
 
-import threading
-from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from ctk.common import messages
 from ctk.common.errors import CtkError
-from ctk.images import build_folder
-from ctk.images.recipes import base, lock, step_runner, steps
+from ctk.images.recipes import lock
 from ctk.images.recipes.layers import Layer
-from ctk.images.recipes.python import interpreter, resolver, torch_builds, torch_choice, wheels
-from ctk.images.recipes.python.interpreter import BaseFacts, Interpreter
-from ctk.images.recipes.python.uv import NeedsBuild, Uv
-from ctk.images.recipes.python_choice import fitting_python
-from ctk.images.recipes.state import BuildState
+from ctk.images.recipes.own_packages import OwnPackage
+from ctk.images.recipes.python import own_install, wheels
+from ctk.images.recipes.python.build_failures import NeedsPackages
+from ctk.images.recipes.python.environment import Environment
+from ctk.images.recipes.python.last_builds import LastBuilds
+from ctk.images.recipes.python.toolchain import COMPILERS
+from ctk.images.recipes.python.uv import Uv
 
-# For packages that have no wheel. These stay out of the image.
-_BUILD_TOOLS = ["g++", "gcc", "git", "libc6-dev", "make", "pkg-config"]
-# Started first, so that the other cores are not left idle at the end.
-_LARGE = ("torch", "tensorflow", "jax", "nvidia", "triton", "sympy", "scipy")
-_ROOM_BYTES = {"nvidia": 500_000_000, "torch": 2_000_000_000, "tensorflow": 3_000_000_000}
+Source = lock.PipPin | OwnPackage  # what has to be built
 
 
 @dataclass
 class Installed:
     layers: list[Layer] = field(default_factory=list)
-    python: Interpreter | None = None
-    conda_specs: list[str] = field(default_factory=list)
-    conda: list[lock.CondaPin] = field(default_factory=list)
-    pip: list[lock.PipPin] = field(default_factory=list)
-
-    def variant(self, state: BuildState, base_pin: str) -> lock.Variant:
-        plan = state.plan
-        follows_cuda = plan.follows_cuda or any(pin.name == "torch" for pin in self.pip)
-        return lock.Variant(
-            arch=state.layers.arch,
-            cuda=plan.cuda if follows_cuda else None,
-            inputs=plan.package_inputs(),
-            base=base_pin,
-            updated=state.updated,
-            conda_specs=self.conda_specs,
-            conda=self.conda,
-            pip=self.pip,
-            apt_names=plan.apt_names(),
-        )
+    built_last: list[str] | None = field(default_factory=list)  # as in the lock
 
 
-def install(
-    state: BuildState, old: lock.Variant | None, bottom: base.Base, system: Future[list[Layer]]
-) -> Installed:
-    plan = state.plan
-    if not (plan.python or plan.requirements.wants_pip or plan.requirements.conda):
+def install(environment: Environment, old: lock.Variant | None) -> Installed:
+    if not environment.runner:
         return Installed()
-    if plan.newer_python:
-        older, plan.python = plan.python, plan.newer_python
-        with suppress(NeedsBuild, resolver.NoSolution):
-            return _install(state, old, bottom, system, wheels_only=True)
-        messages.say(
-            f"Not every package has a wheel for Python {plan.python}, so ctk takes {older}."
+    runner, pins = environment.runner, environment.pip
+    plan = runner.state.plan
+    headers = plan.needs_of([pin.name for pin in pins if pin.needs_build]).headers
+    runner = replace(runner, toolchain=replace(runner.toolchain, apt_steps=[COMPILERS, headers]))
+    return _Installer(runner, LastBuilds(runner, pins, environment.conda), old).install(pins)
+
+
+@dataclass
+class _Installer:
+    runner: Uv
+    last: LastBuilds
+    old: lock.Variant | None
+    has_spared_an_old_project: bool = False
+
+    def install(self, pins: list[lock.PipPin]) -> Installed:
+        runner, state = self.runner, self.runner.state
+        own = [package for package in state.plan.own_packages if package.is_installable]
+        sources: list[Source] = [*(pin for pin in pins if pin.needs_build), *own]
+        late = [source for source in sources if self._is_known_to_be_late(source)]
+        building = {
+            state.pool.start(self._build_alone, source): source
+            for source in sources
+            if source not in late
+        }
+        binary = [pin for pin in pins if not pin.needs_build]
+        layers = wheels.layers_of(runner, binary, only_download=state.only_downloads)
+        names = {future: _name(source) for future, source in building.items()}
+        title = f"Building {messages.abbreviated(list(names.values()))}"
+        built = state.pool.finish(list(building), title, names=names)
+        for source, outcome in zip(building.values(), built, strict=True):
+            late += [source] if outcome is None else []
+            layers += outcome or []
+        if state.only_downloads:
+            self._download_for(late)
+        else:
+            layers += self._build_last(late, [*wheels.replaced(runner, pins), *layers])
+        # Largest first: then a small change moves few bytes, and little has to be shipped.
+        layers.sort(key=lambda layer: (-layer.file.stat().st_size, layer.key))
+        built_last = None if self.has_spared_an_old_project else sorted(map(_name, late))
+        return Installed([*wheels.replaced(runner, pins), *layers], built_last)
+
+    def _is_known_to_be_late(self, source: Source) -> bool:
+        is_locked_so = self.old and _name(source) in (self.old.built_last or [])
+        return bool(is_locked_so or _cached(self.last.keyed(), source))
+
+    def _build_alone(self, source: Source) -> list[Layer] | None:
+        """Build with only what the package asks for. Return None if it needs the others too."""
+        runner = self.runner
+        if isinstance(source, OwnPackage) and not source.is_compiled:
+            runner = replace(runner, toolchain=replace(runner.toolchain, apt_steps=[]))
+        try:
+            return [_layer(runner, source)]
+        except NeedsPackages:
+            return None
+        except CtkError as error:
+            self._go_on_without(source, error)
+            return []
+
+    def _download_for(self, late: list[Source]) -> None:
+        missing = [source for source in late if not _cached(self.last.keyed(), source)]
+        if missing:
+            with self.runner.state.pool.step("Downloading the compilers"):
+                self.last.download()
+        for source in missing:
+            if isinstance(source, lock.PipPin):
+                wheels.download_source(self.last.keyed(), source)
+
+    def _build_last(self, late: list[Source], others: list[Layer]) -> list[Layer]:
+        runner, pool, layers = self.last.keyed(), self.runner.state.pool, []
+        if not all(_cached(runner, source) for source in late):
+            with pool.step("Unpacking the packages, for a build that imports them"):
+                runner = self.last.ready(others)
+        gpus = runner.variables.get("TORCH_CUDA_ARCH_LIST")
+        for source in late:  # one after another, since each uses all the cores
+            title = f"Compiling {_name(source)}" + (f" for the GPUs {gpus}" if gpus else "")
+            try:
+                layers += pool.finish([pool.start(_layer, runner, source)], title)
+            except CtkError as error:
+                self._go_on_without(source, self.last.explained(error))
+        return layers
+
+    def _go_on_without(self, source: Source, error: CtkError) -> None:
+        """Warn of an own package that jobs can still import from the workspace, or else fail."""
+        # Such a lock is of an image that never had the extensions, and that must still build.
+        is_from_before = self.old is not None and self.old.built_last is None
+        if not isinstance(source, OwnPackage) or (source.is_compiled and not is_from_before):
+            raise error
+        self.has_spared_an_old_project |= source.is_compiled
+        messages.warn(
+            f"{error}\nJobs can import the code of {source.label}, but the image has none of its "
+            "metadata, scripts or extensions. `ctk build --update` tries again."
         )
-        plan.python = older
-    return _install(state, old, bottom, system, wheels_only=False)
 
 
-def _install(
-    state: BuildState,
-    old: lock.Variant | None,
-    bottom: base.Base,
-    system: Future[list[Layer]],
-    *,
-    wheels_only: bool,
-) -> Installed:
-    plan, installed = state.plan, Installed()
-    if plan.has_own_base:
-        facts = interpreter.describe_base(state, bottom.layer.result())
-    else:
-        facts = BaseFacts(base.DEBIAN_GLIBC[plan.base.removeprefix("debian:")])
-    if plan.python or plan.requirements.conda or not facts.python:
-        _install_conda(state, old, facts.glibc, installed)
-    else:
-        installed.python = interpreter.of_base(state, bottom.layer.result(), facts)
-        installed.layers.append(installed.python.layer)
-    if not installed.python:
-        return installed
-    toolchain = _Toolchain(state, system, installed.python.layer)
-    options = [*state.indexes.options, *plan.requirements.options]
-    if any(option.startswith("--extra-index-url") for option in options):
-        state.indexes.variables.setdefault("UV_INDEX_STRATEGY", "unsafe-best-match")
-    runner = Uv(
-        state, installed.python, toolchain.get, options, plan.requirements.hashes, wheels_only
-    )
-    if old and old == plan.fresh_pins():
-        installed.pip = old.pip
-    else:
-        installed.pip = _resolve(runner, _to_keep(old, installed, bottom.pin))
-    installed.layers += _install_wheels(runner, installed.pip)
-    return installed
+def _name(source: Source) -> str:
+    return source.name if isinstance(source, lock.PipPin) else source.label
 
 
-def _resolve(runner: Uv, previous: list[lock.PipPin]) -> list[lock.PipPin]:
-    pool = runner.state.pool
-    resolving = pool.start(torch_choice.resolve, runner, previous)
-    (pins,) = pool.finish([resolving], "Resolving the Python packages")
-    if runner.wheels_only and any(pin.needs_build for pin in pins):
-        raise NeedsBuild
-    return pins
+def _cached(runner: Uv, source: Source) -> Layer | None:
+    if isinstance(source, OwnPackage):
+        return own_install.cached(runner, source)
+    return wheels.cached(runner, source)
 
 
-def _to_keep(old: lock.Variant | None, new: Installed, base_pin: str) -> list[lock.PipPin]:
-    """List the pins to keep. On another Python or base, the versions hold but not the hashes."""
-    if old is None or (old.conda, old.base) == (new.conda, base_pin):
-        return old.pip if old else []
-    return [pin.model_copy(update={"hashes": []}) for pin in old.pip]
-
-
-def _install_conda(
-    state: BuildState, old: lock.Variant | None, glibc: str, installed: Installed
-) -> None:
-    plan, pool = state.plan, state.pool
-    version = plan.python or (
-        fitting_python(plan.requirements) if plan.requirements.wants_pip else None
-    )
-    installed.conda_specs = [*([f"python={version}"] if version else []), *plan.requirements.conda]
-    is_same_machine = old == plan.locked() or not plan.requirements.conda
-    if old and old.conda_specs == installed.conda_specs and is_same_machine:
-        installed.conda = old.conda
-    else:
-        solving = pool.start(interpreter.solve, state, installed.conda_specs, glibc)
-        installed.conda = pool.finish([solving], f"Resolving {_abbreviate(installed.conda_specs)}")[
-            0
-        ]
-    making = pool.start(interpreter.from_conda, state, installed.conda, glibc)
-    installed.layers += pool.finish([making], f"Installing {_abbreviate(installed.conda_specs)}")
-    if version:
-        exact = next(pin.version for pin in installed.conda if pin.name == "python")
-        installed.python = interpreter.of_conda(state, installed.layers[0], exact, glibc)
-
-
-def _install_wheels(runner: Uv, pins: list[lock.PipPin]) -> list[Layer]:
-    pool = runner.state.pool
-    missing = [pin for pin in pins if not wheels.cached(runner, pin)]
-    missing.sort(key=lambda pin: [not pin.name.startswith(name) for name in _LARGE])
-    build_folder.require_space(sum(_ROOM_BYTES.get(pin.name.split("-")[0], 0) for pin in missing))
-    making = {pool.start(_install_wheel, runner, pin): pin.name for pin in missing}
-    verb = "Downloading" if runner.state.only_downloads else "Installing"
-    pool.finish(list(making), f"{verb} {_abbreviate(list(making.values()))}", names=making)
-    if runner.state.only_downloads:
-        return []
-    # Largest first: then a small change moves few bytes, and little has to be shipped.
-    layers = [wheels.layer(runner, pin) for pin in pins]
-    layers.sort(key=lambda layer: -layer.file.stat().st_size)
-    return [*wheels.replaced(runner, pins), *layers]
-
-
-def _install_wheel(runner: Uv, pin: lock.PipPin) -> object:
-    state, found = runner.state, []
-    if state.plan.is_downloaded:
-        return wheels.layer(runner, pin)
-    # ctk reads PyTorch's index itself first: uv stops at a page that it cannot read, even if the
-    # user's own folder or index has the file.
-    if index := torch_builds.with_index(pin).index:
-        python, names = runner.python.minor, [pin.name]
-        found = torch_builds.look_for(state.plan, state.indexes, index, python=python, names=names)
-    links = torch_builds.links_for(state.plan, found)
-    try:
-        get = wheels.download if state.only_downloads else wheels.layer
-        return get(replace(runner, options=[*runner.options, *links]), pin)
-    except CtkError as error:
-        if found or not index:
-            raise
-        raise CtkError(
-            error.cause, f"Try again later, or {torch_builds.CHECK_THE_INDEX}."
-        ) from None
-
-
-def _abbreviate(names: list[str]) -> str:
-    more = f" and {len(names) - 3} more" if len(names) > 4 else ""
-    return ", ".join(names[:3] if more else names) + more
-
-
-class _Toolchain:
-    """The image's system with a compiler added, unpacked when a package first needs it."""
-
-    def __init__(self, state: BuildState, system: Future[list[Layer]], python: Layer) -> None:
-        self._context, self._system, self._python = state, system, python
-        self._lock = threading.Lock()
-        self._tree: Path | None = None
-
-    def get(self) -> Path:
-        with self._lock:
-            if self._tree is None:
-                stack = self._system.result()
-                if not self._context.plan.has_own_base:
-                    stack = steps.apt(self._context, stack, [_BUILD_TOOLS])
-                self._tree = self._context.layers.stack([*stack, self._python])
-                step_runner.copy_hosts(self._tree)
-            return self._tree
+def _layer(runner: Uv, source: Source) -> Layer:
+    if isinstance(source, OwnPackage):
+        return own_install.layer(runner, source)
+    return wheels.layer(runner, source)

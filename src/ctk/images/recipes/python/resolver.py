@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,21 +11,16 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from ctk.common import userfiles
-from ctk.common.errors import CtkError
+from ctk.common.errors import CtkError, NoSolution
 from ctk.images.recipes import lock
-from ctk.images.recipes.python import uv
+from ctk.images.recipes.python import own_sources, uv
+from ctk.images.recipes.python.build_failures import NeedsBuild, NeedsPackages
 from ctk.images.recipes.python.uv import Uv
 from ctk.images.recipes.python.wheelhouses import Wheelhouses
-from ctk.images.requirements import pip_lines, pyproject
+from ctk.images.requirements import pip_lines
 from ctk.images.requirements.model import Requirements, name_of, without_credentials
 
-LARGEST_SOURCE_BYTES = 1_000_000
-_DEEPEST_SOURCE = 100  # folders; copytree is recursive
-_NOT_SOURCE = (".git", ".venv", "venv", "__pycache__", "node_modules")
-
-
-class NoSolution(CtkError):
-    """The requirements conflict, or ask for what no index has."""
+_COPIES = "own"
 
 
 def resolve(
@@ -37,9 +31,12 @@ def resolve(
     requirements, constraints = state.plan.requirements, Requirements(state.plan.requirements.root)
     for path in state.indexes.constraints:
         pip_lines.read_file(constraints, path, as_constraints=True)
-    provided = _provided(runner, lines)
+    own = own_sources.to_resolve(state.plan, runner.python.minor, folder / _COPIES)
+    lines = [line for line in [*lines, *own.values()] if not _is_postponed(runner, line, folder)]
+    postponed = filter(None, map(name_of, runner.postponed))
+    provided = [*_provided(runner, lines), *_locked_own_names(runner), *postponed]
     texts = {
-        "in.txt": [*lines, *_own_code(requirements, folder)],
+        "in.txt": lines,
         "constraints.txt": [*state.plan.constraints(), *constraints.constraints, *bounds],
         "provided.txt": provided,
         "pylock.toml": ['lock-version = "1.0"', 'created-by = "ctk"', *_preferences(previous)],
@@ -55,6 +52,10 @@ def resolve(
     local = Wheelhouses(runner.options, folder)
     try:
         _compile(runner, arguments, local, folder)
+    except NeedsPackages as error:
+        package = error.package or _failing_address(runner, lines, folder)
+        error.package = _without_scratch(package, folder)
+        raise
     except CtkError as error:
         raise (NoSolution(error.cause) if "No solution" in error.cause else error) from None
     pylock = userfiles.read_toml(folder / "pylock.toml", max_bytes=userfiles.MAX_GENERATED_BYTES)
@@ -75,10 +76,39 @@ def _compile(runner: Uv, arguments: list[str | Path], local: Wheelhouses, folder
         replace(runner, options=local.options).on_host(
             arguments, what=what, cache=uv.shared_cache()
         )
-    except uv.NeedsBuild:
-        if runner.wheels_only:
-            raise
+    except NeedsBuild as needed:
+        runner.before_building([needed.package])
         runner.in_container(arguments, what=what, folder=folder)
+
+
+def _failing_address(runner: Uv, lines: list[str], folder: Path) -> str:
+    """Find out which folder or bare URL failed to build, since uv does not say."""
+    addresses = [line.partition("[")[0] for line in lines if not name_of(line)]
+    for address in addresses[:-1]:
+        (folder / "one.txt").write_text(address, encoding="utf-8")
+        try:
+            arguments = ["compile", "--no-deps", "--quiet", str(folder / "one.txt")]
+            runner.in_container(arguments, what=f"reading {address}", folder=folder)
+        except NeedsPackages:
+            return address
+    return "".join(addresses[-1:])
+
+
+def _is_postponed(runner: Uv, line: str, folder: Path) -> bool:
+    """uv can leave out a package by its name, but a folder or a bare URL has none."""
+    address = _without_scratch(line, folder).partition("[")[0]
+    return any(package.rpartition(" @ ")[2] == address for package in runner.postponed)
+
+
+def _without_scratch(text: str, folder: Path) -> str:
+    return text.replace((folder / _COPIES).as_uri(), "file://")
+
+
+def _locked_own_names(runner: Uv) -> list[str]:
+    """Another package may depend on one of these, which must not then come from an index."""
+    plan = runner.state.plan
+    locked = (each for each in plan.own_packages if each.folder in plan.requirements.locked_code)
+    return list(filter(None, (own_sources.name_of(each, runner.python.minor) for each in locked)))
 
 
 def _provided(runner: Uv, lines: list[str]) -> list[str]:
@@ -97,44 +127,6 @@ def _allows(line: str, *, version: str) -> bool:
     except InvalidRequirement:  # uv judges it
         return False
     return not requirement.url and requirement.specifier.contains(version, prereleases=True)
-
-
-def _own_code(requirements: Requirements, folder: Path) -> list[str]:
-    """Copy the project's packages for uv, which runs a setup.py and so writes beside it."""
-
-    def ignored(parent: str, names: list[str]) -> list[str]:
-        files = [Path(parent, name) for name in names]
-        return [
-            file.name
-            for file in files
-            if file.name in _NOT_SOURCE
-            or file in (folder, folder.parent)
-            or len(file.parts) > _DEEPEST_SOURCE
-            or not (file.is_file() or (file.is_dir() and not file.is_symlink()))
-            or (file.is_file() and file.stat().st_size > LARGEST_SOURCE_BYTES)
-        ]
-
-    lines = []
-    for code, extras in requirements.own_code.items():
-        copy = folder / "project" / code.relative_to(requirements.root)
-        copy.mkdir(parents=True, exist_ok=True)
-        if pyproject.is_static(table := pyproject.read(code)):
-            (copy / pyproject.NAME).write_text(_with_fixed_version(table), encoding="utf-8")
-        else:
-            shutil.copytree(code, copy, ignore=ignored, dirs_exist_ok=True)
-        if not requirements.uv_locks:
-            lines.append(f"{copy.as_uri()}{extras}")
-    return lines
-
-
-def _with_fixed_version(table: dict[str, Any]) -> str:
-    """Write a pyproject.toml with a fixed version. A dynamic one makes uv build the package."""
-    import tomlkit
-
-    project = {"version": "0", **table["project"], "dynamic": []}
-    project.pop("requires-python", None)
-    tool = {"uv": table.get("tool", {}).get("uv", {})}
-    return tomlkit.dumps({"project": project, "tool": tool})
 
 
 def _preferences(previous: Sequence[lock.PipPin]) -> list[str]:

@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from ctk.common import messages
-from ctk.common.errors import CtkError, Unreachable
+from ctk.common.errors import CtkError, NoSolution, Unreachable
 from ctk.images import gpus
 from ctk.images.recipes import torch_family
 from ctk.images.recipes.lock import PipPin
@@ -35,7 +35,8 @@ def candidates(plan: BuildPlan, wheels: list[Wheel], lines: list[str]) -> dict[s
             if name_of(requirement.name) == wheel.name
         ]
         must_run = is_ours_to_choose and wheel.name == "torch"
-        runs = not must_run or gpus.torch_runs(wheel.version.public, plan.cuda, plan.request.target)
+        cuda = torch_family.cuda_in(wheel.version.local or "") or plan.cuda
+        runs = not must_run or gpus.torch_runs(wheel.version.public, cuda, plan.request.target)
         if runs and all(wheel.version in allowed for allowed in ranges):
             found.setdefault(wheel.name, []).append(wheel.version)
     return found
@@ -97,7 +98,7 @@ class Search:
         while "torch" in versions:
             try:
                 pins = self._with_wheels(wheels, list(bounds.values()))
-            except resolver.NoSolution:
+            except NoSolution:
                 return None
             if not (mismatched := torch_family.from_other_builds(pins, tag)):
                 return pins

@@ -6,16 +6,19 @@ import os
 import re
 import sys
 import venv
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ctk.common import paths, process
 from ctk.common.errors import CtkError
 from ctk.images import tools
 from ctk.images.apptainer import Mount
+from ctk.images.recipes.python import build_failures
+from ctk.images.recipes.python.build_failures import NeedsBuild, NeedsPackages
 from ctk.images.recipes.python.interpreter import Interpreter
+from ctk.images.recipes.python.toolchain import Toolchain
 from ctk.images.recipes.state import BuildState
 from ctk.images.requirements.model import without_credentials
 
@@ -27,56 +30,97 @@ _REFUSE_TO_BUILD = (
 _NEWEST_MANYLINUX = 40
 
 
-class NeedsBuild(Exception):
-    """uv had to run a package's own code, which it may not do on the host."""
-
-
 @dataclass(frozen=True)
 class Uv:
     state: BuildState
     python: Interpreter
-    toolchain: Callable[[], Path]  # gives a root filesystem with this Python and a compiler
+    toolchain: Toolchain
     options: list[str]  # where packages come from
     hashes: dict[str, list[str]]  # those that the project's files require, by package
-    wheels_only: bool = False  # resolving raises NeedsBuild where it would compile or compromise
+    wheels_only: bool = False  # resolving raises NeedsBuild where it would compromise
+    # Resolving calls this with the releases that have no wheel. It may object, by raising.
+    before_building: Callable[[list[str]], None] = lambda packages: None
+    postponed: Sequence[str] = ()  # resolving leaves these out, as uv's errors name them
+    # If builds see the image's packages, this is all about those that affects what is built.
+    built_beside: object = None
+    variables: Mapping[str, str] = field(default_factory=dict)  # for builds
 
     def on_host(self, arguments: Sequence[str | Path], *, what: str, cache: Path) -> None:
-        """Run uv on this machine, for the image's Python and C library."""
-        scratch = self.state.layers.scratch
-        command: process.Command = [
-            *(tools.uv_executable(), "pip", *arguments, *self.options, "--no-build-isolation"),
-            *("--python", _refusing_python(scratch), "--python-version", self.python.version),
-            *("--python-platform", platform_name(self.state.layers.arch, self.python.glibc)),
-        ]
-        env = self.state.indexes.for_host() | settings(cache) | {"TMPDIR": str(scratch)}
-        try:
-            process.run(command, what=what, env=env, cwd=scratch, on_line=self.state.pool.show)
-        except process.CommandFailed as error:
-            if _REFUSAL in error.result.stdout:
-                raise NeedsBuild from None
-            raise _without_secrets(error) from None
+        python, words = self.python, [*arguments, *self.options]
+        on_host(self.state, words, python.version, python.glibc, what=what, cache=cache)
 
-    def in_container(self, arguments: Sequence[str | Path], *, what: str, folder: Path) -> None:
+    def in_container(
+        self,
+        arguments: Sequence[str | Path],
+        *,
+        what: str,
+        folder: Path,
+        cache: Path | None = None,
+        mounts: Sequence[Mount] = (),
+    ) -> None:
         """Run uv in a container with a compiler. `folder` is writable there, under its own path."""
-        requirements, cache = self.state.plan.requirements, shared_cache()
+        plan, cache = self.state.plan, cache or shared_cache()
         cache.mkdir(parents=True, exist_ok=True)
-        env, mounts = self.state.indexes.for_container([*self.options, *requirements.pip])
-        mounts += [
+        env, sources = self.state.indexes.for_container([*self.options, *plan.requirements.pip])
+        mounts = [
+            *sources,
             Mount(tools.uv_executable(), "/.ctk/bin/uv"),
             Mount(cache, "/.ctk/cache", writable=True),
+            Mount(folder, str(folder), writable=True),
+            *mounts,
         ]
-        mounts += [Mount(folder, str(folder), writable=True)]
         env |= settings(Path("/.ctk/cache")) | {
             "PREPEND_PATH": str(Path(self.python.inside).parent),
             "UV_LINK_MODE": "copy",
+            **self.variables,
         }
-        command = ["/.ctk/bin/uv", "pip", *arguments, *self.options, "--python", self.python.inside]
-        try:
-            self.state.step_runner.as_root(
-                self.toolchain(), command, what=what, env=env, mounts=mounts
-            )
-        except process.CommandFailed as error:
-            raise _without_secrets(error) from None
+        limits, constraints = folder / "build-constraints.txt", [build_failures.NO_OTHER_TORCH]
+        is_isolated = self.built_beside is None
+        command: process.Command = [
+            *("/.ctk/bin/uv", "pip", *arguments, *self.options, "--python", self.python.inside),
+            f"--build-constraints={limits.as_uri()}" if is_isolated else "--no-build-isolation",
+            *(["--offline"] if plan.is_downloaded else []),
+        ]
+        while True:
+            limits.write_text("\n".join(constraints), encoding="utf-8")
+            try:
+                tree = self.toolchain.tree()
+                self.state.step_runner.as_root(tree, command, what=what, env=env, mounts=mounts)
+                return
+            except process.CommandFailed as error:
+                output, failure = error.result.stdout, _without_secrets(error)
+            older = [tool for tool in build_failures.older_tools(output) if tool not in constraints]
+            if not (is_isolated and older):
+                break
+            constraints += older
+        if is_isolated and (module := build_failures.missing_module(output)):
+            raise NeedsPackages(failure.cause, build_failures.failed_package(output), module)
+        raise failure
+
+
+def on_host(
+    state: BuildState,
+    arguments: Sequence[str | Path],
+    python: str,
+    glibc: str,
+    *,
+    what: str,
+    cache: Path | None = None,
+) -> None:
+    """Run uv on this machine, for an image's Python and C library."""
+    scratch = state.layers.scratch
+    command: process.Command = [
+        *(tools.uv_executable(), "pip", *arguments, "--no-build-isolation"),
+        *("--python", _refusing_python(scratch), "--python-version", python),
+        *("--python-platform", platform_name(state.layers.arch, glibc)),
+    ]
+    env = state.indexes.for_host() | settings(cache or shared_cache()) | {"TMPDIR": str(scratch)}
+    try:
+        process.run(command, what=what, env=env, cwd=scratch, on_line=state.pool.show)
+    except process.CommandFailed as error:
+        if _REFUSAL in error.result.stdout:
+            raise NeedsBuild(build_failures.failed_package(error.result.stdout)) from None
+        raise _without_secrets(error) from None
 
 
 def shared_cache() -> Path:
@@ -91,7 +135,12 @@ def platform_name(arch: str, glibc: str) -> str:
 
 
 def settings(cache: Path) -> dict[str, str]:
-    return {"UV_CACHE_DIR": str(cache), "UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
+    return {
+        "UV_CACHE_DIR": str(cache),
+        "UV_PYTHON_DOWNLOADS": "never",
+        "NO_COLOR": "1",
+        "UV_NO_WRAP": "1",
+    }
 
 
 def _refusing_python(scratch: Path) -> Path:

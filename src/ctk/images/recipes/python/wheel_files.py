@@ -11,6 +11,7 @@ from ctk.common.files import BLOCK_BYTES
 from ctk.images import digests
 from ctk.images.recipes import lock
 from ctk.images.recipes.python import uv
+from ctk.images.recipes.python.build_failures import NeedsBuild
 from ctk.images.recipes.python.uv import Uv
 
 _SECONDS_OF_SILENCE = 60
@@ -49,7 +50,7 @@ def _address(runner: Uv, pin: lock.PipPin) -> str | None:
     arguments: list[str | Path] = ["compile", wanted, "--no-deps", "--quiet", "-o", found]
     try:
         runner.on_host(arguments, what=f"finding {pin.name}", cache=uv.shared_cache())
-    except (CtkError, uv.NeedsBuild):
+    except (CtkError, NeedsBuild):
         return None
     packages = userfiles.read_toml(found).get("packages", [])
     urls = (wheel.get("url", "") for each in packages for wheel in each.get("wheels", []))

@@ -5,16 +5,18 @@ from __future__ import annotations
 import csv
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ctk.common import paths
+from ctk.common import messages, paths
+from ctk.common.errors import CtkError
 from ctk.images import build_cache, build_folder
 from ctk.images.recipes import layers, lock, steps
 from ctk.images.recipes.layers import Layer
-from ctk.images.recipes.python import interpreter, uv, wheel_files
+from ctk.images.recipes.python import interpreter, torch_builds, wheel_files
+from ctk.images.recipes.python.build_failures import NeedsBuild
 from ctk.images.recipes.python.uv import Uv
 from ctk.images.recipes.startup import PREFIX
 from ctk.images.requirements.model import Requirements, without_credentials
@@ -22,6 +24,43 @@ from ctk.images.requirements.model import Requirements, without_credentials
 # uv starts a script with a line that names its interpreter or, for a long path, with three.
 _SHEBANG = re.compile(rb"\A#!(?:/bin/sh\n'''exec' .*\n' '''|/.*python.*)\n")
 _TRACES = ("uv_cache.json", "uv_build.json", "direct_url.json")
+# Started first, so that the other cores are not left idle at the end.
+_LARGE = ("torch", "tensorflow", "jax", "nvidia", "triton", "sympy", "scipy")
+_ROOM_BYTES = {"nvidia": 500_000_000, "torch": 2_000_000_000, "tensorflow": 3_000_000_000}
+
+
+def layers_of(runner: Uv, pins: list[lock.PipPin], *, only_download: bool = False) -> list[Layer]:
+    """Install the wheels that are not cached, side by side, and return the layers of all."""
+    pool = runner.state.pool
+    missing = [pin for pin in pins if not cached(runner, pin)]
+    missing.sort(key=lambda pin: [not pin.name.startswith(name) for name in _LARGE])
+    build_folder.require_space(sum(_ROOM_BYTES.get(pin.name.split("-")[0], 0) for pin in missing))
+    get = download if only_download else layer
+    making = {pool.start(_from_its_index, get, runner, pin): pin.name for pin in missing}
+    verb = "Downloading" if only_download else "Installing"
+    pool.finish(list(making), f"{verb} {messages.abbreviated([*making.values()])}", names=making)
+    return [] if only_download else [layer(runner, pin) for pin in pins]
+
+
+def _from_its_index(
+    get: Callable[[Uv, lock.PipPin], object], runner: Uv, pin: lock.PipPin
+) -> object:
+    state, found = runner.state, []
+    if state.plan.is_downloaded:
+        return get(runner, pin)
+    # ctk reads PyTorch's index itself first: uv stops at a page that it cannot read, even if the
+    # user's own folder or index has the file.
+    if index := torch_builds.with_index(pin).index:
+        python, names = runner.python.minor, [pin.name]
+        found = torch_builds.look_for(state.plan, state.indexes, index, python=python, names=names)
+    links = torch_builds.links_for(state.plan, found)
+    try:
+        return get(replace(runner, options=[*runner.options, *links]), pin)
+    except CtkError as error:
+        if found or not index:
+            raise
+        advice = f"Try again later, or {torch_builds.CHECK_THE_INDEX}."
+        raise CtkError(error.cause, advice) from None
 
 
 def cached(runner: Uv, pin: lock.PipPin) -> Layer | None:
@@ -38,7 +77,7 @@ def layer(runner: Uv, pin: lock.PipPin) -> Layer:
             _install(replace(runner, options=offline), pin, folder)
         elif not (folder / "target").exists():
             _install(runner, pin, folder)
-        _move(folder / "target", tree, runner.python)
+        move(folder / "target", tree, runner.python)
         build_folder.remove(folder)
         interpreter.compile_bytecode(runner.state, tree, runner.python)
 
@@ -55,6 +94,22 @@ def download(runner: Uv, pin: lock.PipPin) -> None:
                 _install(runner, pin, folder)
                 build_folder.remove(folder / "cache")
                 (folder / "pin.txt").unlink()  # it may hold a password
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            folder.rename(kept)
+
+
+def download_source(runner: Uv, pin: lock.PipPin) -> None:
+    """Do the same for a package that a job is to build. uv keeps the source of a failed build."""
+    kept = _download_folder(runner, pin)
+    with build_cache.lock(kept.name, waiting_for=f"another build to download {pin.name}"):
+        if not kept.exists():
+            folder = runner.state.layers.new_folder()
+            try:
+                _install(runner, pin, folder)
+            except CtkError as error:
+                if "No module named" not in error.cause:  # the build tools are not there yet
+                    raise
+            (folder / "pin.txt").unlink()
             kept.parent.mkdir(parents=True, exist_ok=True)
             folder.rename(kept)
 
@@ -92,9 +147,14 @@ def _requirement(pin: lock.PipPin, requirements: Requirements) -> str:
 
 def _inputs(runner: Uv, pin: lock.PipPin) -> object:
     python = runner.python
-    # What is built from source also depends on the system's libraries and headers.
-    system = [runner.state.plan.base, runner.state.plan.apt_steps] if pin.needs_build else None
+    system = system_inputs(runner) if pin.needs_build else None
     return [pin.version, pin.hashes, pin.url, python.minor, python.glibc, system]
+
+
+def system_inputs(runner: Uv) -> object:
+    """Return what else decides a package that is built from source: libraries and headers."""
+    plan = runner.state.plan
+    return runner.built_beside or [plan.base, plan.apt_steps]
 
 
 def _install(runner: Uv, pin: lock.PipPin, folder: Path) -> None:
@@ -111,12 +171,14 @@ def _install(runner: Uv, pin: lock.PipPin, folder: Path) -> None:
             # A cache of its own, gone afterwards, or every wheel would be on disk twice.
             runner.on_host(arguments, what=what, cache=folder / "cache")
             return
-        except uv.NeedsBuild:
+        except NeedsBuild:
             pass
-    runner.in_container(arguments, what=what, folder=folder)
+    # uv's shared cache would hand back what it once compiled for another torch or other GPUs.
+    cache = folder / "cache" if runner.built_beside else None
+    runner.in_container(arguments, what=what, folder=folder, cache=cache)
 
 
-def _move(installed: Path, tree: Path, python: interpreter.Interpreter) -> None:
+def move(installed: Path, tree: Path, python: interpreter.Interpreter) -> None:
     """Put an installation in its place, without the traces of where and when it was made."""
     prefix, site = tree / PREFIX[1:], tree / python.site_packages[1:]
     # The installing Python may be another version, or have another layout, than the image's.

@@ -1,0 +1,137 @@
+"""The project's own packages: where jobs find their code, and when they are installed again."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from ctk.common import git, selection, userfiles
+from ctk.common.errors import UsageError
+from ctk.images import digests
+from ctk.images.requirements import pyproject
+from ctk.images.requirements.model import Requirements
+
+WORKSPACE = PurePosixPath("/workspace")
+BESIDE = ".ctk-packages"  # the workspace's folder for packages that lie outside the project
+
+_SETUP_FILES = ("setup.py", "setup.cfg")
+_BACKEND_TABLES = re.compile(r"setuptools.*|hatch|poetry|pdm|flit|maturin|scikit-build|meson.*|uv")
+_DEPENDENCY_TABLES = ("dependencies", "optional-dependencies", "dev-dependencies", "group")
+_COMPILES = re.compile(r"ext[_-]modules|cffi_modules|rust_extensions|scikit.build|maturin|mesonpy")
+_VERSION_FROM_GIT = re.compile(r"[_-]scm|hatch-vcs|dynamic-versioning|'scm'")
+_COMPILED_SOURCES = (
+    *(".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".inl", ".cu", ".cuh", ".f", ".f90"),
+    *(".pyx", ".pxd", ".pxi", ".rs", ".cmake", "CMakeLists.txt", "Cargo.toml", "meson.build"),
+)
+_SECRETS = re.compile(r"\.env\b.*|.*\.env")
+_LARGEST_OTHER_FILE_BYTES = 1_000_000  # a larger one is data, which no build reads
+
+
+@dataclass(frozen=True)
+class OwnPackage:
+    folder: Path
+    place: str  # its folder in the workspace
+    root: Path  # the folder whose files its build may read
+    has_src: bool
+    is_installable: bool  # or it is only a folder of code
+    is_compiled: bool
+    git_version: str
+    build_key: str  # changes when it has to be installed again
+    metadata_key: str  # changes when its dependencies may have
+
+    @property
+    def label(self) -> str:
+        return "the project's package" if self.place == "." else f"the package in {self.place}"
+
+    @property
+    def import_path(self) -> str:
+        return str(WORKSPACE / self.place / ("src" if self.has_src else ""))
+
+
+def find(requirements: Requirements) -> list[OwnPackage]:
+    found = [_describe(folder, requirements.root) for folder in requirements.own_code]
+    by_place: dict[str, Path] = {}
+    for package in found:
+        if (other := by_place.setdefault(package.place, package.folder)) != package.folder:
+            cause = f"the packages {other} and {package.folder} are in folders of the same name."
+            raise UsageError(cause, "Rename one of them.")
+    return found
+
+
+def beside_the_project(packages: list[OwnPackage]) -> dict[str, Path]:
+    """Return the folders that a snapshot has to add, by their place in the workspace."""
+    return {each.place: each.folder for each in packages if each.place.startswith(f"{BESIDE}/")}
+
+
+def build_files(root: Path) -> Iterator[Path]:
+    """Yield the files under `root` that a package's build may read."""
+    for name in selection.code_files(root):
+        file, is_source = root / name, name.endswith(_COMPILED_SOURCES)
+        if _SECRETS.fullmatch(file.name) or not file.is_file():
+            continue
+        if is_source or file.stat().st_size <= _LARGEST_OTHER_FILE_BYTES:
+            yield file
+
+
+def _describe(folder: Path, project: Path) -> OwnPackage:
+    is_inside, table = folder.is_relative_to(project), pyproject.read(folder)
+    setups = _texts([folder / name for name in _SETUP_FILES])
+    lists = _texts([*folder.glob("requirements*.txt"), *folder.glob("requirements/*.txt")])
+    tools = {key: it for key, it in table.get("tool", {}).items() if _BACKEND_TABLES.fullmatch(key)}
+    settings = {"project": table.get("project"), "build": table.get("build-system"), **tools}
+    everything = repr([settings, setups])
+    git_version = _git_version(folder) if _VERSION_FROM_GIT.search(everything) else ""
+    metadata_key = digests.of_data(everything, lists)
+    has_src = (folder / "src").is_dir()
+    is_compiled = bool(_COMPILES.search(everything))
+    if is_compiled:  # a new dependency must not cost a compilation
+        sources = [
+            name for name in selection.code_files(folder) if name.endswith(_COMPILED_SOURCES)
+        ]
+        inputs = [repr(_without_dependencies(settings)), setups, digests.of_files(folder, sources)]
+    else:
+        inputs = [metadata_key]
+    return OwnPackage(
+        folder=folder,
+        place=str(folder.relative_to(project)) if is_inside else f"{BESIDE}/{folder.name}",
+        root=project if is_inside else folder,
+        has_src=has_src,
+        is_installable=_is_installable(table, looks_like_one=bool(setups) or has_src),
+        is_compiled=is_compiled,
+        git_version=git_version,
+        build_key=digests.of_data(inputs, git_version),
+        metadata_key=metadata_key,
+    )
+
+
+def _texts(files: list[Path]) -> list[str]:
+    limit = userfiles.MAX_GENERATED_BYTES
+    found = filter(Path.is_file, sorted(files))
+    return [userfiles.read_text(file, max_bytes=limit, errors="replace") for file in found]
+
+
+def _without_dependencies(settings: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: {key: value for key, value in table.items() if key not in _DEPENDENCY_TABLES}
+        for name, table in settings.items()
+        if isinstance(table, dict)
+    }
+
+
+def _is_installable(table: dict[str, Any], *, looks_like_one: bool) -> bool:
+    """uv and Poetry take a project with no build backend for an application, unless told."""
+    tools = {name: it for name, it in table.get("tool", {}).items() if isinstance(it, dict)}
+    wish = tools.get("uv", {}).get("package", tools.get("poetry", {}).get("package-mode"))
+    offers = ("scripts", "gui-scripts", "entry-points")
+    has_entry_points = any(key in table.get("project", {}) for key in offers)
+    is_package = "build-system" in table or "setuptools" in tools or looks_like_one
+    return bool(is_package or has_entry_points if wish is None else wish)
+
+
+def _git_version(folder: Path) -> str:
+    """Take the latest tag's version. The commit is left out, or each one would be a new image."""
+    tag = git.line(folder, "describe", "--tags", "--abbrev=0")
+    return found[0] if (found := re.search(r"\d+(\.\d+)+", tag)) else "0.0.0"
