@@ -142,6 +142,64 @@ From: {{ BASE }}
 %post
     true
 """
+POETRY = """\
+[tool.poetry]
+name = "app"
+source = [{ name = "a", url = "https://a.test" }]
+extras = { x = ["b"] }
+[tool.poetry.dependencies]
+python = "^3.10"
+six = "~1.15 || ^2"
+b = { version = "1.*", optional = true, python = "<3.12" }
+c = { git = "https://a.test/c", rev = "1" }
+data = { path = "data" }
+[tool.poetry.group.dev.dependencies]
+d = "*"
+[dependency-groups]
+e = ["f", { include-group = "e" }]
+"""
+# Poetry and PDM each pass over the other's keys.
+TOOL_LOCK = """\
+[[package]]
+name = "six"
+version = "1.15.0"
+markers = "extra == 'x'"
+[[package]]
+name = "c"
+version = "1"
+git = "https://a.test/c"
+source = { type = "git", url = "https://a.test/c", resolved_reference = "2" }
+"""
+PIPFILE = """\
+source = [{ url = "https://a.test" }]
+requires = { python_version = "3.11" }
+[packages]
+six = { version = "<2", extras = ["a"], os_name = "== 'posix'" }
+"""
+PIPFILE_LOCK = '{"_meta": {"sources": []}, "default": {"six": {"version": "==1.15.0"}}}'
+PIXI = """\
+workspace = { channels = ["conda-forge"] }
+environments = { a = { features = ["b"] } }
+[dependencies]
+python = "3.11.*"
+six = { version = ">=1", build = "py*", channel = "pytorch" }
+[pypi-dependencies]
+data = { path = "data" }
+"""
+PIXI_LOCK = """\
+version: 6
+environments:
+  default:
+    packages:
+      linux-64:
+      - conda: https://a.test/conda-forge/noarch/six-1.15.0-py_0.conda
+      - conda: https://a.test/conda-forge/linux-64/python-3.11.1-h_0.conda
+      - pypi: data
+packages:
+- {pypi: data, name: data}
+"""
+CONDA_LIST = "ca-certificates=2022.07.19=h06a4308_0\npytorch=2.0.1=py3.9_0\nsix=1.15.0=pypi_0\n"
+SETUP_CFG = "[options]\npython_requires = >=3.9\ninstall_requires =\n    six<2\n"
 IGNORE = "# note\n/data/**/*.p[xy]\n!data/keep\\ \nlogs/\n"
 
 
@@ -156,6 +214,10 @@ def plan(_):
         made = BuildPlan.make(source.recipe, source.request)
         made.key()
         markers.applying(made.requirements.pip, "3.12", "x86_64")
+
+
+def plan_beside(name, text):
+    return lambda _: plan(write(name, text))
 
 
 def plan_and_job(path):
@@ -202,6 +264,15 @@ FILES = {
     "pyproject": ("pyproject.toml", PYPROJECT, plan),
     "uv.lock": ("uv.lock", UV_LOCK, plan),
     "conda": ("environment.yml", CONDA, plan),
+    "conda list": ("requirements.txt", CONDA_LIST, plan),
+    "poetry": ("pyproject.toml", POETRY, plan),
+    "poetry.lock": ("poetry.lock", TOOL_LOCK, plan_beside("pyproject.toml", POETRY)),
+    "pdm.lock": ("pdm.lock", TOOL_LOCK, plan_beside("pyproject.toml", POETRY)),
+    "Pipfile": ("Pipfile", PIPFILE, plan),
+    "Pipfile.lock": ("Pipfile.lock", PIPFILE_LOCK, plan),
+    "pixi": ("pixi.toml", PIXI, plan),
+    "pixi.lock": ("pixi.lock", PIXI_LOCK, plan_beside("pixi.toml", PIXI)),
+    "setup.cfg": ("setup.cfg", SETUP_CFG, plan),
     "metadata": ("train.py", SCRIPT, plan),
     "script": ("train.py", IMPORTS, plan_and_job),
     "run": ("ctk.toml", RUN_TABLE, job()),

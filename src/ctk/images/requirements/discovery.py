@@ -12,7 +12,7 @@ from ctk.images.requirements import package_files, pipenv, project_files, pyproj
 from ctk.images.requirements.conda import environments, pixi, pixi_lock
 
 _LOCKS = tuple(dict.fromkeys(lock for locks in project_files.LOCKS_OF.values() for lock in locks))
-_RELEASED_NAMES = ("requirements.txt", "environment.yml", "environment.yaml")
+_FIRST_NAMES = ("requirements.txt", "environment.yml", "environment.yaml")
 _FOLDERS = re.compile(
     r"\.?(binder|conda([-_]envs?)?|deps|docker|envs?|environments?|install|reqs|requirements?|setup)",
     re.IGNORECASE,
@@ -111,7 +111,7 @@ def _is_list(path: Path) -> bool:
     is_in_folder = path.parent.name in _FOLDERS_OF_LISTS and suffix in (".txt", ".in")
     if is_in_folder or _PIP_NAME.fullmatch(path.name):
         return bool(re.search(r"(?m)^[ \t]*[^#\s]", _start_of(path)))
-    if path.name in _RELEASED_NAMES:
+    if path.name in _FIRST_NAMES:
         return path.is_file()
     if suffix in (".yml", ".yaml"):
         text = _start_of(path)
@@ -125,7 +125,7 @@ def _is_list(path: Path) -> bool:
 def _rank(path: Path) -> tuple[object, ...]:
     words = _words(path)
     return (
-        _RELEASED_NAMES.index(path.name) if path.name in _RELEASED_NAMES else len(_RELEASED_NAMES),
+        _FIRST_NAMES.index(path.name) if path.name in _FIRST_NAMES else len(_FIRST_NAMES),
         bool(words - _USUAL - _CONDA_WORDS - _PREFERRED),
         not words & _PREFERRED,
         path.suffix == ".in",  # what pip-compile made of it has the versions

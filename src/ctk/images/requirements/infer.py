@@ -143,7 +143,7 @@ def _table_of(
         files = [*files, package]
     for line in pip or []:
         requirements.mention(line)
-    forge.apply(requirements)
+    forge.apply(requirements, has_gpus=False)
     names = [_name(root, path) for path in files]
     found = {
         "extends": packages.recipes_for(requirements) or ["python"],

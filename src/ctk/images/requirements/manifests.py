@@ -92,9 +92,10 @@ def _with_setup_files(found: Declared, setup: Declared) -> Declared:
 
 def _with_real_folders(found: Declared) -> Declared:
     def real(lines: list[str]) -> list[str]:
-        uri = found.path.parent.as_uri()
-        plain = (re.sub(r"^-e\s+", "", _PROJECT_FOLDER.sub(uri, line)) for line in lines)
-        return [re.sub(r"^(file:[^#]*)#egg=(.*)", r"\2 @ \1", line) for line in plain]
+        return [
+            _with_real_folder(it, found.path.parent) if "{" in it or it[:1] == "-" else it
+            for it in lines
+        ]
 
     in_package = [*found.always, *(line for lines in found.extras.values() for line in lines)]
     return replace(
@@ -104,3 +105,9 @@ def _with_real_folders(found: Declared) -> Declared:
         groups={name: real(lines) for name, lines in found.groups.items()},
         needs_its_tool=any(map(_PROJECT_FOLDER.search, in_package)),
     )
+
+
+def _with_real_folder(line: str, folder: Path) -> str:
+    """PDM writes an editable package as `-e file:///${PROJECT_ROOT}/lib#egg=lib`."""
+    plain = _PROJECT_FOLDER.sub(folder.as_uri(), line).removeprefix("-e").strip()
+    return re.sub(r"^(file:[^#]*)#egg=(.*)", r"\2 @ \1", plain)

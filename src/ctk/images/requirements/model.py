@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -14,6 +15,8 @@ from packaging.utils import InvalidName, canonicalize_name
 from ctk.common import stored
 
 _CREDENTIALS = re.compile(r"(?<=://)(?!git@)[^/@\s]+@")
+_EXTRAS = re.compile(r"[\w.\s-]*\[([^\]]*)")
+_MOST_REMEMBERED = 4096  # following a lock asks for the same names many times
 
 
 class CondaChanges(stored.Record):
@@ -21,6 +24,7 @@ class CondaChanges(stored.Record):
 
     file: str = ""
     specs: dict[str, str] = {}  # what each spec becomes; '' leaves it out
+    for_gpus: dict[str, str] = {}  # what it becomes instead, in an image for GPUs
     channels: list[str] = []  # to leave out
     pip: list[str] = []
     words: str = ""  # for the user
@@ -99,6 +103,7 @@ class Requirements:
         return text.replace(self.copied_to.as_uri(), "file://") if self.copied_to else text
 
 
+@lru_cache(maxsize=_MOST_REMEMBERED)
 def name_of(requirement: str) -> str:
     """Return the canonical name of the package, or '' for a bare URL."""
     # Only the name is checked: uv takes versions that `packaging` refuses, such as torch>=1.9.*.
@@ -111,8 +116,8 @@ def name_of(requirement: str) -> str:
 
 def extras_in(requirement: str) -> set[str]:
     """Return the canonical names of the extras in `name[a,b]>=1`, or in `[a,b]`."""
-    found = re.match(r"[\w.\s-]*\[([^\]]*)", requirement)
-    return set(map(canonicalize_name, re.findall(r"[\w.-]+", found[1] if found else "")))
+    found = _EXTRAS.match(requirement)
+    return set(map(canonicalize_name, re.findall(r"[\w.-]+", found[1]))) if found else set()
 
 
 def without_credentials(text: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -50,9 +51,17 @@ class _File(_Table):
 
 
 def read(folder: Path) -> dict[str, Any]:
-    """Return the tables of the folder's pyproject.toml, or none if there is no such file."""
+    """Return the tables of the folder's pyproject.toml, or none if there is no such file.
+
+    Callers share the result, so none may change it.
+    """
     path = folder / NAME
-    table = userfiles.read_toml(path) if path.exists() else {}
+    return _checked(userfiles.read_text(path), path) if path.exists() else {}
+
+
+@lru_cache(maxsize=32)  # one plan asks for the same file many times
+def _checked(text: str, path: Path) -> dict[str, Any]:
+    table = userfiles.parse_toml(text, where=str(path))
     file = userfiles.validate(_File, table, where=str(path))
     userfiles.validate(_Project, file.project, where=f"{path} [project]")
     tools = userfiles.validate(_Tools, file.tool, where=f"{path} [tool]")

@@ -20,8 +20,9 @@ def cached(
     model: type[stored.RecordT], text: str, summarize: Callable[[], stored.RecordT]
 ) -> stored.RecordT:
     """Return the summary of this text, from the cache if it is there."""
-    key = digests.of_data(_VERSION, summarize.__module__, model.__name__, text)
-    cache = paths.cache_dir() / "project-files" / f"{key[:32]}.json"
+    kind = f"{_VERSION} {summarize.__module__} {model.__name__}\n"
+    digest = digests.of_pieces([kind.encode(), text.encode(errors="surrogatepass")])
+    cache = paths.cache_dir() / "project-files" / f"{digest[-32:]}.json"
     with suppress(FileNotFoundError, stored.Unreadable):
         return stored.load(model, cache)
     summary = summarize()

@@ -39,6 +39,7 @@ class _Local(stored.Record):
 
 
 class _Summary(Lock):
+    digest: str  # of the text, as ctk.lock counts it
     indexes: list[str]
     local: list[_Local]
     python: str | None
@@ -46,14 +47,14 @@ class _Summary(Lock):
 
 def read(requirements: Requirements, path: Path) -> None:
     text = read_text(path)
-    lock = summaries.cached(_Summary, text, lambda: _summarize(path))
+    lock = summaries.cached(_Summary, text, lambda: _summarize(path, text))
     top = userfiles.real_path(path.parent)
     found = manifests.of_package(top)
     extras = own_code.chosen_extras(requirements, found)
     groups = requirements.chosen("groups", found.groups)
     installed_groups = [*groups, *_default_groups(found)]
     lines = found.lines(extras, installed_groups)
-    requirements.contents.append(digests.of_data(text))
+    requirements.contents.append(lock.digest)
     if groups:
         requirements.contents.append(groups)
     for url in lock.indexes:
@@ -63,7 +64,8 @@ def read(requirements: Requirements, path: Path) -> None:
 
     root = next((local for local in lock.local if local.folder == "."), None)
     wanted = lock.reached([*lines, root.name]) if root else set(lock.by_name)
-    optional = lock.reached(found.lines(found.extras, found.groups)) - wanted
+    unwanted = {local.name for local in lock.local} - wanted
+    optional = unwanted and unwanted & lock.reached(found.lines(found.extras, found.groups))
     is_stale = _warn_if_stale(requirements, path, lock, found, lines, wanted)
     requirements.python = requirements.python or (is_stale and found.python) or lock.python
     for local in lock.local:
@@ -153,11 +155,12 @@ def _warn_if_stale(
     return bool(unmet)
 
 
-def _summarize(path: Path) -> _Summary:
+def _summarize(path: Path, text: str) -> _Summary:
     with _parsed(path) as table:
         entries = table.get("package", [])
         sources = [(entry, *pair) for entry in entries for pair in entry.get("source", {}).items()]
         return _Summary(
+            digest=digests.of_data(text),
             packages=[_package(entry, has_conflicts="conflicts" in table) for entry in entries],
             indexes=list(dict.fromkeys(place for _, kind, place in sources if kind == "registry")),
             local=[

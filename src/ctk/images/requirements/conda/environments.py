@@ -60,7 +60,6 @@ def of(listed: list[Spec], channels: list[str], pip: list[str] | None = None) ->
     """Set Python apart, since ctk installs that itself, and work out what conda-forge needs."""
     python = next((spec for spec in listed if spec.name == "python"), None)
     others = [spec for spec in listed if spec.name not in ("python", "pip")]
-    channels = list(map(specs.channel_name, channels))
     return Environment(
         specs=others,
         channels=channels,
@@ -110,12 +109,9 @@ def _from_yaml(text: str, path: Path) -> Environment:
             written += _texts([entry[key]], path) if selector[1] in ("linux", "unix") else []
         else:
             written += _texts([entry], path)  # none, where a package is commented out
-    if forge.CHANNEL not in map(specs.channel_name, channels):
+    if forge.CHANNEL not in channels:
         written = list(map(_without_build, written))
-    found = of([specs.parse(spec, str(path)) for spec in written], channels, pip)
-    if found.changes is None:  # ctk.lock counts the channels as they are written
-        found.channels = channels
-    return found
+    return of([specs.parse(spec, str(path)) for spec in written], channels, pip)
 
 
 def _from_list(text: str, path: Path) -> Environment:

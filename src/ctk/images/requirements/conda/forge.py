@@ -17,6 +17,7 @@ from ctk.images.requirements.conda.specs import Spec
 from ctk.images.requirements.model import CondaChanges, Requirements
 
 CHANNEL = "conda-forge"
+GPU_BUILD = "cuda*"
 
 # The pins that show an export to be from Anaconda's channel, and from conda-forge.
 _ANACONDA_PIN = re.compile(r"_libgcc_mutex\W+0\.1\W+main|_openmp_mutex\W+5\.|\Wh06a4308_|hd3eb1b0_")
@@ -35,19 +36,19 @@ def is_its_export(listed: list[Spec]) -> bool:
 def is_foreign(listed: list[Spec], channels: list[str]) -> bool:
     """Say whether the file's versions may have been chosen among packages of other channels."""
     named = [*channels, *(spec.channel for spec in listed)]
-    return CHANNEL not in channels or any(map(_is_replaced, named)) or _has_foreign_pins(listed)
+    return _lacks_forge(channels) or any(map(_is_replaced, named)) or _has_foreign_pins(listed)
 
 
 def changes_for(listed: list[Spec], channels: list[str]) -> CondaChanges:
     """Work out what to ask conda-forge and PyPI for, in place of a foreign file's specs."""
     names = {spec.name for spec in listed}
     unwanted = _matching(names, "anaconda_only") | _matching(names, "other_systems")
-    has_foreign_builds = CHANNEL not in channels or _has_foreign_pins(listed)
+    has_foreign_builds = _lacks_forge(channels) or _has_foreign_pins(listed)
     if is_export(listed) and has_foreign_builds:
         unwanted |= _matching(names, "system") - _matching(names, "not_system")
     torch = next((spec for spec in listed if spec.name in ("pytorch", "pytorch-gpu")), None)
     has_vendors_torch = torch and (
-        CHANNEL not in channels
+        _lacks_forge(channels)
         or any("pytorch" in channel for channel in (*channels, torch.channel))
         or _matching(names, "torch_support")
     )
@@ -65,15 +66,19 @@ def changes_for(listed: list[Spec], channels: list[str]) -> CondaChanges:
         is_foreign_build = has_foreign_builds or (spec.name in _table()["with_torch"])
         kept = spec.name not in unwanted and spec.name not in moved
         changes.specs[spec.text] = _on_forge(spec, is_foreign_build).text if kept else ""
+    if torch and has_vendors_torch and not moved and "cpuonly" not in names:
+        # Without this, the solver takes the CPU's build wherever that fits other pins better.
+        changes.for_gpus[torch.text] = specs.of("pytorch", torch.version, GPU_BUILD).text
     changes.words = _in_words(changes, sorted(unwanted), listed)
     return changes
 
 
-def apply(requirements: Requirements) -> None:
+def apply(requirements: Requirements, *, has_gpus: bool) -> None:
     """Make the changes that reading the conda files has worked out."""
     for changes in requirements.conda_changes:
+        replaced = changes.specs | (changes.for_gpus if has_gpus else {})
         for texts in (requirements.conda, requirements.loose_conda):
-            texts[:] = filter(None, (changes.specs.get(text, text) for text in texts))
+            texts[:] = filter(None, (replaced.get(text, text) for text in texts))
         requirements.channels[:] = [
             name for name in requirements.channels if name not in changes.channels
         ]
@@ -116,7 +121,7 @@ def _in_words(changes: CondaChanges, unwanted: list[str], listed: list[Spec]) ->
     some = messages.abbreviated
     named = dict.fromkeys([*changes.channels, *(spec.channel for spec in listed)])
     vendors = sorted(_matching(named, "vendor_channels"))
-    builds = [it for it in listed if it.build and it.build not in changes.specs[it.text]]
+    builds = [it for it in listed if it.build and changes.specs[it.text] not in ("", it.text)]
     parts = [
         vendors and f"these channels are not used: {some(vendors)}",
         changes.pip and f"these come from PyPI: {some(changes.pip)}",
@@ -126,7 +131,13 @@ def _in_words(changes: CondaChanges, unwanted: list[str], listed: list[Spec]) ->
     return "; ".join(part for part in parts if isinstance(part, str))
 
 
+def _lacks_forge(channels: list[str]) -> bool:
+    """A mirror's address ends with the channel's name."""
+    return not any(channel.rstrip("/").endswith(CHANNEL) for channel in channels)
+
+
 def _is_replaced(channel: str) -> bool:
+    channel = specs.channel_name(channel)
     return bool(
         _matching([channel], "anaconda_channels") or _matching([channel], "vendor_channels")
     )

@@ -4,44 +4,49 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from ctk.common import messages
 from ctk.common.errors import NoSolution
-from ctk.images.requirements.conda import specs
+from ctk.images.requirements.conda import forge, specs
 from ctk.images.requirements.conda.specs import Spec
 from ctk.images.requirements.model import Requirements
 
-T = TypeVar("T")
-
-_MOST_ROUNDS = 200
 # Code depends most on the versions of these, so everything else gives way first.
 _FRAMEWORKS = ("python", "pytorch", "pytorch-gpu", "tensorflow", "tensorflow-gpu", "jax")
 _ONLY_FOR_NEW_TORCH = ("torchaudio", "torchtext", "torchdata")  # conda-forge has no older builds
-_MISSING = re.compile(r"No candidates were found for ([\w.-]+)")
+_ADVICE = (
+    "ctk has loosened what it can. Move what conda-forge lacks to the file's pip section, or set "
+    "another `python` in ctk.toml."
+)
+_MISSING = re.compile(r"No candidates were found for ([\w.-]*\w)")
 _IN_CONFLICT = re.compile(r"^[├└]─ ([\w.-]+)", re.MULTILINE)
 
 
-def solve(requirements: Requirements, asked: Sequence[str], attempt: Callable[[list[str]], T]) -> T:
-    """Return what `attempt` gives for the specs, or for the nearest ones that can be solved."""
+def fitted(
+    requirements: Requirements, pythons: Sequence[str], solve: Callable[[list[str]], object]
+) -> tuple[str | None, list[str]]:
+    """Return the conda specs, loosened until they can be solved with one of these Pythons.
+
+    With them comes the spec of Python, if that had to be loosened too.
+    """
     if not requirements.loose_conda:
-        return attempt(list(asked))
-    loose = set(requirements.loose_conda)
+        return None, requirements.conda
+    python = f"python {'|'.join(f'{version}.*' for version in pythons)}".strip()
+    asked = [*([python] if pythons else []), *requirements.conda]
     current = {text: specs.parse(text, "the conda packages") for text in asked}
+    loose = set(requirements.loose_conda)
     may_change = [text for text, spec in current.items() if loose & {text, spec.name}]
     may_go = {*requirements.spare_conda, *_ONLY_FOR_NEW_TORCH} - set(_FRAMEWORKS)
-    first_error = None
-    for _ in range(_MOST_ROUNDS):
+    while True:  # each round loosens a spec, and each spec has only a few steps
         try:
-            result = attempt([spec.text for spec in current.values()])
+            solve([spec.text for spec in current.values()])
+            break
         except NoSolution as error:
-            first_error = first_error or error
             if not _give_way(current, may_change, may_go, error.cause):
-                raise
-        else:
-            _report(asked, current)
-            return result
-    raise first_error or AssertionError
+                raise NoSolution(error.cause, _ADVICE) from None
+    _report(asked, current)
+    solved = current.pop(python).text if pythons else python
+    return solved if solved != python else None, [spec.text for spec in current.values()]
 
 
 def _give_way(current: dict[str, Spec], may_change: list[str], may_go: set[str], why: str) -> bool:
@@ -65,22 +70,21 @@ def _give_way(current: dict[str, Spec], may_change: list[str], may_go: set[str],
 
 def _looser(spec: Spec) -> tuple[int, Spec] | None:
     """Return the next looser spec, with a number for how much it gives up."""
-    if spec.build:
+    if spec.build not in ("", forge.GPU_BUILD):
         return 0, specs.of(spec.name, spec.version)
     exact = re.fullmatch(r"(?:==)?(\d+)(?:\.(\d+))?([^,|]*?)(\.\*)?", spec.version)
     if not exact:
         return None  # a range is its author's own choice
     major, minor, rest, star = exact.groups()
     if minor and (rest or not star):
-        return 1, specs.of(spec.name, f"{major}.{minor}.*")
-    if spec.name in _FRAMEWORKS:
-        is_free = minor and spec.name != "python"
-        return (
-            (4, specs.of(spec.name, f">={major}.{minor},<{major}.{int(minor) + 2}"))
-            if is_free
-            else None
-        )
-    return (2, specs.of(spec.name, f"{major}.*")) if minor else (3, specs.of(spec.name))
+        cost, version = 1, f"{major}.{minor}.*"
+    elif spec.name not in _FRAMEWORKS:
+        cost, version = (2, f"{major}.*") if minor else (3, "")
+    elif minor and spec.name != "python":
+        cost, version = 4, f">={major}.{minor},<{major}.{int(minor) + 2}"
+    else:
+        return None
+    return cost, specs.of(spec.name, version, spec.build)
 
 
 def _report(asked: Sequence[str], solved: dict[str, Spec]) -> None:

@@ -42,7 +42,10 @@ def satisfies(locked: Spec, wanted: Spec) -> bool:
     def judge() -> _Verdict:
         from rattler import Version, VersionSpec
 
-        return _Verdict(holds=VersionSpec(wanted.version).matches(Version(locked.version[2:])))
+        try:
+            return _Verdict(holds=VersionSpec(wanted.version).matches(Version(locked.version[2:])))
+        except Exception:  # a damaged version; rattler's exceptions share no narrower base
+            return _Verdict(holds=False)
 
     return summaries.cached(_Verdict, f"{locked.version} {wanted.version}", judge).holds
 

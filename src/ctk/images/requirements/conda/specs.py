@@ -68,7 +68,7 @@ def from_url(url: str) -> Spec | None:
 
 
 def of(name: str, version: str = "", build: str = "") -> Spec:
-    text = " ".join(filter(None, (name, version or ("*" if build else ""), build)))
+    text = _as_patterns(" ".join(filter(None, (name, version or ("*" if build else ""), build))))
     return Spec(text=text, name=name, version=version, build=build)
 
 
@@ -91,6 +91,12 @@ def pip_specifier(spec: Spec) -> str:
         return ""
 
 
+def _as_patterns(text: str) -> str:
+    """The solver refuses a dot in a build string, as in py3.7_0, but it takes a pattern."""
+    words = text.split(" ")
+    return " ".join([*words[:2], *(re.sub(r"\**[.+][.+*]*", "*", build) for build in words[2:])])
+
+
 def _parse_with_rattler(text: str) -> Spec:
     from rattler import MatchSpec
 
@@ -99,8 +105,9 @@ def _parse_with_rattler(text: str) -> Spec:
     try:
         parsed = MatchSpec(text, strict=True)
     except Exception:
-        text = str(MatchSpec(re.sub(r"(?<=\d)\.(?=$|[\s,|=])", "", text)))  # conda takes zlib=1.
-        parsed = MatchSpec(text, strict=True)
+        parsed = MatchSpec(re.sub(r"(?<=\d)\.(?=$|[\s,|=])", "", text))  # conda takes zlib=1.
+        text = _as_patterns(str(parsed))
+        MatchSpec(text, strict=True)
     channel, _, rest = str(parsed).partition("[")[0].rpartition("::")
     return Spec(
         text=text,
