@@ -6,7 +6,6 @@ import dataclasses
 
 from ctk.builds import runtime, syntax, targets
 from ctk.builds.obtain import obtain
-from ctk.builds.preflight import check as preflight
 from ctk.clusters.cluster import Cluster
 from ctk.common import messages
 from ctk.common.errors import CtkError
@@ -30,7 +29,9 @@ def obtain_image(placement: Placement, *, extra_pip: tuple[str, ...] = ()) -> Im
         syntax.check(script, image)
     check_image(image, placement)
     if not (placement.options.force or experiment.is_session):
-        preflight.check(placement, image)
+        from ctk.builds.preflight import check  # here, to keep other commands quick to start
+
+        check.check(placement, image)
     return image
 
 

@@ -11,6 +11,7 @@ from ctk.builds.preflight.problem import Problem
 from ctk.common.project import CONFIG_NAME
 from ctk.images import built_ins
 from ctk.images.requirements import infer
+from ctk.images.requirements.model import name_of
 
 _MOST_SHOWN = 15
 
@@ -77,10 +78,13 @@ def _for_imported_image(source: str, additions: Additions) -> str:
 
 
 def _merged(table: Mapping[str, Any], additions: Additions) -> dict[str, list[str]]:
-    return {
-        key: list(dict.fromkeys([*_as_list(table.get(key, [])), *entries]))
-        for key, entries in additions.items()
-    }
+    """A new pin takes the place of the package's earlier entry."""
+    merged = {}
+    for key, entries in additions.items():
+        names = set(map(name_of, entries))
+        kept = [each for each in _as_list(table.get(key, [])) if name_of(each) not in names]
+        merged[key] = [*kept, *entries]
+    return merged
 
 
 def _as_list(value: str | list[str]) -> list[str]:

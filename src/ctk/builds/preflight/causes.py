@@ -17,7 +17,6 @@ from ctk.builds.preflight.survey import Survey
 from ctk.builds.preflight.trials import Outcome
 from ctk.builds.preflight.walk import BRANCH_IMPORT, Import, Walk
 from ctk.builds.preflight.workspace import Workspace, join
-from ctk.common import userfiles
 from ctk.common.errors import CtkError
 from ctk.images.requirements import optional, packages
 from ctk.images.requirements.model import name_of
@@ -50,7 +49,7 @@ class Causes:
         has_init = [each for each in folders if join(each, "__init__.py") in self._job.files]
         if lack.may_be_a_name and (not hidden or any(self._may_define(f, name) for f in has_init)):
             return None
-        if not has_init and effects.OWN_FOLDERS in lack.effects:
+        if not has_init and (effects.OWN_FOLDERS in lack.effects or lack.module[0] == "."):
             is_certain = False  # a folder without __init__.py may have more parts elsewhere
         if not self._survey:  # the image may have built it, or have a package of the same name
             is_certain &= bool(hidden and hidden.is_folder and has_init)
@@ -221,7 +220,7 @@ class Causes:
 
     def _may_define(self, package: str, name: str) -> bool:
         path = self._job.path_of(join(package, "__init__.py"))
-        text = userfiles.read_text(path, errors="replace")
+        text = path.read_text(encoding="utf-8", errors="replace")
         text = re.sub(rf"from\s+\.\s+import\s+{name}\b", "", text)
         return bool(re.search(rf"\b({name}|__getattr__|globals|setattr)\b|import \*", text))
 
@@ -230,7 +229,7 @@ class Causes:
         names = {name_of(requirement), canonicalize_name(top)}
         if names & self._job.image.packages.keys():
             return None
-        names |= {f"{name.removesuffix('-headless')}" for name in names}
+        names |= {name.removesuffix("-headless") for name in names}
         offers = [each for each in self._choices if names & each.packages]
         best = min(offers, key=lambda each: len(each.packages), default=None)
         return (best.key, best.name) if best else None

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import xxhash
 
-from ctk.builds.preflight import container, starts
+from ctk.builds.preflight import container, starts, workspace
 from ctk.builds.preflight.cache import Cache, fingerprint
 from ctk.builds.preflight.job import Job
 from ctk.builds.preflight.problem import Problem
@@ -26,6 +26,7 @@ from ctk.jobs.options import RunOptions
 from ctk.jobs.placement import Placement, place
 
 _MOST_NAMED = 6
+_CODE_ENDINGS = (".py", ".so")
 
 
 def check(placement: Placement, image: Image) -> None:
@@ -33,7 +34,10 @@ def check(placement: Placement, image: Image) -> None:
     job = Job.of(placement, image)
     cache = Cache(job.experiment.project_root)
     found, sources = starts.of(job), Sources(job, cache)
-    names = xxhash.xxh3_128_hexdigest(os.fsencode("\0".join(job.files)))
+    programs = {workspace.inside(start.program, job.workdir) for start in found}
+    # Any new module may hide another. The names of data files and of git's change too often.
+    code = [name for name in job.files if name.endswith(_CODE_ENDINGS) or name in programs]
+    names = xxhash.xxh3_128_hexdigest(os.fsencode("\0".join(code)))
     setting = (job.variables, job.hidden_variables, job.binds, job.has_gpus, job.workdir)
     inputs = fingerprint(image.digest, names, setting, container.obstacle(job))
 

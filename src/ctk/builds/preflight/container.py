@@ -31,6 +31,7 @@ _FLAGS = (
     *("--pwd", WORKSPACE),
     *("--bind", "probe:/.ctk:ro"),
 )
+_UNPACK = "--unsquash"  # where a mounted image would make some programs hang
 _VARIABLES = {
     "LANG": "C.UTF-8",
     "PYTHONNOUSERSITE": "1",
@@ -61,7 +62,10 @@ def run(job: Job, python: str, programs: Sequence[str], request: Mapping[str, ob
     command = [*job.image.wrapper, "/bin/sh", "/.ctk/probe.sh", python, *programs]
     variables = _VARIABLES | job.variables
     if program := _apptainer_here(job):
-        output = _run_here(program, job.image.path, files, command, variables)
+        try:
+            output = _run_here(program, job.image.path, files, command, variables)
+        except (CtkError, OSError) as error:  # such as a full disk, which the job may not need
+            raise CannotRun(f"it failed here ({str(error).splitlines()[0]})") from None
     else:
         output = _run_on_login_node(job, files, command, variables)
     lines = [line.removeprefix(_MARK) for line in output.split("\n") if line.startswith(_MARK)]
@@ -93,6 +97,8 @@ def _run_here(
     command: Sequence[str],
     variables: Mapping[str, str],
 ) -> str:
+    abilities = trial.known()
+    flags = (*_FLAGS, _UNPACK) if abilities and abilities.mounts_hang else _FLAGS
     with build_folder.private() as scratch:
         for name in ("probe", "work"):
             (scratch / name).mkdir()
@@ -103,7 +109,7 @@ def _run_here(
                 image,
                 command,
                 scratch,
-                flags=_FLAGS,
+                flags=flags,
                 variables=variables,
                 timeout=_SECONDS,
                 cwd=scratch,
@@ -131,7 +137,8 @@ def _run_on_login_node(
     assert cluster.facts
     assignments = os.fsencode("".join(f"{name}={value}\0" for name, value in variables.items()))
     place = (cluster.root, cluster.facts.runtime_source, cluster.image_path(job.image.digest))
-    arguments = (*place, _SECONDS, len(_FLAGS), *_FLAGS, *command)
+    flags = (*_FLAGS, _UNPACK) if cluster.facts.mounts_hang else _FLAGS
+    arguments = (*place, _SECONDS, len(flags), *flags, *command)
     feed = transfer.tar_of({**files, "variables": assignments})
     try:
         return cluster.host.call(_RUN_PROBE, *arguments, feed=feed)

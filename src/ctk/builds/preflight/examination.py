@@ -70,7 +70,8 @@ class _Examination:
     def problems(self) -> Iterator[Problem]:
         start, found = self._start, self._survey
         if found and found.folder != WORKSPACE:
-            yield _unchecked(f"the image's entrypoint moves to {found.folder}")
+            if start.kind != PROGRAM:
+                yield _unchecked(f"the image's entrypoint moves to {found.folder}")
             return
         if found and start.uses_uv and "uv" in found.programs:
             return  # uv makes an environment of its own in the job

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ctk.builds.preflight import effects
@@ -20,29 +20,38 @@ DEFINITION = "definition"  # of the function or class `subject`, with these effe
 HERE = "<here>"  # stands for the module in the name of its own function
 
 # When an event happens, from the most to the least certain.
-ALWAYS, AS_SCRIPT, IN_BRANCH, IN_FUNCTION = range(4)
+ALWAYS, IN_BRANCH, IN_FUNCTION = range(3)
 
 
 class Event(NamedTuple):
     kind: str
     subject: str
     names: list[str]
-    when: int
-    is_optional: bool  # whether the file goes on if this import fails
-    line: int
+    when: int = ALWAYS
+    is_optional: bool = False  # whether the file goes on if this import fails
+    only_as_script: bool = False  # whether it is under `if __name__ == "__main__"`
+    line: int = 0
 
 
-UNREADABLE = [Event(EFFECT, effects.ANYTHING, [], ALWAYS, False, 0)]
+UNREADABLE = [Event(EFFECT, effects.ANYTHING, [])]
 
 
 def of(source: bytes) -> list[Event]:
     try:
         module = python_imports.parse_source(source)
-    except SyntaxError:  # the image's Python may be newer than this one
-        module = None
-    if module is None:
-        return UNREADABLE
-    return list(_Reader(source).events(module.body, ALWAYS, is_optional=False))
+        if module is not None:
+            return list(_Reader(source).events(module.body, ALWAYS, is_optional=False))
+    except (SyntaxError, RecursionError):  # the image's Python may be newer than this one
+        pass
+    return UNREADABLE
+
+
+def shape(events: Sequence[Event]) -> object:
+    """Leave out what cannot change a verdict: line numbers, and a script's last actions."""
+    end = len(events)
+    while end and events[end - 1].only_as_script and events[end - 1].kind != IMPORT:
+        end -= 1
+    return [event._replace(line=0) for event in events[:end]]
 
 
 class _Reader:
@@ -74,7 +83,10 @@ class _Reader:
         if not (hasattr(node, "body") or isinstance(node, ast.Match)):
             yield from self._code(node) if when != IN_FUNCTION else ()
         elif isinstance(node, ast.If) and _tests_for_script(node.test):
-            yield from self.events(node.body, max(when, AS_SCRIPT), is_optional=is_optional)
+            called = self._called.copy()
+            for event in self.events(node.body, when, is_optional=is_optional):
+                yield event._replace(only_as_script=True)
+            self._called = called
             yield from self.events(node.orelse, max(when, IN_BRANCH), is_optional=is_optional)
         elif isinstance(node, ast.Try) and python_imports.is_optional(node):
             yield from self.events(node.body, when, is_optional=True)
@@ -94,13 +106,13 @@ class _Reader:
             for alias in node.names:
                 top = alias.name.partition(".")[0]
                 self._imported[alias.asname or top] = alias.name if alias.asname else top
-                yield Event(IMPORT, alias.name, [], when, is_optional, node.lineno)
+                yield Event(IMPORT, alias.name, [], when, is_optional, line=node.lineno)
             return
         module = "." * node.level + (node.module or "")
         for alias in node.names:
             self._imported[alias.asname or alias.name] = f"{module}.{alias.name}"
         names = [alias.name for alias in node.names]
-        yield Event(IMPORT, module, names, when, is_optional, node.lineno)
+        yield Event(IMPORT, module, names, when, is_optional, line=node.lineno)
 
     def _function(self, node: ast.FunctionDef | ast.AsyncFunctionDef, name: str) -> Iterator[Event]:
         """Most functions are only searched as text, which is much faster than a walk."""
@@ -111,7 +123,7 @@ class _Reader:
         if effects.HINTS.search(text) or self._uses_another_name(text):
             found = set(effects.of(node, self._imported, self._own_paths))
             if found := found - {effects.READS_ARGUMENTS}:
-                yield Event(DEFINITION, name, sorted(found), ALWAYS, False, 0)
+                yield Event(DEFINITION, name, sorted(found))
 
     def _uses_another_name(self, text: str) -> bool:
         """As `run` is, after `from subprocess import run`."""
@@ -122,13 +134,13 @@ class _Reader:
 
     def _code(self, node: ast.AST) -> Iterator[Event]:
         for effect in dict.fromkeys(effects.of(node, self._imported, self._own_paths)):
-            yield Event(EFFECT, effect, [], ALWAYS, False, 0)
+            yield Event(EFFECT, effect, [])
         for call in ast.walk(node):
             if isinstance(call, ast.Call) and (name := self._name_of_call(call)):
                 kind = ACTION if isinstance(node, ast.Expr) and node.value is call else CALL
                 if (kind, name) not in self._called:
                     self._called.add((kind, name))
-                    yield Event(kind, name, [], ALWAYS, False, 0)
+                    yield Event(kind, name, [])
         self._note_variables(node)
 
     def _name_of_call(self, call: ast.Call) -> str | None:

@@ -28,7 +28,7 @@ class Sources:
         return list(map(Event._make, entry[2]))
 
     def are_unchanged(self, used: dict[str, list[str]]) -> bool:
-        """Say whether these files have the same outlines as then, apart from line numbers."""
+        """Say whether these files have outlines of the same shape as then."""
         for name, (content, shape) in used.items():
             if name not in self._job.files:
                 return False
@@ -56,7 +56,7 @@ class Sources:
             stamps = [(each.st_size, file_changes.last_change_ns(each)) for each in statuses]
             if (size, changed_ns) in stamps:
                 events = outline.of(source)
-                shape = cache.fingerprint([event[:-1] for event in events])
+                shape = cache.fingerprint(outline.shape(events))
                 self._new[name] = [content, shape, events]
                 return self._new[name]
         return ["", "", outline.UNREADABLE]

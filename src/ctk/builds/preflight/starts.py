@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ctk.builds.preflight import effects
 from ctk.builds.preflight.job import SEARCH_VARIABLE, Job
-from ctk.common import userfiles
+from ctk.common import python_imports, userfiles
 from ctk.common.shell_scripts import Word
 from ctk.jobs import calls
 from ctk.jobs.calls import Call
@@ -84,6 +84,8 @@ def _of_shell(job: Job, found: list[Call]) -> Iterator[Start]:
     scripts = [name for call in found if (name := calls.shell_script_of(call))]
     path = calls.first_file(scripts[0], [job.path_of(job.workdir)]) if scripts else None
     if scripts and (not path or scripts[0] != calls.shell_script_of(found[0])):
+        return
+    if path and path.stat().st_size > python_imports.MAX_SOURCE_BYTES:
         return
     text = userfiles.read_text(path, errors="replace") if path else " ".join(job.experiment.command)
     is_certain = len(scripts) <= 1 and not _MAY_SURVIVE.search(re.sub(r"(?m)^\s*#.*", "", text))

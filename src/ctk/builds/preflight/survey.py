@@ -29,7 +29,7 @@ class Survey:
     absent_folders: list[str] = field(default_factory=list)  # that .pth files name
     own_folders: list[str] = field(default_factory=list)  # of the workspace, after the image's
     own_modules: dict[str, str] = field(default_factory=dict)  # that an editable finder maps
-    has_own_finder: bool = False
+    has_own_finder: bool = False  # one that may supply more than those
     built: list[str] = field(default_factory=list)  # as paths of the workspace
     distributions: dict[str, dict[str, Any]] = field(default_factory=dict)  # by metadata folder
     system: int = 0  # a checksum of all but the Python packages

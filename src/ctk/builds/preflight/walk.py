@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ctk.builds.preflight import effects, outline
-from ctk.builds.preflight.outline import ALWAYS, AS_SCRIPT, IN_BRANCH, IN_FUNCTION, Event
+from ctk.builds.preflight.outline import ALWAYS, IN_BRANCH, IN_FUNCTION, Event
 from ctk.builds.preflight.sources import Sources
 from ctk.builds.preflight.workspace import Module, Workspace, join
 from ctk.images.requirements import packages
@@ -46,7 +46,7 @@ class Import(NamedTuple):
     names: tuple[str, ...]
     file: str
     line: int
-    when: int  # ALWAYS, IN_BRANCH or IN_FUNCTION
+    when: int
     is_optional: bool
     effects: frozenset[str]  # of all that has run before it
     # The folders of its parent, if that is a package of the project. Else it is up to the image.
@@ -125,13 +125,13 @@ class Walk:
 
     def _run(self, events: Sequence[Event], place: _Place, *, is_script: bool = False) -> None:
         for event in events:
+            if event.only_as_script and not is_script:
+                continue
             if event.kind != outline.IMPORT:
                 if place.when != IN_FUNCTION or event.kind == outline.EFFECT:
                     self._note(event)
                 continue
-            if event.when == AS_SCRIPT and not is_script:
-                continue
-            when = max(place.when, ALWAYS if event.when == AS_SCRIPT else event.when)
+            when = max(place.when, event.when)
             if when == ALWAYS and effects.EXITS in self.effects:
                 when = IN_BRANCH
             here = place._replace(when=when, is_optional=place.is_optional or event.is_optional)
@@ -279,4 +279,4 @@ class Walk:
 
 
 def _event(module: str) -> Event:
-    return Event(outline.IMPORT, module, [], ALWAYS, False, 0)
+    return Event(outline.IMPORT, module, [])

@@ -64,6 +64,7 @@ def test_these_pass_in_silence(bench, files):
         "import sys\nif len(sys.argv) == 1: sys.exit()",
         "import argparse; argparse.ArgumentParser().parse_args()",
         "import newer_syntax",
+        pytest.param("x = 1" + " + 1" * 800, id="too deep to follow"),
     ],
 )
 def test_after_code_that_may_supply_a_module_or_exit_its_lack_is_a_warning(bench, before):

@@ -136,6 +136,12 @@ def test_binaries_that_do_not_load(bench, error, said):
     assert said in refusal(bench)
 
 
+def test_a_pin_replaces_the_packages_entry(bench):
+    bench.install("numpy", version="2.1")
+    bench.write({"train.py": "from numpy import NaN", "ctk.toml": '[image]\npip = ["numpy", "a"]'})
+    assert 'pip = ["a", "numpy<2"]' in refusal(bench)
+
+
 def test_a_clash_depends_on_the_order_of_the_imports(bench):
     clash = "version `GLIBCXX_3.4.32' not found"
     bench.install("wheel")
@@ -157,6 +163,7 @@ def test_a_clash_depends_on_the_order_of_the_imports(bench):
         ("from collections import Mapping", "imports Mapping from collections, which Python 3."),
         ("if __name__ == '__main__':\n    import yaml", "line 2, imports yaml"),
         ("import sys\nsys.path.append('..')\nimport oddity", "imports oddity"),
+        ("import tools.cli, oddity", "imports oddity"),
         ("import kit\nkit.start()\nimport yaml", "imports yaml"),
         ("from . import util", "Run it as `python -m train`"),
         ("import helper", "which is in tools, and Python does not look there"),
@@ -165,6 +172,7 @@ def test_a_clash_depends_on_the_order_of_the_imports(bench):
 def test_other_imports_that_fail(bench, code, said):
     bench.install("kit", {"kit/__init__.py": "", "kit/plots.py": "import yaml"}, version="2.5")
     bench.write({"train.py": code, "tools/helper.py": ""})
+    bench.write({"tools/cli.py": "import sys\nif __name__ == '__main__':\n    sys.exit()"})
     assert said in refusal(bench)
 
 

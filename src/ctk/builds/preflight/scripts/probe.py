@@ -73,9 +73,7 @@ def survey(workspace: str, built: str) -> dict[str, Any]:
         "absent_folders": [line for text in start_up for line in _absent_folders(text, workspace)],
         "own_folders": own_folders,
         "own_modules": own_modules,
-        "has_own_finder": any(
-            re.search(rf"""['"]{workspace}[/'"]""", text) for text in start_up if "import" in text
-        ),
+        "has_own_finder": any(_is_unknown_finder(text, workspace) for text in start_up),
         "built": [
             os.path.relpath(f"{folder}/{name}", built)
             for folder, _, names in os.walk(built)
@@ -84,6 +82,13 @@ def survey(workspace: str, built: str) -> dict[str, Any]:
         "distributions": distributions,
         "system": _checksum(repr(system)),
     }
+
+
+def _is_unknown_finder(text: str, workspace: str) -> bool:
+    """setuptools' is fully described by `own_modules`, unless it also maps submodules."""
+    if "MAPPING" in text and not re.search(rf"'\w+\.[\w.]+': '{workspace}", text):
+        return False
+    return "import" in text and bool(re.search(rf"""['"]{workspace}[/'"]""", text))
 
 
 def _absent_folders(text: str, workspace: str) -> Iterator[str]:
