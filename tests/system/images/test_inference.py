@@ -63,3 +63,42 @@ def test_a_conda_environment_with_a_pip_section(builder, laptop):
     assert image["python"] == "3.12"
     script = "python -c 'import ctk_a, numpy'; cat /opt/env/lib/python3.12/*/numpy-*/INSTALLER"
     assert builder.inside(image, script) == "conda"
+
+
+def test_a_poetry_lock_gives_its_versions_and_a_stale_one_loses_no_package(builder, laptop):
+    builder.offer(
+        wheel("ctk-a", "1.0", requires=["ctk-b"]),
+        wheel("ctk-a", "1.1", requires=["ctk-b"]),
+        wheel("ctk-b", "1"),
+        wheel("ctk-b", "2"),
+        wheel("ctk-c", "1"),
+    )
+    tables = '[tool.poetry.dependencies]\npython = "^3.10"\nctk-a = "^1"\nctk-c = "*"\n'
+    laptop.write("pyproject.toml", tables + '[tool.poetry.group.dev.dependencies]\nabsent = "*"\n')
+    first = '[[package]]\nname = "ctk-a"\nversion = "1.0"\ndependencies = { ctk-b = "*" }\n'
+    laptop.write("poetry.lock", first + '[[package]]\nname = "ctk-b"\nversion = "1"\n')
+
+    said = laptop.ctk("build").stderr
+    packages = builder.build()["packages"]
+
+    assert "poetry.lock is stale: it has no fitting version of ctk-c" in said
+    assert [packages[name] for name in ("ctk-a", "ctk-b", "ctk-c")] == ["1.0", "1", "1"]
+
+
+@pytest.mark.full
+def test_an_export_from_anaconda_is_loosened_until_conda_forge_solves_it(builder, laptop):
+    pins = [
+        "_libgcc_mutex=0.1=main",
+        "_openmp_mutex=5.1=1_gnu",
+        "ca-certificates=2022.07.19=h06a4308_0",
+        "python=3.11.99=h955ad1f_0",
+        "six=1.16.99=pyhd3eb1b0_1",
+    ]
+    laptop.write("envs/lab.yaml", f"channels: [defaults]\ndependencies: [{', '.join(pins)}]")
+
+    said = laptop.ctk("build").stderr
+    image = builder.build()
+
+    assert "envs/lab.yaml is fitted to conda-forge" in said
+    assert "six=1.16.99 to 1.16.*" in said
+    assert (image["python"], image["packages"]["six"]) == ("3.11", "1.16.0")
