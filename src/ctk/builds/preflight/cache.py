@@ -14,7 +14,7 @@ from ctk.common import paths, stored
 from ctk.common.project import project_key
 
 # Raise this when the same question must get another answer than before.
-_VERSION = 2
+_VERSION = 3
 _MOST_FILES = 100  # for one project
 
 

@@ -1,4 +1,4 @@
-"""The check as `ctk run` makes it. After most edits, it only finds that the last verdict holds."""
+"""The check as `ctk run` makes it: examine the job, and refuse it or warn."""
 
 from __future__ import annotations
 
@@ -6,13 +6,12 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-import xxhash
-
-from ctk.builds.preflight import container, starts, workspace
-from ctk.builds.preflight.cache import Cache, fingerprint
+from ctk.builds.preflight import starts
+from ctk.builds.preflight.cache import Cache
 from ctk.builds.preflight.job import Job
 from ctk.builds.preflight.problem import Problem
 from ctk.builds.preflight.sources import Sources
+from ctk.builds.preflight.verdict import Verdict
 from ctk.clusters.cluster import Cluster
 from ctk.clusters.profile import LOCAL
 from ctk.common import messages
@@ -26,32 +25,23 @@ from ctk.jobs.options import RunOptions
 from ctk.jobs.placement import Placement, place
 
 _MOST_NAMED = 6
-_CODE_ENDINGS = (".py", ".so")
 
 
 def check(placement: Placement, image: Image) -> None:
     """Refuse a job that is certain to fail as it starts, and warn once of one that may."""
     job = Job.of(placement, image)
     cache = Cache(job.experiment.project_root)
-    found, sources = starts.of(job), Sources(job, cache)
-    programs = {workspace.inside(start.program, job.workdir) for start in found}
-    # Any new module may hide another. The names of data files and of git's change too often.
-    code = [name for name in job.files if name.endswith(_CODE_ENDINGS) or name in programs]
-    names = xxhash.xxh3_128_hexdigest(os.fsencode("\0".join(code)))
-    setting = (job.variables, job.hidden_variables, job.binds, job.has_gpus, job.workdir)
-    inputs = fingerprint(image.digest, names, setting, container.obstacle(job))
-
-    verdict = cache.load("verdict", found)
-    if not (verdict and verdict["inputs"] == inputs and sources.are_unchanged(verdict["files"])):
-        sources.used.clear()
+    found = starts.of(job)
+    verdict = Verdict(job, found, cache)
+    unchecked = verdict.if_it_holds()
+    if unchecked is None:
+        sources = Sources(job, cache)
         problems = _examine(job, found, sources, cache)
         _refuse_or_warn([each for each in problems if not each.is_unchecked], job, cache)
         unchecked = [each.cause for each in problems if each.is_unchecked]
-        verdict = {"inputs": inputs, "files": None, "unchecked": unchecked}
-    if verdict["files"] != sources.used:
-        cache.save(verdict | {"files": sources.used}, "verdict", found)
-    if verdict["unchecked"]:
-        messages.say(f"Not all imports were checked, because {verdict['unchecked'][0]}.")
+        verdict.save(sources, unchecked)
+    if unchecked:
+        messages.say(f"Not all imports were checked, because {unchecked[0]}.")
 
 
 def problems_of(folder: Path, command: Sequence[str], image: Image) -> tuple[list[Problem], str]:

@@ -39,7 +39,8 @@ def problems(job: Job, starts: Sequence[Start], sources: Sources, cache: Cache) 
             key = (problem.subject, problem.is_unchecked)
             if key not in found or _weight(problem) > _weight(found[key]):
                 found[key] = problem
-    return list(found.values())
+    unread = [_unchecked(f"ctk could not read {name}") for name in sources.unreadable[:1]]
+    return [*found.values(), *unread]
 
 
 def _weight(problem: Problem) -> tuple[bool, bool]:
@@ -65,7 +66,8 @@ class _Examination:
 
     @cached_property
     def _workspace(self) -> Workspace:
-        return Workspace(self._job, self._survey.built if self._survey else ())
+        built = self._survey.built if self._survey else ()
+        return Workspace(self._job, built, self._sources.looked_for)
 
     def problems(self) -> Iterator[Problem]:
         start, found = self._start, self._survey

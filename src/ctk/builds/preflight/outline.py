@@ -33,7 +33,7 @@ class Event(NamedTuple):
     line: int = 0
 
 
-UNREADABLE = [Event(EFFECT, effects.ANYTHING, [])]
+UNREADABLE = [Event(EFFECT, effects.ANYTHING, ["unreadable"])]
 
 
 def of(source: bytes) -> list[Event]:

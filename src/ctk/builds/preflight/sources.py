@@ -18,6 +18,8 @@ class Sources:
         self._new: dict[str, Any] = {}
         # For each file that was asked for: its content's hash, and its outline's.
         self.used: dict[str, list[str]] = {}
+        self.unreadable: list[str] = []
+        self.looked_for: set[str] = set()  # the names of modules, without dots
 
     def outline(self, name: str) -> list[Event]:
         content = self._job.files[name][2]
@@ -25,7 +27,10 @@ class Sources:
         if not entry or entry[0] != content:
             entry = self._read(name)
         self.used[name] = entry[:2]
-        return list(map(Event._make, entry[2]))
+        events = list(map(Event._make, entry[2]))
+        if events == outline.UNREADABLE:
+            self.unreadable.append(name)
+        return events
 
     def are_unchanged(self, used: dict[str, list[str]]) -> bool:
         """Say whether these files have outlines of the same shape as then."""

@@ -33,14 +33,16 @@ def join(folder: str, name: str) -> str:
 
 
 class Workspace:
-    def __init__(self, job: Job, built: Sequence[str] = ()) -> None:
-        """`built` are the files that the image adds to the project's packages."""
+    def __init__(self, job: Job, built: Sequence[str], looked_for: set[str]) -> None:
+        """`built` are the files that the image adds. `looked_for` collects the names asked for."""
+        self._looked_for = looked_for
         self._files, self._built = job.files, sorted(built)
         self._names = sorted(job.files)
         self._binds = [name for place in job.binds if (name := inside(place)) is not None]
 
     def find(self, name: str, folders: Sequence[str]) -> Module | None:
         """Look for a name without dots. As in Python, a folder with no __init__.py comes last."""
+        self._looked_for.add(name)
         portions = []
         for folder in folders:
             path = join(folder, name)
@@ -70,6 +72,7 @@ class Workspace:
 
     def folders_with(self, name: str) -> list[str]:
         """List every folder in which this name is a module, or a folder with some."""
+        self._looked_for.add(name)
         return sorted(self._folders_by_name.get(name, ()), key=lambda path: (len(path), path))
 
     @cached_property

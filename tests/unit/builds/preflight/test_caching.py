@@ -47,6 +47,15 @@ def test_a_module_that_an_earlier_import_supplies_is_not_missed(bench):
     assert bench.check() == ""
 
 
+def test_a_new_module_is_noticed_only_if_an_import_looks_for_it(checked, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.delattr(check, "_examine")
+        checked.write({"lab/other.py": "import yaml", "util.py": "import json\nx = 2"})
+        assert checked.check() == ""
+    checked.write({"framework/__init__.py": "import yaml"})
+    assert "framework/__init__.py, line 1, imports yaml" in checked.check()
+
+
 def test_a_new_ignore_rule_is_noticed(checked):
     checked.write({".ctkignore": "util.py"})
     assert "util.py is not sent" in checked.check()

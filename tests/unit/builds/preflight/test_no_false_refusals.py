@@ -64,7 +64,6 @@ def test_these_pass_in_silence(bench, files):
         "import sys\nif len(sys.argv) == 1: sys.exit()",
         "import argparse; argparse.ArgumentParser().parse_args()",
         "import newer_syntax",
-        pytest.param("x = 1" + " + 1" * 800, id="too deep to follow"),
     ],
 )
 def test_after_code_that_may_supply_a_module_or_exit_its_lack_is_a_warning(bench, before):
@@ -72,6 +71,12 @@ def test_after_code_that_may_supply_a_module_or_exit_its_lack_is_a_warning(bench
     bench.write({"train.py": f"{before}\nimport oddity", "newer_syntax.py": "type ? = int"})
     said = bench.check("train.py", "--help")
     assert said.startswith("warning: ") and "oddity" in said
+
+
+@pytest.mark.parametrize("code", ["type ? = int", "x = 1" + " + 1" * 800], ids=["newer", "deep"])
+def test_a_script_that_cannot_be_read_is_not_a_success(bench, code):
+    bench.write({"train.py": f"{code}\nimport oddity"})
+    assert bench.check() == "Not all imports were checked, because ctk could not read train.py."
 
 
 def test_a_folder_of_data_does_not_stand_for_a_package(bench):
