@@ -62,7 +62,7 @@ def _write_config(project: Project, recipe: str | None = None) -> Path:
 def _image_table(project: Project, recipe: str | None, script: Path | None = None) -> str:
     if recipe:
         built_ins.path(recipe)  # refuses an unknown name
-    table = infer.for_every_script(project, recipe, script)
+    table = infer.to_write_down(project, recipe, script)
     return tomlkit.dumps({"image": table}) + ("" if "source" in table else _IMAGE_HINTS)
 
 

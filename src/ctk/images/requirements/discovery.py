@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -58,15 +59,24 @@ def find(root: Path, script: Path | None = None) -> Found:
     below = sorted((path for folder in folders for path in _lists_in(folder)), key=_rank)
     setups = [root / name for name in (setup_files.CONFIG, setup_files.SCRIPT)]
     setups = [path for path in setups if path.is_file() and setup_files.lists_packages(path)]
-    between = [it for it in script.parents if root in it.parents] if script else []
-    beside = [path for folder in between for path in (*_of_tools(folder), *_lists_in(folder))]
+    beside = near(root, [script] if script else [])
     files = list(dict.fromkeys([*_of_tools(root), *at_top, *setups, *beside, *below]))
-    used = next((path for path in files if not _words(path) & _ASIDE), None)
+    used = first_for_jobs(files)
     package = _package_file(root)
     read_too = {used, *(_manifests_of(used) if used else [])}
     if package:
         read_too |= {root / name for name in package_files.NAMES}
     return Found(used, package, [path for path in files if path not in read_too])
+
+
+def near(root: Path, scripts: Iterable[Path]) -> list[Path]:
+    """List the dependency files in folders on the way to these scripts, nearest first."""
+    folders = dict.fromkeys(it for script in scripts for it in script.parents if root in it.parents)
+    return [path for folder in folders for path in (*_of_tools(folder), *_lists_in(folder))]
+
+
+def first_for_jobs(files: Iterable[Path]) -> Path | None:
+    return next((path for path in files if not _words(path) & _ASIDE), None)
 
 
 def _of_tools(folder: Path) -> list[Path]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +31,11 @@ def table(project: Project, script: Path | None = None) -> dict[str, Any]:
     return _told(_guess(project.root, script.absolute() if script else None))
 
 
-def for_every_script(
+def to_write_down(
     project: Project, recipe: str | None = None, script: Path | None = None
 ) -> dict[str, Any]:
-    """Infer a table to write down. It has to serve each script, since it ends the inference."""
-    guess = _guess(project.root, script, every_script=True, wants_recipe=recipe is not None)
+    """Infer a table for ctk.toml. That ends the inference, so with no script, it serves all."""
+    guess = _guess(project.root, script, every_script=not script, wants_recipe=recipe is not None)
     if recipe:
         is_for_python = recipe not in _BY_SUFFIX.values()
         kept = [key for key in guess.table if key != "pip" or is_for_python]
@@ -55,8 +56,16 @@ def completed(project: Project, written: dict[str, Any], script: Path | None) ->
     return written | _told(guess) if guess.table else written
 
 
-def lists_packages(project: Project) -> bool:
-    return discovery.find(project.root).used is not None
+def lists_packages_of(project: Project, recipes: Collection[str]) -> bool:
+    """Say whether the project's files ask for a package that one of these built-ins is for."""
+    requirements = Requirements(project.root)
+    if used := discovery.find(project.root).used:
+        project_files.read(requirements, used)
+    return any(packages.is_used(recipe, requirements) for recipe in recipes)
+
+
+def is_from_dockerfile(project: Project) -> bool:
+    return (project.root / "Dockerfile").is_file() and not discovery.find(project.root).used
 
 
 def _told(guess: _Guess) -> dict[str, Any]:
@@ -79,6 +88,8 @@ def _guess(
     if script and project_files.script_metadata(script) is not None:
         return _Guess(_table_of(root, [script]), f"the metadata in {script.name}")
     found = discovery.find(root, script)
+    if every_script and not found.used:
+        found = _with_files_below(root, found)
     dockerfiles = [root / name for name in _DOCKERFILES if (root / name).is_file()]
     if found.used:
         guess = _Guess(_table_of(root, [found.used], found.package), _name(root, found.used))
@@ -95,6 +106,17 @@ def _guess(
             f"To choose, set {keys} under [image] in {CONFIG_NAME}."
         )
     return guess
+
+
+def _with_files_below(root: Path, found: discovery.Found) -> discovery.Found:
+    """A script in a folder gets that folder's file. If all the scripts do, so does the project."""
+    scripts = Imports(root).all_scripts()
+    files = discovery.near(root, scripts)
+    first = discovery.first_for_jobs(files)
+    is_for_all = first and all(first.parent in script.parents for script in scripts)
+    used = first if is_for_all else None
+    others = [path for path in dict.fromkeys([*found.others, *files]) if path != used]
+    return replace(found, used=used, others=others)
 
 
 def _from_code(

@@ -36,6 +36,11 @@ def has_no_package(module: str) -> bool:
     return module in _table()["no_package"]
 
 
+def is_used(recipe: str, requirements: Requirements) -> bool:
+    """Say whether the project asks for a package that this built-in recipe is for."""
+    return not requirements.mentioned.isdisjoint(_table()["recipes"][recipe]["for"])
+
+
 def recipes_for(requirements: Requirements) -> list[str]:
     """List the built-in recipes that suit these packages, and that cannot upset their versions.
 
@@ -45,7 +50,7 @@ def recipes_for(requirements: Requirements) -> list[str]:
     return [
         name
         for name, recipe in _table()["recipes"].items()
-        if requirements.mentioned.intersection(recipe["for"])
+        if is_used(name, requirements)
         and from_conda.isdisjoint([*recipe["for"], *recipe["not_beside"]])
         and requirements.pinned.isdisjoint(recipe["not_beside"])
     ]

@@ -9,8 +9,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from ctk.common import userfiles
-from ctk.images.requirements import declared, summaries
+from ctk.images.requirements import declared, pins, summaries
 from ctk.images.requirements.declared import Declared
 from ctk.images.requirements.pins import Lock, Package
 
@@ -30,15 +29,7 @@ def on_top_of(standard: Declared, table: dict[str, Any]) -> Declared:
 
 
 def read_lock(path: Path) -> Lock:
-    text = summaries.read_lock(path)
-
-    def summarize() -> Lock:
-        table = userfiles.parse_toml(text, where=str(path))
-        problem = f"{path} is not a lock that PDM wrote."
-        with summaries.trusting_shape(problem, "Run `pdm lock` again."):
-            return Lock(packages=[_package(entry) for entry in table.get("package", [])])
-
-    return summaries.cached(Lock, text, summarize)
+    return pins.read_toml_lock(path, "PDM", _package)
 
 
 def _package(entry: dict[str, Any]) -> Package:

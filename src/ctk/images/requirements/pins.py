@@ -8,16 +8,17 @@ gets what Linux needs.
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from ctk.common import messages, stored
-from ctk.images.requirements import declared
+from ctk.common import messages, stored, userfiles
+from ctk.images.requirements import declared, summaries
 from ctk.images.requirements.model import Requirements, extras_in, name_of
 
 # torch pins these itself, and its build for another CUDA needs others.
@@ -70,6 +71,19 @@ class Lock(stored.Record):
         return [
             line for line in lines if name_of(line) and ";" not in line and not self.allowed(line)
         ]
+
+
+def read_toml_lock(path: Path, tool: str, package: Callable[[dict[str, Any]], Package]) -> Lock:
+    """Read a lock that has a [[package]] table for each package, which `package` converts."""
+    text = summaries.read_lock(path)
+
+    def summarize() -> Lock:
+        table = userfiles.parse_toml(text, where=str(path))
+        problem = f"{path} is not a lock that {tool} wrote."
+        with summaries.trusting_shape(problem, f"Run `{tool.lower()} lock` again."):
+            return Lock(packages=list(map(package, table.get("package", []))))
+
+    return summaries.cached(Lock, f"{tool} {text}", summarize)
 
 
 def keep(

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from ctk.common import userfiles
 from ctk.common.errors import UsageError
-from ctk.images.requirements import declared, poetry_versions, summaries
+from ctk.images.requirements import declared, pins, poetry_versions, summaries
 from ctk.images.requirements.declared import Declared
 from ctk.images.requirements.model import name_of
 from ctk.images.requirements.pins import Lock, Package
@@ -25,15 +25,7 @@ def on_top_of(standard: Declared, table: dict[str, Any]) -> Declared:
 
 
 def read_lock(path: Path) -> Lock:
-    text = summaries.read_lock(path)
-
-    def summarize() -> Lock:
-        table = userfiles.parse_toml(text, where=str(path))
-        problem = f"{path} is not a lock that Poetry wrote."
-        with summaries.trusting_shape(problem, "Run `poetry lock` again."):
-            return Lock(packages=[_package(entry) for entry in table.get("package", [])])
-
-    return summaries.cached(Lock, text, summarize)
+    return pins.read_toml_lock(path, "Poetry", _package)
 
 
 def _merged(standard: Declared, table: dict[str, Any]) -> Declared:

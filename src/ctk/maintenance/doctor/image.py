@@ -53,9 +53,7 @@ def source_of(project: Project, cluster: str) -> str | None:
     if named or project.config.image is not None:
         return named
     # Without a list of packages, each script has an image of its own.
-    if infer.lists_packages(project) or (project.root / "Dockerfile").is_file():
-        table = infer.table(project)
-        if "source" in table or set(table["extends"]) & set(_FRAMEWORKS.values()):
-            return None
+    if infer.is_from_dockerfile(project) or infer.lists_packages_of(project, _FRAMEWORKS.values()):
+        return None
     messages.say("This folder has no image with a GPU framework, so the job uses 'pytorch'.")
     return "pytorch"

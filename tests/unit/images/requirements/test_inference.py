@@ -159,3 +159,10 @@ def test_init_names_the_imports_that_it_dares_not_add(folder, capsys):
     ctk.init()
     assert folder.request().project.config.image["pip"] == ["matplotlib", "six"]
     assert "other files of the project import odd-plots" in capsys.readouterr().err
+
+
+def test_init_takes_the_file_that_every_script_would_get(folder):
+    folder.write("code/fit.py", "import six")
+    folder.write("code/requirements.txt", "six==1.15.0")
+    ctk.init()
+    assert folder.request().project.config.image["requirements"] == "code/requirements.txt"
