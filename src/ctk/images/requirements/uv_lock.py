@@ -113,12 +113,9 @@ def torch_indexes(path: Path) -> list[tuple[str, str]]:
 
 def _default_groups(found: Declared) -> list[str]:
     """List the groups that the project has uv install unasked. A job never needs `dev`."""
-    names = _settings(found).get("default-groups", [])
-    return [
-        name
-        for name in found.groups
-        if name != "dev" and (names == "all" or name in map(canonicalize_name, names))
-    ]
+    written = _settings(found).get("default-groups", [])
+    names = list(found.groups) if written == "all" else map(canonicalize_name, written)
+    return [name for name in names if name != "dev"]
 
 
 def _settings(found: Declared) -> dict[str, Any]:

@@ -413,3 +413,12 @@ def test_a_damaged_file_is_named(folder, name, text, message):
     folder.write(name, text)
     with pytest.raises(UsageError, match=f"{name}.*{message}"):
         folder.plan(f"requirements = '{name}'")
+
+
+def test_uvs_default_groups_count_but_never_dev(uv):
+    uv.write("pyproject.toml", PROJECT + "[tool.uv]\ndefault-groups = ['dev']")
+    assert "mccabe" not in uv.plan().requirements.mentioned
+    uv.write("pyproject.toml", PROJECT + "[tool.uv]\ndefault-groups = ['lint']")
+    plan = uv.plan()
+    assert "mccabe" in plan.requirements.mentioned
+    assert "mccabe==0.7" in exported(plan)
