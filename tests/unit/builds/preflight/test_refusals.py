@@ -8,11 +8,10 @@ pytestmark = pytest.mark.linux
 
 EXTRAS = """
 [project]
-name = "tinylab"
-version = "0.1"
+name = "lab"
+version = "1"
 dependencies = ["six"]
-[project.optional-dependencies]
-training = ["tqdm"]
+optional-dependencies = { training = ["tqdm"], all = ["tqdm", "rich"] }
 """
 IGNORED = {
     "train.py": "from lab.data import ROWS",
