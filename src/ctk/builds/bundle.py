@@ -14,6 +14,7 @@ from ctk.builds.order import BuildFolder, Order
 from ctk.clusters import transfer
 from ctk.common import stored
 from ctk.common.project import Config, Project
+from ctk.images import built_ins
 from ctk.images.imported import convert
 from ctk.images.imported.definition_file import DefinitionFile
 from ctk.images.imported.source import OciSource
@@ -90,6 +91,8 @@ class Bundle:
             for pattern in ("*.py", "*.toml")
             for path in _PACKAGE.rglob(pattern)
         }
+        for name in built_ins.names():  # in a checkout, they lie outside the package
+            code[f"{BuildFolder.CODE}/ctk/recipes/{name}.toml"] = built_ins.path(name)
         return {BuildFolder.ORDER: stored.to_bytes(order), **code, **self.files}
 
 

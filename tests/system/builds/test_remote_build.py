@@ -1,6 +1,7 @@
 """A laptop that has no Apptainer, and may not fetch one, stands in for a Mac."""
 
 import json
+import re
 import signal
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from support import tiny, tiny_torch, torch_index, wait_until
 from support.bases import push_trusting_base
 from support.marks import only_in_full
 from support.network import offered_to_login
+from support.wheels import sdist, wheel
 
 from ctk.images.sif import header
 
@@ -173,17 +175,36 @@ def test_a_fakeroot_that_cannot_run_in_the_image_is_left_out(user, colleague):
     assert "Trying without it" in built.stderr
 
 
-@pytest.mark.parametrize("pins", only_in_full("uv.lock", "ctk.lock", None))
-def test_a_recipe_is_built_on_a_login_node_that_has_a_proxy(
-    user, colleague, docker, registry, proxy, pins
-):
-    """Tiny wheels stand in for PyTorch's, and each refuses to load beside another build."""
+@pytest.fixture
+def behind_a_proxy(user, colleague, docker, registry, proxy):
     push_trusting_base(user, f"{registry.host}/remote/library/debian:bookworm-slim")
     user.env["CTK_REGISTRY_MIRROR"] = f"{registry.host}/remote"
     exports = " ".join(f"{name}={value}" for name, value in proxy.items())
     # With no fakeroot either. The package and the step both give a file to another user.
     exports += " no_proxy=registry.test,pytorch.test APPTAINER_IGNORE_FAKEROOT_COMMAND=1"
     set_in_profile(user, setup=f"export {exports}")
+
+
+@pytest.mark.full
+def test_a_job_with_no_network_compiles_what_needs_torch(user, behind_a_proxy, registry):
+    offered = [tiny_torch.torch("99+cpu"), wheel("ctk-a", "1")]
+    for name, content in [*offered, sdist("ctk-fused", "1", {"setup.py": tiny_torch.SETUP})]:
+        user.write(f"wheels/{name}", content)
+    user.write("../lab/setup.py", "import setuptools\nsetuptools.setup(name='lab', version='2')")
+    user.write("../lab/lab.py", "from importlib.metadata import version\nprint(version('lab'))")
+    user.write("requirements.txt", "-f wheels\ntorch==99+cpu\nctk-fused\n-e ../lab")
+    user.write("train.py", "import ctk_fused, lab")
+    user.env["CTK_TORCH_INDEX"] = "none"
+
+    with registry.reachable_from_login():
+        job = user.ctk("run", "--follow", "train.py", timeout=900)
+
+    assert re.search(r"(?m)^99\+cpu None \w+ (n009|n010)\n2$", job.stdout)
+
+
+@pytest.mark.parametrize("pins", only_in_full("uv.lock", "ctk.lock", None))
+def test_a_recipe_is_built_on_a_login_node_that_has_a_proxy(user, behind_a_proxy, registry, pins):
+    """Tiny wheels stand in for PyTorch's, and each refuses to load beside another build."""
     recipe = {"apt": ["libutempter0"], "run": ["chown 7:7 /opt"]}
     report = "print(triton.BUILD, shutil.which('fakeroot'))"
     user.write("train.py", "import shutil, torchcodec, torchvision, triton\n" + report)

@@ -2,19 +2,9 @@
 
 import pytest
 from support import tiny_torch
-from support.tiny_torch import H100, V100
+from support.tiny_torch import H100, SETUP, V100
 from support.wheels import sdist, wheel
 
-# As flash-attn's does, this imports torch before it names its dependencies.
-SETUP = """\
-import importlib.metadata, os, pathlib, setuptools, torch, packaging, uuid
-facts = [importlib.metadata.version("torch"), os.environ.get("TORCH_CUDA_ARCH_LIST"), uuid.uuid4().hex]
-if os.environ.get("FORCE_CUDA"):
-    pathlib.Path("k.cu").write_text("__global__ void k() {}")
-    assert os.system("nvcc -c k.cu") == 0
-pathlib.Path("ctk_fused.py").write_text(f"print(*{facts})")
-setuptools.setup(name="ctk-fused", version="1", py_modules=["ctk_fused"], install_requires=["ctk-a"])
-"""
 DECLARES_TORCH = "[build-system]\nrequires = ['setuptools', 'torch']"
 
 

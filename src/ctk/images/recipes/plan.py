@@ -109,7 +109,7 @@ class BuildPlan:
     def key(self, *, with_lock: bool = True) -> str:
         locked, inputs = self.locked() if with_lock else None, self.package_inputs()
         is_fresh = locked is not None and self._is_fresh(locked, inputs)
-        compiles = locked and locked.built_last and self.cuda != "none"
+        compiles = (locked and locked.built_last) or any(it.is_compiled for it in self.own_packages)
         return digests.of_data(
             [BUILDER_VERSION, self.request.target.arch, self.cuda, inputs],
             [self.apt_steps, self.run, self.built_in_tests, self.own_tests],

@@ -31,9 +31,10 @@ def allowed_pythons(requirements: Requirements) -> list[str]:
         return [exact[1]]
     try:
         allowed = SpecifierSet(requirements.python or "")
+        fitting = [each for each in PYTHONS if f"{each}.99" in allowed or each in allowed]
     except ValueError:
         raise UsageError(f"'{requirements.python}' is not a range of Python versions.") from None
-    if fitting := [each for each in PYTHONS if f"{each}.99" in allowed or each in allowed]:
+    if fitting:
         return fitting
     raise UsageError(
         f"the project asks for Python {requirements.python}, which is none of "

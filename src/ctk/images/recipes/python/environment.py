@@ -11,7 +11,7 @@ from ctk.common import messages
 from ctk.common.errors import NoSolution
 from ctk.images.recipes import base, lock
 from ctk.images.recipes.layers import Layer
-from ctk.images.recipes.python import install_list, interpreter, pinning
+from ctk.images.recipes.python import install_list, interpreter, own_sources, pinning
 from ctk.images.recipes.python.build_failures import NeedsBuild
 from ctk.images.recipes.python.interpreter import BaseFacts, Interpreter
 from ctk.images.recipes.python.python_search import AnotherSuitsBetter, PythonSearch
@@ -104,6 +104,8 @@ class _Maker:
     def _with_newer_python(self) -> Environment | None:
         search, plan = self.search, self.state.plan
         others = [python for python in search.remaining if python != NEWER_PYTHON]
+        if own_sources.unknown(plan, NEWER_PYTHON):
+            return None
         if replace(search, remaining=[NEWER_PYTHON, *others]).best() == NEWER_PYTHON:
             plan.python = NEWER_PYTHON
             with suppress(NeedsBuild, NoSolution):

@@ -27,6 +27,7 @@ _TOOLS = (
     *("wheel", "packaging", "psutil", "cython", "pybind11", "setuptools-scm"),
     *("hatchling", "editables", "scikit-build-core"),
 )
+_ONLY_SPEED = ("MAX_JOBS", "NVCC_THREADS")
 _LAST_TORCH_FOR_OLD_SETUPTOOLS = (2, 3)  # it imports a part of pkg_resources that went in 70
 _BYTES_FOR_A_COMPILER = 5_000_000_000  # what nvcc takes for one of flash-attn's files
 
@@ -47,7 +48,8 @@ class LastBuilds:
         base = self.runner.python.layer.key if plan.has_own_base else plan.base
         headers = [name for name in plan.apt_names() if name.endswith("-dev")]
         headers = [name for name in headers if name not in COMPILERS]
-        inputs = [torch, conda_torch, numpy, base, headers, self._architectures(), self._settings()]
+        settings = {name: it for name, it in self._settings().items() if name not in _ONLY_SPEED}
+        inputs = [torch, conda_torch, numpy, base, headers, self._architectures(), settings]
         return replace(self.runner, built_beside=inputs)
 
     def ready(self, packages: Sequence[Layer]) -> Uv:

@@ -26,8 +26,8 @@ class _Metadata(stored.Record):
     extras: list[str]
 
 
-def to_resolve(plan: BuildPlan, python: str, scratch: Path) -> dict[Path, str]:
-    """Copy the packages under `scratch`, and return the requirement for each one's folder.
+def to_resolve(plan: BuildPlan, python: str, scratch: Path) -> list[str]:
+    """Copy the packages under `scratch`, and return their requirements.
 
     They keep their places relative to each other, which `[tool.uv.sources]` may rely on.
     """
@@ -35,19 +35,22 @@ def to_resolve(plan: BuildPlan, python: str, scratch: Path) -> dict[Path, str]:
     def copy_of(path: Path) -> Path:
         return scratch / path.relative_to(path.anchor)
 
-    requirements = plan.requirements
-    tables = {package: _static_table(package, python) for package in plan.own_packages}
-    wanted = [each for each in tables if each.folder not in requirements.locked_code]
-    for package in wanted:
-        if tables[package] is None:
-            copy(plan, package, copy_of(package.root))
-    for package, table in tables.items():
-        if table is not None:
+    for package in unknown(plan, python):
+        copy(plan, package, copy_of(package.root))
+    for package in plan.own_packages:
+        if table := _static_table(package, python):
             _write_pyproject(copy_of(package.folder), table)
-    return {
-        each.folder: copy_of(each.folder).as_uri() + requirements.own_code[each.folder]
-        for each in wanted
-    }
+    return [
+        copy_of(folder).as_uri() + extras
+        for folder, extras in plan.requirements.own_code.items()
+        if folder not in plan.requirements.locked_code
+    ]
+
+
+def unknown(plan: BuildPlan, python: str) -> list[OwnPackage]:
+    """List the packages whose dependencies only their build can name."""
+    unlocked = (it for it in plan.own_packages if it.folder not in plan.requirements.locked_code)
+    return [package for package in unlocked if not _static_table(package, python)]
 
 
 def copy(plan: BuildPlan, package: OwnPackage, root: Path) -> None:

@@ -32,7 +32,7 @@ def resolve(
     for path in state.indexes.constraints:
         pip_lines.read_file(constraints, path, as_constraints=True)
     own = own_sources.to_resolve(state.plan, runner.python.minor, folder / _COPIES)
-    lines = [line for line in [*lines, *own.values()] if not _is_postponed(runner, line, folder)]
+    lines = [line for line in [*lines, *own] if not _is_postponed(runner, line, folder)]
     postponed = filter(None, map(name_of, runner.postponed))
     provided = [*_provided(runner, lines), *_locked_own_names(runner), *postponed]
     texts = {
