@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ MAX_SOURCE_BYTES = 1_000_000
 TOO_DEEP = "an expression is too long or too deeply nested for Python"
 
 _CATCH_A_MISSING_MODULE = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
+_LISTS_FOLDER = re.compile(rb"(?s)\A(?=.*__all__).*\b(glob|listdir|iterdir|iter_modules)\b")
 
 
 class Statement(NamedTuple):
@@ -83,10 +85,18 @@ def walk(
         for node in nodes_of(file):
             yield file, node
             for module in modules_named(node):
-                for path in module_files(module, _folders_for(node, file, folders)):
+                found = list(module_files(module, _folders_for(node, file, folders)))
+                for path in [*found, *(_starred(found) if module.endswith("*") else [])]:
                     if path not in seen and len(files) < max_files:
                         files.append(path)
                         seen.add(path)
+
+
+def _starred(found: list[Path]) -> list[Path]:
+    """Return the modules that `import *` loads from a package whose `__all__` lists its folder."""
+    if found and found[-1].name == "__init__.py" and _LISTS_FOLDER.search(found[-1].read_bytes()):
+        return sorted(found[-1].parent.glob("*.py"))
+    return []
 
 
 def modules_named(node: ast.AST) -> list[str]:

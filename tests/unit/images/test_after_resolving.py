@@ -91,7 +91,12 @@ def test_the_python_that_lacks_the_fewest_wheels_is_taken(monkeypatch, offers, e
 
 @pytest.mark.parametrize(
     ("release", "arch", "cuda"),
-    [("1.12.1", "x86_64", "10.2"), ("1.12.1", "aarch64", "none"), ("1.12.1+cpu", "x86_64", "none")],
+    [
+        ("1.12.1", "x86_64", "10.2"),
+        ("1.4.0", "x86_64", "10.1"),
+        ("1.12.1", "aarch64", "none"),
+        ("1.12.1+cpu", "x86_64", "none"),
+    ],
 )
 def test_old_wheels_of_torch_hold_their_cuda(release, arch, cuda):
     assert torch_family.cuda_of([lock.PipPin(name="torch", version=release)], arch) == cuda

@@ -26,8 +26,8 @@ MEMBERS = ("torch", *COMPANIONS)
 UNTAGGED = ("triton", "xformers")  # their builds all have the same file name
 # What a CUDA build of torch brings along. `pip freeze` pins them, and another build needs others.
 CUDA_LIBRARIES = re.compile(r"nvidia-(?!ml-py|dali).*|cuda-(bindings|toolkit|pathfinder)|triton")
-# On PyPI, these releases hold CUDA 10.2 in their own wheel, so they depend on no library.
-_WITH_CUDA_INSIDE = SpecifierSet(">=1.5,<1.13")
+# On PyPI, these releases hold CUDA in their own wheel, so they depend on no library.
+_CUDA_INSIDE = {">=1.5,<1.13": "10.2", ">=1.3,<1.5": "10.1", "==1.2.*": "10.0", "<1.2": "9.0"}
 
 # A build has no GPU, so a failure that only says so does not count. Nor does a missing FFmpeg,
 # without which older releases of torchcodec cannot load, whatever their build.
@@ -96,8 +96,10 @@ def cuda_of(pins: Sequence[PipPin], arch: str) -> str:
         if pin.name.startswith("nvidia-cuda-runtime") and tag != "cpu":
             return ".".join(pin.version.split(".")[:2])
     torch = torch_in(pins)
-    if torch and not tag and arch == "x86_64" and _WITH_CUDA_INSIDE.contains(torch.version):
-        return "10.2"
+    if torch and not tag and arch == "x86_64":
+        for releases, cuda in _CUDA_INSIDE.items():
+            if SpecifierSet(releases).contains(torch.version):
+                return cuda
     return "none"
 
 

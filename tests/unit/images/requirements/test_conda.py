@@ -137,7 +137,7 @@ def test_torch_from_its_own_channel_comes_from_pypi_with_what_needs_it(folder):
     assert {"torch==2.0.1", "torchvision==0.15.*", "timm"} < set(requirements.pip)
 
 
-@pytest.mark.parametrize("entries", [["pytorch=1.9"], ["pytorch=2.1", "pytorch3d"]])
+@pytest.mark.parametrize("entries", [["pytorch=1.9", "dgl"], ["pytorch=2.1", "pytorch3d"]])
 def test_an_old_torch_or_one_with_extensions_stays_in_conda_alone(folder, entries):
     image = "requirements = 'environment.yml'\ncuda = '12.6'"
     assert "torch" not in environment(folder, "pytorch", *entries).requirements.pip

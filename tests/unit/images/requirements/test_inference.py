@@ -166,3 +166,13 @@ def test_init_takes_the_file_that_every_script_would_get(folder):
     folder.write("code/requirements.txt", "six==1.15.0")
     ctk.init()
     assert folder.request().project.config.image["requirements"] == "code/requirements.txt"
+
+
+def test_a_package_that_imports_its_whole_folder_and_what_torch_needs_for_tensorboard(folder):
+    folder.write("layers/__init__.py", "import glob\n__all__ = glob.glob('*.py')")
+    folder.write("layers/attention.py", "import einops")
+    folder.write("losses/__init__.py", "__all__ = []")
+    folder.write("losses/unused.py", "import jax")
+    text = "import torch.utils.tensorboard, torch\nfrom layers import *\nfrom losses import *"
+    table = infer.table(folder.request().project, folder.write("train.py", text))
+    assert table["pip"] == ["einops", "tensorboard", "torch"]

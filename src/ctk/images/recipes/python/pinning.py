@@ -20,9 +20,10 @@ from ctk.images.recipes.python.uv import Uv
 
 def resolve(runner: Uv, previous: list[PipPin], conda: Sequence[CondaPin]) -> list[PipPin]:
     try:
-        pins = _resolve(runner, previous)
-    except NeedsPackages as failure:
-        pins = _resolve_beside_the_others(runner, previous, conda, failure)
+        try:
+            pins = _resolve(runner, previous)
+        except NeedsPackages as failure:
+            pins = _resolve_beside_the_others(runner, previous, conda, failure)
     except NoSolution as error:
         raise _with_advice(runner, error) from None
     known = {(pin.name, pin.version) for pin in previous}
@@ -62,6 +63,8 @@ def _resolve_beside_the_others(
         return _resolve(
             beside, [*others, *(pin for pin in previous if pin.name not in names)], more
         )
+    except NoSolution:
+        raise
     except CtkError as error:
         raise last.explained(error) from None
 
@@ -95,6 +98,6 @@ def _has_cuda(pins: Sequence[PipPin]) -> bool:
 
 def _with_advice(runner: Uv, error: NoSolution) -> NoSolution:
     if "Python" not in error.cause.partition(":")[2]:
-        return error
+        return NoSolution(error.cause, "Check these names, or loosen one of the versions.")
     advice = f"The image has Python {runner.python.minor}. For another, set `python` under [image]"
     return NoSolution(error.cause, f"{advice} in ctk.toml.")

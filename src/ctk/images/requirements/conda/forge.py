@@ -9,8 +9,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from packaging.specifiers import SpecifierSet
-
 from ctk.common import messages, userfiles
 from ctk.images.requirements.conda import specs
 from ctk.images.requirements.conda.specs import Spec
@@ -57,7 +55,7 @@ def changes_for(listed: list[Spec], channels: list[str]) -> CondaChanges:
         unwanted |= _matching(names, "torch_support")
         if not any(name.startswith(("tensorflow", "jax", "cupy")) for name in names):
             unwanted |= _matching(names, "cuda_runtime")
-        if _is_on_pypi(torch) and not _matching(names, "compiled_for_torch"):
+        if not _matching(names, "compiled_for_torch"):
             moved = _table()["with_torch"]
     changes = CondaChanges(channels=list(filter(_is_replaced, channels)))
     for spec in listed:
@@ -99,14 +97,6 @@ def _has_foreign_pins(listed: list[Spec]) -> bool:
         or _matching(names - {"intel-openmp", "mkl_fft", "mkl_random"}, "anaconda_only")
         or any(_ANACONDA_PIN.search(spec.text) for spec in listed)
     )
-
-
-def _is_on_pypi(torch: Spec) -> bool:
-    """Say whether a release that this spec allows has a wheel on PyPI that suits today's GPUs."""
-    specifier = specs.pip_specifier(torch)
-    if not (pinned := re.match(r"==(\d+\.\d+)", specifier)):
-        return not re.search(r"<=?[01]\b|<2(\.0)*$|==[01]\.\*", specifier)
-    return SpecifierSet(f">={_table()['oldest_torch_from_pypi']}").contains(pinned[1])
 
 
 def _on_forge(spec: Spec, is_foreign_build: bool) -> Spec:
