@@ -10,11 +10,11 @@ from typing import Any
 
 import xxhash
 
-from ctk.common import paths, stored
+from ctk.common import file_changes, paths, stored
 from ctk.common.project import project_key
 
-# Raise this when the same question must get another answer than before.
-_VERSION = 3
+# Another ctk may answer the same question in another way.
+_VERSION = file_changes.code_version(Path(__file__).parent)
 _MOST_FILES = 100  # for one project
 
 

@@ -7,11 +7,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from ctk.common import paths, stored, userfiles
+from ctk.common import file_changes, paths, stored, userfiles
 from ctk.common.errors import UsageError
 from ctk.images import digests
 
-_VERSION = 1  # raise this when the same text must give another summary
 # The YAML parser in C is ten times as fast, but it crashes where a file nests too deeply.
 _MOST_NESTING_FOR_C = 5000
 
@@ -20,7 +19,8 @@ def cached(
     model: type[stored.RecordT], text: str, summarize: Callable[[], stored.RecordT]
 ) -> stored.RecordT:
     """Return the summary of this text, from the cache if it is there."""
-    kind = f"{_VERSION} {summarize.__module__} {model.__name__}\n"
+    version = file_changes.code_version(Path(__file__).parent)
+    kind = f"{version} {summarize.__module__} {model.__name__}\n"
     digest = digests.of_pieces([kind.encode(), text.encode(errors="surrogatepass")])
     cache = paths.cache_dir() / "project-files" / f"{digest[-32:]}.json"
     with suppress(FileNotFoundError, stored.Unreadable):
