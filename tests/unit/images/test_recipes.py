@@ -176,3 +176,17 @@ def test_tensorflow_is_shown_its_cusolver(folder, tmp_path):
     assert subprocess.check_output(command, env={}, text=True) == "\n"
     library.mkdir(parents=True)
     assert subprocess.check_output(command, env={}, text=True) == f"{library}\n"
+
+
+def test_the_first_releases_lock_of_a_poetry_project_still_passes_locked(folder):
+    package = '[tool.poetry]\nname = "lab"\nversion = "1"\n'
+    needs = '[tool.poetry.dependencies]\npython = "^3.9"\nsix = "^1.15"\n'
+    folder.write("pyproject.toml", package + needs)
+    path = folder.plan("requirements = 'pyproject.toml'").lock_path
+    inputs = "79bf389fbef92f5e1673dc4265d78b6d2753295b429155386a81db6ecb019053"  # as it wrote them
+    keys = {"arch": "x86_64", "base": "", "conda_specs": ["python=3.11"]}
+    lock.update(path, lock.Variant(inputs=inputs, **keys))
+    folder.plan(locked=True).check_lock()
+    folder.write("pyproject.toml", package + needs + 'tqdm = "*"')
+    with pytest.raises(CtkError, match="is stale"):
+        folder.plan(locked=True).check_lock()

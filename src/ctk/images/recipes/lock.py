@@ -43,6 +43,7 @@ class Variant(stored.Record):
     arch: str
     cuda: str | None = None  # None: the same packages serve every choice
     inputs: str  # a digest of what was asked for
+    own_inputs: str | None = None  # a digest of the files that a setup.py may read
     base: str
     updated: str | None = None  # when --update last refreshed the system
     conda_specs: list[str] = Field(default_factory=list)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -22,12 +23,14 @@ _BACKEND_TABLES = re.compile(r"setuptools.*|hatch|poetry|pdm|flit|maturin|scikit
 _DEPENDENCY_TABLES = ("dependencies", "optional-dependencies", "dev-dependencies", "group")
 _COMPILES = re.compile(r"ext[_-]modules|cffi_modules|rust_extensions|scikit.build|maturin|mesonpy")
 _VERSION_FROM_GIT = re.compile(r"[_-]scm|hatch-vcs|dynamic-versioning|'scm'")
-_COMPILED_SOURCES = (
-    *(".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".inl", ".cu", ".cuh", ".f", ".f90"),
-    *(".pyx", ".pxd", ".pxi", ".rs", ".cmake", "CMakeLists.txt", "Cargo.toml", "meson.build"),
+_COMPILED_SOURCE = re.compile(
+    r"(?i)(\.([ch](c|h|pp|xx)?|cuh?|hip|[it]pp|in[cl]|s|f(90)?|pyx|px[di]|rs|cmake)(\.in)?"
+    r"|cmakelists\.txt|cargo\.(toml|lock)|meson\.build)$"
 )
+_NAMED_LIST = re.compile(r"\w[\w./-]*\.(?:txt|in)\b")
 _SECRETS = re.compile(r"\.env\b.*|.*\.env")
-_LARGEST_OTHER_FILE_BYTES = 1_000_000  # a larger one is data, which no build reads
+# A build may read a README or a version file. What goes beyond these limits is data.
+_LARGEST_OTHER_FILE_BYTES, _MOST_OTHER_FILES = 1_000_000, 500
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class OwnPackage:
     git_version: str
     build_key: str  # changes when it has to be installed again
     metadata_key: str  # changes when its dependencies may have
+    lists_key: str  # the part of that which comes from requirements files
 
     @property
     def label(self) -> str:
@@ -52,7 +56,7 @@ class OwnPackage:
 
 
 def find(requirements: Requirements) -> list[OwnPackage]:
-    found = [_describe(folder, requirements.root) for folder in requirements.own_code]
+    found = [_describe(folder, requirements) for folder in requirements.own_code]
     by_place: dict[str, Path] = {}
     for package in found:
         if (other := by_place.setdefault(package.place, package.folder)) != package.folder:
@@ -68,43 +72,63 @@ def beside_the_project(packages: list[OwnPackage]) -> dict[str, Path]:
 
 def build_files(root: Path) -> Iterator[Path]:
     """Yield the files under `root` that a package's build may read."""
+    others = []
     for name in selection.code_files(root):
-        file, is_source = root / name, name.endswith(_COMPILED_SOURCES)
-        if _SECRETS.fullmatch(file.name) or not file.is_file():
+        if _SECRETS.fullmatch((file := root / name).name) or not file.is_file():
             continue
-        if is_source or file.stat().st_size <= _LARGEST_OTHER_FILE_BYTES:
+        if name.endswith((".py", pyproject.NAME, *_SETUP_FILES)) or _COMPILED_SOURCE.search(name):
             yield file
+        elif file.stat().st_size <= _LARGEST_OTHER_FILE_BYTES:
+            others.append(file)
+    crowding = Counter(file.parent for file in others)  # data comes in folders of many files
+    others.sort(key=lambda file: (file.parent != root, crowding[file.parent], file))
+    yield from others[:_MOST_OTHER_FILES]
 
 
-def _describe(folder: Path, project: Path) -> OwnPackage:
-    is_inside, table = folder.is_relative_to(project), pyproject.read(folder)
+def _describe(folder: Path, requirements: Requirements) -> OwnPackage:
+    project, table = requirements.root, pyproject.read(folder)
+    is_inside = folder.is_relative_to(project)
+    root = project if is_inside else folder
     setups = _texts([folder / name for name in _SETUP_FILES])
-    lists = _texts([*folder.glob("requirements*.txt"), *folder.glob("requirements/*.txt")])
     tools = {key: it for key, it in table.get("tool", {}).items() if _BACKEND_TABLES.fullmatch(key)}
     settings = {"project": table.get("project"), "build": table.get("build-system"), **tools}
     everything = repr([settings, setups])
     git_version = _git_version(folder) if _VERSION_FROM_GIT.search(everything) else ""
-    metadata_key = digests.of_data(everything, lists)
+    lists_key = "" if pyproject.is_static(table) else _lists_key(folder, everything)
+    metadata_key = digests.of_data(everything, lists_key)
     has_src = (folder / "src").is_dir()
     is_compiled = bool(_COMPILES.search(everything))
     if is_compiled:  # a new dependency must not cost a compilation
-        sources = [
-            name for name in selection.code_files(folder) if name.endswith(_COMPILED_SOURCES)
-        ]
-        inputs = [repr(_without_dependencies(settings)), setups, digests.of_files(folder, sources)]
+        sources = _sources_key(folder, root, requirements)
+        inputs = [repr(_without_dependencies(settings)), setups, sources]
     else:
         inputs = [metadata_key]
     return OwnPackage(
         folder=folder,
         place=str(folder.relative_to(project)) if is_inside else f"{BESIDE}/{folder.name}",
-        root=project if is_inside else folder,
+        root=root,
         has_src=has_src,
         is_installable=_is_installable(table, looks_like_one=bool(setups) or has_src),
         is_compiled=is_compiled,
         git_version=git_version,
         build_key=digests.of_data(inputs, git_version),
         metadata_key=metadata_key,
+        lists_key=lists_key,
     )
+
+
+def _lists_key(folder: Path, settings: str) -> str:
+    """Hash the requirements files that the package's settings name, or that its build may find."""
+    named = [folder / name for name in _NAMED_LIST.findall(settings) if len(name) < 200]
+    usual = [*folder.glob("requirements*.txt"), *folder.glob("requirements/*.txt")]
+    return digests.of_data(_texts(list({*named, *usual})))
+
+
+def _sources_key(folder: Path, root: Path, requirements: Requirements) -> str:
+    """Hash the compilers' sources. Headers may lie anywhere, except in another package."""
+    others = [it for it in requirements.own_code if not folder.is_relative_to(it)]
+    names = selection.code_files(root, without=others)
+    return digests.of_files(root, filter(_COMPILED_SOURCE.search, names))
 
 
 def _texts(files: list[Path]) -> list[str]:

@@ -61,6 +61,22 @@ class BuildPlan:
     def make(
         cls, top: recipe.RecipeFile, request: Request, *, follows_cache: bool = True
     ) -> BuildPlan:
+        plan = cls._read(top, request, follows_cache, leaves_tools_to_the_build=False)
+        if request.locked and plan.variants() and not plan.fresh_pins():
+            earlier = cls._read(top, request, follows_cache, leaves_tools_to_the_build=True)
+            if earlier.fresh_pins():
+                return earlier
+        return plan
+
+    @classmethod
+    def _read(
+        cls,
+        top: recipe.RecipeFile,
+        request: Request,
+        follows_cache: bool,
+        *,
+        leaves_tools_to_the_build: bool,
+    ) -> BuildPlan:
         chain = recipe.chain(top)
         lock_path = top.lock or lock.cached_path(top.identity)
         plan = cls(
@@ -70,6 +86,7 @@ class BuildPlan:
             top.lock is not None,
             follows_cache,
         )
+        plan.requirements.leaves_tools_to_the_build = leaves_tools_to_the_build
         plan.requirements.extras = [name for _, parsed in chain for name in parsed.extras]
         plan.requirements.groups = [name for _, parsed in chain for name in parsed.groups]
         plan._choose_cuda([parsed.cuda for _, parsed in chain if parsed.cuda])
@@ -106,6 +123,10 @@ class BuildPlan:
         """Hash all that decides the packages. When this changes, the lock is stale."""
         return digests.of_data(self._base_identity(), self.python, self.requirements.portable())
 
+    def own_inputs(self) -> str:
+        """Hash the files in which only a build finds an own package's dependencies."""
+        return digests.of_data([package.lists_key for package in self.own_packages])
+
     def key(self, *, with_lock: bool = True) -> str:
         locked, inputs = self.locked() if with_lock else None, self.package_inputs()
         is_fresh = locked is not None and self._is_fresh(locked, inputs)
@@ -116,6 +137,7 @@ class BuildPlan:
             [self.env, self.files, self.activate, self.redacted_recipe, self.cuda_is_auto],
             self._gpu_constraints(),
             [[it.import_path, it.is_installable, it.build_key] for it in self.own_packages],
+            self.own_inputs(),
             asdict(self._needs_in(locked)) if locked else None,
             sorted(gpus.capabilities(self.request.target).values()) if compiles else None,
             [locked.model_dump(exclude={"apt"}), not is_fresh] if locked else None,
@@ -157,7 +179,7 @@ class BuildPlan:
 
     def _is_fresh(self, locked: lock.Variant, inputs: str) -> bool:
         """Say whether these pins were resolved from `inputs` and need no repair."""
-        if locked.inputs != inputs:
+        if locked.inputs != inputs or locked.own_inputs not in (None, self.own_inputs()):
             return False
         cudnn = next((pin.version for pin in locked.pip if pin.name == gpus.CUDNN), "0")
         is_too_new = self._gpu_constraints() and not gpus.is_old_cudnn(cudnn)
@@ -187,7 +209,7 @@ class BuildPlan:
             problem = "does not exist"
         elif locked is None:
             problem = f'has nothing for {self.request.target.arch} with cuda = "{self.cuda}"'
-        elif locked.inputs != self.package_inputs():
+        elif not self.fresh_pins():
             problem = "is stale: the recipe's packages have changed"
         elif not set(locked.apt_names) ^ set(self.apt_names()) <= _APT_THAT_LOCKS_MAY_LACK:
             problem = "is stale: the recipe's system packages have changed"

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import threading
+from dataclasses import dataclass, field
 
 from ctk.images.recipes import lock
 from ctk.images.recipes.indexes import Indexes
@@ -22,3 +23,5 @@ class BuildState:
     updated: str | None  # when --update last ran; the system's layers are as new as that
     previous: lock.Variant | None  # the pins to keep
     only_downloads: bool = False  # Python packages are left for a job to compile and compress
+    # The steps of a build share apt's lists and downloads, and apt does not wait for its turn.
+    apt_turn: threading.Lock = field(default_factory=threading.Lock)

@@ -52,7 +52,7 @@ def apt(state: BuildState, below: Sequence[Layer], steps: Sequence[Sequence[str]
                 "Install its system packages with a `run` step instead of `apt`.",
             )
         update = "" if in_tree else "apt-get -o APT::Update::Error-Mode=any update && "
-        with _recording(state, tree, layer) as run:
+        with state.apt_turn, _recording(state, tree, layer) as run:
             script = f'{update}apt-get install --yes -- "$@"'
             run(["/bin/sh", "-c", script, "sh", *names], f"installing {' '.join(names)}")
         in_tree = len(result) + 1

@@ -37,6 +37,7 @@ class Environment:
             arch=state.layers.arch,
             cuda=plan.cuda if follows_cuda else None,
             inputs=plan.package_inputs(),
+            own_inputs=plan.own_inputs(),
             base=base_pin,
             updated=state.updated,
             conda_specs=self.conda_specs,
@@ -53,6 +54,8 @@ def make(
     plan = state.plan
     if not (plan.python or plan.requirements.wants_pip or plan.requirements.conda):
         return Environment()
+    if plan.request.update:
+        own_sources.forget_metadata(plan)
     if plan.has_own_base:
         facts = interpreter.describe_base(state, bottom.layer.result())
     else:

@@ -18,6 +18,7 @@ from ctk.images.recipes.layers import Layer
 from ctk.images.recipes.own_packages import WORKSPACE, OwnPackage
 from ctk.images.recipes.python import built_modules, interpreter, own_sources, wheels
 from ctk.images.recipes.python.uv import Uv
+from ctk.images.requirements.model import without_credentials
 
 _LABEL = "own-package"
 _MODULE = re.compile(r".*\.(py|so(\.\d+)*)")
@@ -47,7 +48,11 @@ def layer(runner: Uv, package: OwnPackage) -> Layer:
         )
         wheels.move(folder / "target", tree, python)
         site = tree / python.site_packages[1:]
-        own_sources.remember_metadata(package, python.minor, next(site.glob("*.dist-info")))
+        info = next(site.glob("*.dist-info"))
+        own_sources.remember_metadata(package, python.minor, info)
+        # A dependency's address may hold a token, and images are pushed to registries.
+        text = without_credentials((info / "METADATA").read_text(encoding="utf-8"))
+        startup.write(info, "METADATA", text)
         if made := _modules(workspace) - before:
             _keep(made, workspace, tree, site)
         for used in (folder, workspace):
@@ -59,8 +64,8 @@ def layer(runner: Uv, package: OwnPackage) -> Layer:
 
 def _inputs(runner: Uv, package: OwnPackage) -> object:
     state, python = runner.state, runner.python
-    system = wheels.system_inputs(runner) if package.is_compiled else state.updated
-    return [package.place, package.build_key, python.minor, system, runner.built_beside]
+    system = wheels.system_inputs(runner) if package.is_compiled else runner.built_beside
+    return [package.place, package.build_key, python.minor, system, state.updated]
 
 
 def _modules(workspace: Path) -> set[Path]:

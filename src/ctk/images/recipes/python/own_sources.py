@@ -80,6 +80,12 @@ def remember_metadata(package: OwnPackage, python: str, info: Path) -> None:
     stored.save(_metadata_path(package, python), metadata)
 
 
+def forget_metadata(plan: BuildPlan) -> None:
+    for pattern in (_metadata_path(package, "*") for package in plan.own_packages):
+        for path in pattern.parent.glob(pattern.name):
+            path.unlink()
+
+
 def name_of(package: OwnPackage, python: str) -> str:
     """Return '' if only a build can tell."""
     return str((_static_table(package, python) or {}).get("project", {}).get("name", ""))
@@ -111,5 +117,5 @@ def _write_pyproject(folder: Path, table: dict[str, Any]) -> None:
 
 def _metadata_path(package: OwnPackage, python: str) -> Path:
     # A setup.py may read its dependencies from any file, so two checkouts share nothing.
-    identity = digests.of_data(str(package.folder), package.metadata_key, python)
-    return paths.cache_dir() / "pins" / f"{identity[:32]}.metadata"
+    identity = digests.of_data(str(package.folder), package.metadata_key)
+    return paths.cache_dir() / "pins" / f"{identity[:32]}-{python}.metadata"

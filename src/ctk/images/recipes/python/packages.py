@@ -66,8 +66,17 @@ class _Installer:
             layers += self._build_last(late, [*wheels.replaced(runner, pins), *layers])
         # Largest first: then a small change moves few bytes, and little has to be shipped.
         layers.sort(key=lambda layer: (-layer.file.stat().st_size, layer.key))
-        built_last = None if self.has_spared_an_old_project else sorted(map(_name, late))
+        # Only the job finds out whether an old project has to be spared.
+        stays_old = self.has_spared_an_old_project or (
+            state.only_downloads and self._is_from_before
+        )
+        built_last = None if stays_old else sorted(map(_name, late))
         return Installed([*wheels.replaced(runner, pins), *layers], built_last)
+
+    @property
+    def _is_from_before(self) -> bool:
+        """Such a lock is of an image that never had the own extensions, and must still build."""
+        return self.old is not None and self.old.built_last is None
 
     def _is_known_to_be_late(self, source: Source) -> bool:
         is_locked_so = self.old and _name(source) in (self.old.built_last or [])
@@ -111,9 +120,7 @@ class _Installer:
 
     def _go_on_without(self, source: Source, error: CtkError) -> None:
         """Warn of an own package that jobs can still import from the workspace, or else fail."""
-        # Such a lock is of an image that never had the extensions, and that must still build.
-        is_from_before = self.old is not None and self.old.built_last is None
-        if not isinstance(source, OwnPackage) or (source.is_compiled and not is_from_before):
+        if not isinstance(source, OwnPackage) or (source.is_compiled and not self._is_from_before):
             raise error
         self.has_spared_an_old_project |= source.is_compiled
         messages.warn(

@@ -15,7 +15,7 @@ from ctk.common.errors import CtkError
 from ctk.images import build_cache, build_folder
 from ctk.images.recipes import layers, lock, steps
 from ctk.images.recipes.layers import Layer
-from ctk.images.recipes.python import interpreter, torch_builds, wheel_files
+from ctk.images.recipes.python import build_failures, interpreter, torch_builds, wheel_files
 from ctk.images.recipes.python.build_failures import NeedsBuild
 from ctk.images.recipes.python.uv import Uv
 from ctk.images.recipes.startup import PREFIX
@@ -107,7 +107,7 @@ def download_source(runner: Uv, pin: lock.PipPin) -> None:
             try:
                 _install(runner, pin, folder)
             except CtkError as error:
-                if "No module named" not in error.cause:  # the build tools are not there yet
+                if not build_failures.missing_module(error.cause):  # the job has that one
                     raise
             (folder / "pin.txt").unlink()
             kept.parent.mkdir(parents=True, exist_ok=True)
