@@ -60,6 +60,8 @@ class Requirements:
     notes: list[str] = field(default_factory=list)  # to tell the user, if there is a build
     copied_to: Path | None = None  # on a cluster, stands for the root folder of the user's machine
     files_named: list[str] = field(default_factory=list)  # by the recipe, from the root
+    # As ctk did before it read Poetry's tables and setup.cfg. A lock may be from that time.
+    leaves_tools_to_the_build: bool = False
     files_read: int = 0
     lines_read: int = 0
     entries_read: int = 0

@@ -21,7 +21,8 @@ def add(requirements: Requirements, folder: Path, extras: str = "") -> None:
     names = extras_in(extras) | extras_in(before or "")
     if folder == requirements.root:
         names.update(chosen_extras(requirements, found))
-        requirements.python = requirements.python or found.python
+        if not requirements.leaves_tools_to_the_build or "project" in pyproject.read(folder):
+            requirements.python = requirements.python or found.python
     if before is not None and names == extras_in(before):
         return
     table = pyproject.read(folder)

@@ -27,6 +27,9 @@ def read(requirements: Requirements, path: Path) -> None:
     if not path.exists():
         userfiles.read_text(path)  # raises the error for a missing file
     folder = userfiles.real_path(path.parent)
+    if requirements.leaves_tools_to_the_build:
+        own_code.add(requirements, folder)
+        return
     found = manifests.of_package(folder)
     extras = own_code.chosen_extras(requirements, found)
     groups = requirements.chosen("groups", found.groups)
