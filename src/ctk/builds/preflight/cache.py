@@ -31,6 +31,7 @@ class Cache:
 
     def __init__(self, project_root: Path) -> None:
         self._folder = folder() / project_key(project_root)
+        self.run = os.urandom(8).hex()  # tells what this run has saved from what others have
 
     def load(self, kind: str, *key: object) -> Any:
         """Return None for what is missing, damaged or of another format."""

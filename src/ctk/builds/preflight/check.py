@@ -39,7 +39,8 @@ def check(placement: Placement, image: Image) -> None:
         problems = _examine(job, found, sources, cache)
         _refuse_or_warn([each for each in problems if not each.is_unchecked], job, cache)
         unchecked = [each.cause for each in problems if each.is_unchecked]
-        verdict.save(sources, unchecked)
+        if not any(each.may_pass for each in problems):
+            verdict.save(sources, unchecked)
     if unchecked:
         messages.say(f"Not all imports were checked, because {unchecked[0]}.")
 

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
+from ctk.builds.preflight.cache import Cache
 from ctk.builds.preflight.job import Job
 from ctk.clusters import host, transfer
 from ctk.common import process
@@ -18,6 +21,8 @@ from ctk.jobs.command import WORKSPACE
 SECONDS_FOR_IMPORTS = 180
 _SECONDS = SECONDS_FOR_IMPORTS + 120  # without FUSE, Apptainer first unpacks the image
 _LARGEST_TO_UNPACK_BYTES = 1_000_000_000  # on a login node, which others share
+_PAUSE_FACTOR = 20  # how many times longer a pause is than the failure that began it
+_SECONDS_TO_FORGET = 24 * 3600
 _SCRIPTS = Path(__file__).with_name("scripts")
 _RUN_PROBE = host.script(__file__, "run_probe", login=True)
 _MARK = "ctk-probe "
@@ -53,6 +58,24 @@ Reply = dict[str, list[str]]
 
 class CannotRun(Exception):
     """The probe gave no answer. The text says why, and can follow "because"."""
+
+
+@contextmanager
+def attempt(job: Job, cache: Cache) -> Iterator[None]:
+    """Let the next run try again after a failure, but pause after a second one."""
+    key, began = (job.image.digest, job.cluster.name), time.time()
+    last = cache.load("failure", *key)
+    is_repeat = bool(last) and 0 <= began - last["at"] < _SECONDS_TO_FORGET
+    if is_repeat and (last["run"] == cache.run or began < last["at"] + last["pause"]):
+        raise CannotRun(last["reason"])
+    try:
+        yield
+    except CannotRun as reason:
+        now = time.time()
+        pause = _PAUSE_FACTOR * (now - began) if is_repeat else 0
+        failure = {"reason": str(reason), "run": cache.run, "at": now, "pause": pause}
+        cache.save(failure, "failure", *key)
+        raise
 
 
 def run(job: Job, python: str, programs: Sequence[str], request: Mapping[str, object]) -> Reply:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import re
 from collections.abc import Iterator, Mapping, Set
 
@@ -21,9 +22,17 @@ HINTS = re.compile(
     r"\b(sys|os|subprocess|site|pip|runpy|ctypes|shutil|exec|exit|quit|open|setattr|importlib"
     r"|SystemExit|__import__|__path__|extractall|write_text|write_bytes|setup_root)\b"
 )
+# Calling these makes no modules appear. Other libraries may, as Isaac Sim and JPype do.
+PLAIN_LIBRARIES = {
+    *("absl", "accelerate", "datasets", "diffusers", "einops", "flax", "gym", "gymnasium", "hydra"),
+    *("jax", "lightning", "loguru", "matplotlib", "numpy", "omegaconf", "pandas", "PIL", "rich"),
+    *("pytorch_lightning", "scipy", "seaborn", "tensorflow", "timm", "torch", "torchvision", "cv2"),
+    *("tqdm", "transformers", "typer", "typing_extensions", "wandb", "yaml", "pydantic", "click"),
+}
 _BY_CALL = {
     ANYTHING: r"os\.(system|popen|spawn\w+)|subprocess\..*|site\..*|pip\..*|ensurepip\..*|exec"
-    r"|runpy\..*|ctypes\.(CDLL|PyDLL|cdll\..*)|sys\.setdlopenflags|.*\.(load_library|exec_module)",
+    r"|runpy\..*|ctypes\.(CDLL|PyDLL|cdll\..*)|sys\.setdlopenflags|.*\.(load_library|exec_module)"
+    r"|(unittest\.)?mock\.patch.*",
     NEW_MODULES: r"shutil\.(copy.*|move|unpack_archive)|os\.(symlink|rename|replace|chdir)"
     r"|.*\.(extractall|write_text|write_bytes|urlretrieve|symlink_to|import_module)|__import__"
     r"|torch\.(hub|utils\.cpp_extension)\..*",
@@ -36,12 +45,15 @@ _CALLS = re.compile("|".join(f"(?P<_{n}>{text})" for n, text in enumerate(_BY_CA
 _MACHINERY = re.compile(
     r"sys\.(path|modules|meta_path|path_hooks)|(.*\.)?__path__|builtins\.__import__"
 )
+# Any module that imports one of these also offers it, as `os.sys` does.
+_WAY_TO_SYSTEM_MODULE = re.compile(r".*\.(?=(sys|os|subprocess)$)")
 # These variables do not decide what an import loads.
 _PLAIN_VARIABLE = re.compile(
     r"CUDA_(VISIBLE_DEVICES|DEVICE_ORDER|LAUNCH_BLOCKING)|\w+_NUM_THREADS|TF_CPP_MIN_LOG_LEVEL"
     r"|(CTK|WANDB|NCCL|GLOO|MASTER|TOKENIZERS|HF|SLURM|XLA)_\w+"
     r"|PYTHON(UNBUFFERED|HASHSEED|FAULTHANDLER|DONTWRITEBYTECODE|IOENCODING|BREAKPOINT)"
 )
+_NOT_IMPORTED = {"", "self", *dir(builtins)}
 _PATH_FUNCTIONS = re.compile(r"__file__|str|os\.(path\.\w+|getcwd|pardir|curdir)|pathlib\.Path.*")
 _LEAVES_THE_PROJECT = re.compile(r"^[/~$]|\bdata\b|\.(zip|egg|whl)$")
 
@@ -53,8 +65,10 @@ def is_plain_variable(name: str) -> bool:
 def dotted(node: ast.AST, imported: Mapping[str, str]) -> str:
     """Spell out a name: `osp.join` gives 'os.path.join'. What is no name gives '?'."""
     if isinstance(node, ast.Attribute):
-        return f"{dotted(node.value, imported)}.{node.attr}"
-    return imported.get(node.id, node.id) if isinstance(node, ast.Name) else "?"
+        name = f"{dotted(node.value, imported)}.{node.attr}"
+    else:
+        name = imported.get(node.id, node.id) if isinstance(node, ast.Name) else "?"
+    return _WAY_TO_SYSTEM_MODULE.sub("", name)
 
 
 def of_call(name: str) -> str | None:
@@ -81,8 +95,11 @@ def of(code: ast.AST, imported: Mapping[str, str], own_paths: Set[str]) -> Itera
                 yield ANYTHING
             elif is_set and name == "__package__":
                 yield SETS + name
-            elif is_set and isinstance(node, ast.Attribute) and root_name(node) in imported:
-                yield SETS + node.attr
+            elif is_set and isinstance(node, ast.Attribute):
+                if not root_name(node) or may_be_imported(node, imported):  # as sys.modules["a"].b
+                    yield SETS + node.attr
+            elif name.endswith(".__dict__") and may_be_imported(node, imported):
+                yield SETS_ANY
             elif name == "SystemExit":
                 yield EXITS
 
@@ -91,6 +108,12 @@ def root_name(node: ast.AST) -> str:
     while isinstance(node, ast.Attribute):
         node = node.value
     return node.id if isinstance(node, ast.Name) else ""
+
+
+def may_be_imported(node: ast.AST, imported: Mapping[str, str]) -> bool:
+    """After `from a import *`, almost any name may be."""
+    root = root_name(node)
+    return root in imported or ("*" in imported and root not in _NOT_IMPORTED)
 
 
 def is_own_path(node: ast.AST, imported: Mapping[str, str], own_paths: Set[str]) -> bool:
@@ -119,8 +142,9 @@ def _of_call(
         harmless.update(arguments)
     elif name == "os.environ.setdefault" and arguments:
         yield from _of_variable(arguments[0])
-    elif name == "setattr" and arguments and root_name(arguments[0]) != "self":
-        yield SETS_ANY
+    elif name in ("setattr", "vars") and arguments and root_name(arguments[0]) != "self":
+        if name == "setattr" or may_be_imported(arguments[0], imported):
+            yield SETS_ANY
     elif name == "open" or name.endswith(".open"):
         values = [*arguments, *(keyword.value for keyword in call.keywords)]
         if any(re.fullmatch(r"[wax][bt+]*", str(getattr(each, "value", ""))) for each in values):

@@ -47,8 +47,8 @@ def _weight(problem: Problem) -> tuple[bool, bool]:
     return problem.is_certain, not problem.is_in_branch
 
 
-def _unchecked(reason: str) -> Problem:
-    return Problem(reason, reason, is_certain=False, is_unchecked=True)
+def _unchecked(reason: str, *, may_pass: bool = False) -> Problem:
+    return Problem(reason, reason, is_certain=False, is_unchecked=True, may_pass=may_pass)
 
 
 class _Examination:
@@ -57,12 +57,12 @@ class _Examination:
     ) -> None:
         self._job, self._start, self._sources, self._cache = job, start, sources, cache
         self._survey: Survey | None = None
-        self._obstacle = container.obstacle(job)
+        self._obstacle, self._has_failed = container.obstacle(job), False
         if not self._obstacle:
             try:
                 self._survey = survey.take(job, start.python, programs, cache)
             except container.CannotRun as reason:
-                self._obstacle = str(reason)
+                self._obstacle, self._has_failed = str(reason), True
 
     @cached_property
     def _workspace(self) -> Workspace:
@@ -71,6 +71,8 @@ class _Examination:
 
     def problems(self) -> Iterator[Problem]:
         start, found = self._start, self._survey
+        if self._obstacle and (self._has_failed or start.kind != PROGRAM):
+            yield _unchecked(self._obstacle, may_pass=self._has_failed)
         if found and found.folder != WORKSPACE:
             if start.kind != PROGRAM:
                 yield _unchecked(f"the image's entrypoint moves to {found.folder}")
@@ -88,8 +90,6 @@ class _Examination:
         if found and not found.version:
             yield _unchecked(f"{found.python} did not answer, perhaps as it is older than 3.7")
             return
-        if self._obstacle:
-            yield _unchecked(self._obstacle)
         yield from self._import_problems()
 
     def _missing_program(self) -> Problem | None:
@@ -101,6 +101,8 @@ class _Examination:
             return self._missing_file(name, is_certain)
         if not found or program in (*found.programs, *_GIVEN_TO_JOBS):
             return None
+        if self._job.has_gpus and posixpath.basename(program).startswith("nvidia-"):
+            return None  # Apptainer's --nv brings the driver's programs
         if self._start.uses_uv and program.endswith(".py"):
             return None
         if program == "python" and found.python:  # a job's own command falls back on python3
@@ -182,7 +184,7 @@ class _Examination:
         try:
             outcomes = dict(zip(distinct, trials.outcomes(distinct), strict=True))
         except container.CannotRun as reason:
-            yield _unchecked(str(reason))
+            yield _unchecked(str(reason), may_pass=True)
             return
         not_done: set[str] = set()  # the effects of imports that a job may manage
         has_timed_out = False

@@ -14,10 +14,11 @@ from ctk.common import python_imports
 # The kinds of event.
 IMPORT = "import"  # of the module `subject`, whose leading dots are kept, with these `names`
 EFFECT = "effect"  # `subject` is one of those in effects.py
-CALL = "call"  # of the dotted name `subject`, for its result
-ACTION = "action"  # the same as a statement of its own, so it is there for what it changes
-DEFINITION = "definition"  # of the function or class `subject`, with these effects as `names`
-HERE = "<here>"  # stands for the module in the name of its own function
+CALL = "call"  # into `subject`, which is one of the plain libraries, or OTHER_CODE
+DEFINITION = "definition"  # of a function, with its effects as `names`
+OTHER_CODE = "<other>"  # the project's own, or a library of which nothing is known
+
+_SETS_ATTRIBUTE = re.compile(r"\b(\w+)\.[\w.]+ *=(?!=)")
 
 # When an event happens, from the most to the least certain.
 ALWAYS, IN_BRANCH, IN_FUNCTION = range(3)
@@ -47,11 +48,12 @@ def of(source: bytes) -> list[Event]:
 
 
 def shape(events: Sequence[Event]) -> object:
-    """Leave out what cannot change a verdict: line numbers, and a script's last actions."""
+    """Leave out what needs no new walk: line numbers, plain calls and a script's last actions."""
     end = len(events)
     while end and events[end - 1].only_as_script and events[end - 1].kind != IMPORT:
         end -= 1
-    return [event._replace(line=0) for event in events[:end]]
+    kept = (each for each in events[:end] if each.kind != CALL or each.subject == OTHER_CODE)
+    return [event._replace(line=0) for event in kept]
 
 
 class _Reader:
@@ -60,7 +62,7 @@ class _Reader:
         self._imported: dict[str, str] = {}  # the full name of each imported one
         self._defined: set[str] = set()
         self._own_paths: set[str] = set()
-        self._called: set[tuple[str, str]] = set()
+        self._called: set[str] = set()  # since the last event that may give a call more effects
 
     def events(self, nodes: Iterable[ast.AST], when: int, *, is_optional: bool) -> Iterator[Event]:
         for node in nodes:
@@ -68,6 +70,7 @@ class _Reader:
                 yield from self._imports(node, when, is_optional)
             elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
                 yield from self._function(node, node.name)
+                yield from self.events(node.decorator_list, when, is_optional=is_optional)
             elif isinstance(node, ast.ClassDef):
                 for part in node.body:
                     if isinstance(part, ast.FunctionDef | ast.AsyncFunctionDef):
@@ -102,6 +105,8 @@ class _Reader:
     def _imports(
         self, node: ast.Import | ast.ImportFrom, when: int, is_optional: bool
     ) -> Iterator[Event]:
+        if when != IN_FUNCTION:
+            self._called.discard(OTHER_CODE)
         if isinstance(node, ast.Import):
             for alias in node.names:
                 top = alias.name.partition(".")[0]
@@ -113,6 +118,8 @@ class _Reader:
             self._imported[alias.asname or alias.name] = f"{module}.{alias.name}"
         names = [alias.name for alias in node.names]
         yield Event(IMPORT, module, names, when, is_optional, line=node.lineno)
+        if names == ["*"] and effects.HINTS.fullmatch(module):
+            yield Event(EFFECT, effects.ANYTHING, [])
 
     def _function(self, node: ast.FunctionDef | ast.AsyncFunctionDef, name: str) -> Iterator[Event]:
         """Most functions are only searched as text, which is much faster than a walk."""
@@ -120,10 +127,12 @@ class _Reader:
         text = b"\n".join(self._lines[node.lineno - 1 : node.end_lineno]).decode(errors="replace")
         if "import" in text:
             yield from self.events(node.body, IN_FUNCTION, is_optional=False)
-        if effects.HINTS.search(text) or self._uses_another_name(text):
+        may_patch = not self._imported.keys().isdisjoint(_SETS_ATTRIBUTE.findall(text))
+        if may_patch or effects.HINTS.search(text) or self._uses_another_name(text):
             found = set(effects.of(node, self._imported, self._own_paths))
             if found := found - {effects.READS_ARGUMENTS}:
-                yield Event(DEFINITION, name, sorted(found))
+                self._called.discard(OTHER_CODE)
+                yield Event(DEFINITION, "", sorted(found))
 
     def _uses_another_name(self, text: str) -> bool:
         """As `run` is, after `from subprocess import run`."""
@@ -135,21 +144,24 @@ class _Reader:
     def _code(self, node: ast.AST) -> Iterator[Event]:
         for effect in dict.fromkeys(effects.of(node, self._imported, self._own_paths)):
             yield Event(EFFECT, effect, [])
-        for call in ast.walk(node):
-            if isinstance(call, ast.Call) and (name := self._name_of_call(call)):
-                kind = ACTION if isinstance(node, ast.Expr) and node.value is call else CALL
-                if (kind, name) not in self._called:
-                    self._called.add((kind, name))
-                    yield Event(kind, name, [])
+        for part in ast.walk(node):
+            callee = self._callee(part)
+            if callee and callee not in self._called:
+                self._called.add(callee)
+                yield Event(CALL, callee, [])
         self._note_variables(node)
 
-    def _name_of_call(self, call: ast.Call) -> str | None:
-        """Name what is called, unless effects.py knows it, as it does the standard library."""
-        root, name = effects.root_name(call.func), effects.dotted(call.func, self._imported)
-        if root in self._defined:
-            return f"{HERE}.{name}"
-        is_known = name.partition(".")[0] in sys.stdlib_module_names or effects.of_call(name)
-        return name if root in self._imported and not is_known else None
+    def _callee(self, node: ast.AST) -> str | None:
+        """Say whose code is called, unless effects.py knows it, as it does the standard library."""
+        if isinstance(node, ast.Name) and node.id in self._defined:  # whoever gets it may call it
+            return OTHER_CODE
+        if not (isinstance(node, ast.Call) and effects.may_be_imported(node.func, self._imported)):
+            return None
+        name = effects.dotted(node.func, self._imported)
+        top = name.partition(".")[0]
+        if top in sys.stdlib_module_names or effects.of_call(name):
+            return None
+        return top if top in effects.PLAIN_LIBRARIES else OTHER_CODE
 
     def _note_variables(self, node: ast.AST) -> None:
         names = {

@@ -12,4 +12,5 @@ class Problem(NamedTuple):
     advice: str = ""
     addition: tuple[str, str] | None = None  # a key of [image], and the entry that it lacks
     is_unchecked: bool = False  # whether it only says that the check could not be made
+    may_pass: bool = False  # whether what stopped the check may be gone at the next run
     is_in_branch: bool = False  # whether the import is in a function or a branch

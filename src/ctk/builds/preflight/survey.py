@@ -52,7 +52,8 @@ def take(job: Job, python: str, programs: Sequence[str], cache: Cache) -> Survey
     key = (job.image.digest, job.variables, python, programs)
     found = cache.load("survey", *key)
     if found is None:
-        reply = container.run(job, python, programs, {"workspace": WORKSPACE, "built": _BUILT})
+        with container.attempt(job, cache):
+            reply = container.run(job, python, programs, {"workspace": WORKSPACE, "built": _BUILT})
         found = {key: reply.get(key, [""])[0] for key in ("folder", "path", "python")}
         found["programs"] = {
             program: line.removeprefix(f"{program} ")

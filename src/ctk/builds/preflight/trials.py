@@ -141,9 +141,10 @@ class Trials:
             "seconds": container.SECONDS_FOR_IMPORTS,
             "seconds_each": _SECONDS_EACH,
         }
-        reply = container.run(self._job, self._python, [], request)
-        if "answer" not in reply:
-            raise container.CannotRun("the image's Python ended without an answer")
+        with container.attempt(self._job, self._cache):
+            reply = container.run(self._job, self._python, [], request)
+            if "answer" not in reply:
+                raise container.CannotRun("the image's Python ended without an answer")
         return [Outcome(**each) for each in json.loads(reply["answer"][0])]
 
 

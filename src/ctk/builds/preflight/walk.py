@@ -19,13 +19,6 @@ BRANCH_IMPORT = "branch import"
 
 _DEEPEST = 150  # own modules within each other. Python itself manages about 200
 _ADD_OWN_FOLDERS = ("autoroot", "autorootcwd")  # as they are imported
-# Calling these makes no modules appear. Other libraries may, as Isaac Sim and JPype do.
-_PLAIN_LIBRARIES = {
-    *("absl", "accelerate", "datasets", "diffusers", "einops", "flax", "gym", "gymnasium", "hydra"),
-    *("jax", "lightning", "loguru", "matplotlib", "numpy", "omegaconf", "pandas", "PIL", "rich"),
-    *("pytorch_lightning", "scipy", "seaborn", "tensorflow", "timm", "torch", "torchvision", "cv2"),
-    *("tqdm", "transformers", "typer", "typing_extensions", "wandb", "yaml", "pydantic", "click"),
-}
 
 
 @dataclass(frozen=True)
@@ -77,7 +70,7 @@ class Walk:
         self.imports: list[Import] = []
         self._visited: dict[str, tuple[int, bool]] = {}
         self._found: dict[tuple[str, Sequence[str] | None], Module | None] = {}
-        self._effects_by_function: dict[str, set[str]] = {}
+        self._effects_of_a_call = {effects.NEW_MODULES}  # and those of every function so far
         self._in_functions: list[tuple[Event, _Place]] = []
 
     def run_script(self, file: str, events: Sequence[Event] | None = None) -> None:
@@ -141,21 +134,17 @@ class Walk:
                 self._in_functions.append((event, here))
 
     def _note(self, event: Event) -> None:
-        found: Iterable[str] = ()
         if event.kind == outline.DEFINITION:
-            self._effects_by_function.setdefault(event.subject, set()).update(event.names)
+            self._effects_of_a_call.update(event.names)
         elif event.kind == outline.EFFECT:
             is_exit = event.subject == effects.READS_ARGUMENTS and self._asks_for_help
-            found = [effects.EXITS if is_exit else event.subject]
-        else:
-            top, *parts = event.subject.split(".")
-            if top not in ("", outline.HERE) and not self._find(top, None):
-                found = () if top in _PLAIN_LIBRARIES else [effects.NEW_MODULES]
-            else:
-                # A function that is called for what it changes may call any other.
-                names = self._effects_by_function if event.kind == outline.ACTION else parts
-                found = [each for name in names for each in self._effects_by_function.get(name, ())]
-        self.effects = self.effects.union(found)
+            self._add({effects.EXITS if is_exit else event.subject})
+        elif event.subject == outline.OTHER_CODE or self._find(event.subject, None):
+            self._add(self._effects_of_a_call)  # any function may call any other
+
+    def _add(self, found: Set[str]) -> None:
+        if not found <= self.effects:
+            self.effects = self.effects.union(found)
 
     def _import(self, event: Event, place: _Place) -> Module | None:
         """Follow one import. Return its module, if that is the project's."""
@@ -172,9 +161,11 @@ class Walk:
         for count, part in enumerate(parts, start=1):
             folders = module.folders if module else None
             found = self._find(part, folders)
-            if not found and folders is None and effects.OWN_FOLDERS in self.effects:
-                found = self._find_anywhere(part, place)
-                place = place._replace(when=max(place.when, IN_BRANCH)) if found else place
+            if folders is None and effects.OWN_FOLDERS in self.effects:
+                if self._may_be_another(part):
+                    self._add({effects.ANYTHING})
+                if not found and (found := self._find_anywhere(part, place)):
+                    place = place._replace(when=max(place.when, IN_BRANCH))
             if folders is None and found and self._is_only_data(part, found):
                 self._lack(event.subject, event, place, None, more={effects.ANYTHING})
                 return None
@@ -268,6 +259,13 @@ class Walk:
             # Such a finder may supply submodules from elsewhere too, which causes.py allows for.
             return self._workspace.find(last.partition(".")[0], [folder]) or found
         return found
+
+    def _may_be_another(self, name: str) -> bool:
+        """Say whether a new folder on the path may supply a module that the walk does not read."""
+        if name in self.path.first_names:
+            return False
+        places = len(self._workspace.folders_with(name)) + (name in self.path.names)
+        return places > 1 or self._workspace.has_binds
 
     def _find_anywhere(self, name: str, place: _Place) -> Module | None:
         """After the code has put some folder of the project on the path, take the nearest."""

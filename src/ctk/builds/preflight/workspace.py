@@ -56,6 +56,10 @@ class Workspace:
                 portions.append(path)
         return Module(folders=tuple(portions)) if portions else None
 
+    @property
+    def has_binds(self) -> bool:
+        return bool(self._binds)
+
     def has_folder(self, path: str) -> bool:
         return bool(_starting_with(f"{path}/", self._names))
 

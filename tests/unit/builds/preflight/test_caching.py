@@ -3,10 +3,11 @@
 import ctypes.util
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from ctk.builds.preflight import cache, check
+from ctk.builds.preflight import cache, check, container
 from ctk.maintenance.gc import gc
 
 pytestmark = pytest.mark.linux
@@ -112,3 +113,45 @@ def test_problems_can_be_listed_without_a_run(checked, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     (problem,), advice = check.problems_of(checked.root, ["train.py"], checked.image)
     assert (problem.subject, problem.is_certain) == ("yaml", True) and '["pyyaml"]' in advice
+
+
+def test_another_call_at_the_top_of_a_file_needs_no_walk(checked, monkeypatch):
+    checked.write({"train.py": "import framework, util\nutil.load()"})
+    checked.check()
+    monkeypatch.delattr(check, "_examine")
+    checked.write({"train.py": "import framework, util\nx = util.read()\nframework.fit(x)"})
+    assert checked.check() == ""
+
+
+def fail(*_, **__):
+    raise OSError("No space left on device")
+
+
+@pytest.mark.parametrize("has_survey", [False, True])
+def test_a_failure_of_the_probe_is_tried_again_at_the_next_run(bench, monkeypatch, has_survey):
+    bench.write({"train.py": "", "other.py": "", "run.sh": "python other.py\npython train.py"})
+    if has_survey:
+        bench.check("run.sh")
+    bench.write({"train.py": "import yaml", "other.py": "import json"})
+    with monkeypatch.context() as patch:
+        patch.setattr(bench, "exec", fail)
+        assert "No space left on device" in bench.check("run.sh")
+    assert "imports yaml, which the image does not have" in bench.check("run.sh")
+
+
+def test_a_lasting_failure_does_not_cost_its_time_at_every_edit(bench, monkeypatch):
+    clock = SimpleNamespace(seconds=0)
+
+    def hang(*_, **__):
+        clock.seconds += 300
+        fail()
+
+    monkeypatch.setattr(container, "time", SimpleNamespace(time=lambda: clock.seconds))
+    with monkeypatch.context() as patch:
+        patch.setattr(bench, "exec", hang)
+        for module in ("json", "csv", "re", "yaml"):
+            bench.write({"train.py": f"import {module}"})
+            assert bench.check().startswith("Not all imports were checked")
+    assert clock.seconds == 600
+    clock.seconds += 2 * 3600
+    assert bench.check().startswith("error: ")

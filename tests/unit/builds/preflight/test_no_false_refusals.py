@@ -203,3 +203,77 @@ def test_without_a_container_only_the_snapshot_is_checked(bench, monkeypatch):
 
     bench.write({"train.py": "import lab.data", "lab/data/a.py": "", ".gitignore": "data/"})
     assert bench.check().startswith("error: ")
+
+
+@pytest.mark.parametrize("program", ["nvidia-cuda-mps-control", "/usr/bin/nvidia-debugdump"])
+def test_a_job_with_gpus_has_the_drivers_programs(bench, program):
+    assert bench.check(program, has_gpus=True) == ""
+
+
+@pytest.mark.parametrize(
+    ("code", "files"),
+    [
+        ("from utils.general import f", {"utils/__init__.py": "", "a/utils/general.py": ""}),
+        ("import utils", {"utils.py": "import yaml", "a/utils.py": ""}),
+        ("from train.model import f", {"a/train/__init__.py": "", "a/train/model.py": ""}),
+        ("import kit", {"a/kit.py": ""}),
+        ("import utils, oddity", {"utils.py": "", "a/utils.py": "import site; site.main()"}),
+    ],
+)
+def test_a_new_folder_on_the_path_may_hide_a_module(bench, code, files):
+    bench.install("kit", {"kit.py": "import yaml"})
+    bench.write({"train.py": f"import sys\nsys.path.insert(0, 'a')\n{code}", **files})
+    assert not bench.check().startswith("error")
+
+
+def test_a_new_folder_on_the_path_may_be_a_bound_one(bench):
+    bench.write({"train.py": "import sys\nsys.path.append('vendor')\nimport oddity"})
+    assert bench.check(bind=["/var:/workspace/vendor"]).startswith("warning: ")
+
+
+COMMON = """
+import sys, kit
+def add_paths(): sys.path.append('a')
+def init():
+    add_paths()
+    return 1
+def patch():
+    kit.Old = 1
+"""
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import os\nos.sys.path.append('a')\nimport lib",
+        "from os import sys\nsys.path.append('a')\nimport lib",
+        "from common import sys as s\ns.path.append('a')\nimport lib",
+        "from sys import *\npath.append('a')\nimport lib",
+        "from common import *\nadd_paths()\nimport lib",
+        "import common\nROOT = common.init()\nimport lib",
+        "def go(): return later()\ndef later(): ...\ngo()\n"
+        "from common import init as later\ngo()\nimport lib",
+        "import sys\ndef add(): sys.path.append('a')\nfor step in [add]: step()\nimport lib",
+        "import sys\ndef now(f): f()\n@now\ndef add(): sys.path.append('a')\nimport lib",
+        "import sys, kit\nsys.modules['kit'].Old = 1\nimport old",
+        "import kit\nvars(kit).update(Old=1)\nimport old",
+        "from unittest import mock\nmock.patch('kit.Old', 1, create=True).start()\nimport old",
+        "import common\ncommon.patch()\nimport old",
+        "from common import *\nkit.Old = 1\nimport old",
+        "import kit\nkit.__dict__['Old'] = 1\nimport old",
+    ],
+)
+def test_indirect_ways_to_change_an_import(bench, code):
+    bench.install("kit", {"kit.py": "", "old.py": "import kit\nx = kit.Old"})
+    bench.write({"train.py": code, "common.py": COMMON, "a/lib.py": ""})
+    assert bench.check() == ""
+
+
+@pytest.mark.parametrize(
+    "function", ["import paths", "import simulator; return simulator.Launcher()"]
+)
+def test_a_function_may_supply_a_module_through_other_code(bench, function):
+    bench.install("simulator")
+    bench.write({"train.py": f"def start():\n    {function}\napp = start()\nimport oddity"})
+    bench.write({"paths.py": "import sys; sys.path.append('/data/code')"})
+    assert bench.check().startswith("warning: ")
