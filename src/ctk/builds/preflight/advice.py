@@ -10,7 +10,7 @@ from ctk.builds.preflight.job import Job
 from ctk.builds.preflight.problem import Problem
 from ctk.common.project import CONFIG_NAME
 from ctk.images import built_ins
-from ctk.images.requirements import infer
+from ctk.images.requirements import infer, packages
 from ctk.images.requirements.model import name_of
 
 _MOST_SHOWN = 15
@@ -29,6 +29,10 @@ def next_step(problems: Sequence[Problem], job: Job) -> str:
     additions: dict[str, list[str]] = {}
     for key, entry in dict.fromkeys(p.addition for p in problems if p.addition):
         additions.setdefault(key, []).append(entry)
+    if additions.keys() & {"extras", "groups"}:  # these may bring what would only be guessed
+        guessed = [p.addition[1] for p in problems if p.addition and _is_guess(p)]
+        additions["pip"] = [entry for entry in additions.get("pip", []) if entry not in guessed]
+        additions = {key: entries for key, entries in additions.items() if entries}
     if not additions:
         return ""
     project, option = job.experiment.project, job.image_option
@@ -46,6 +50,11 @@ def next_step(problems: Sequence[Problem], job: Job) -> str:
     if written is None:
         return _for_inferred_recipe(table, additions)
     return f"Under [image] in {CONFIG_NAME}, write:{_lines(_merged(written, additions))}"
+
+
+def _is_guess(problem: Problem) -> bool:
+    requirement, is_known = packages.providing(problem.subject)
+    return not is_known and problem.addition == ("pip", requirement)
 
 
 def _for_inferred_recipe(table: dict[str, Any], additions: Additions) -> str:

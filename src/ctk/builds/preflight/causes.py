@@ -277,7 +277,7 @@ def _other_version(name: str, cause: str, is_certain: bool) -> Problem:
 
 
 def _first_line(message: str) -> str:
-    return message.partition("\n")[0][:200]
+    return re.sub(r"\x1b\[[\d;]*m", "", message.partition("\n")[0])[:200]  # without its colours
 
 
 def _without_paths(message: str) -> str:

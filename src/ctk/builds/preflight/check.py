@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
 
 from ctk.builds.preflight import starts
 from ctk.builds.preflight.cache import Cache
@@ -12,17 +10,10 @@ from ctk.builds.preflight.job import Job
 from ctk.builds.preflight.problem import Problem
 from ctk.builds.preflight.sources import Sources
 from ctk.builds.preflight.verdict import Verdict
-from ctk.clusters.cluster import Cluster
-from ctk.clusters.profile import LOCAL
 from ctk.common import messages
 from ctk.common.errors import CtkError
 from ctk.common.image import Image
-from ctk.common.project import Project
-from ctk.images import build
-from ctk.images.request import Request
-from ctk.jobs.experiment import Experiment
-from ctk.jobs.options import RunOptions
-from ctk.jobs.placement import Placement, place
+from ctk.jobs.placement import Placement
 
 _MOST_NAMED = 6
 
@@ -43,35 +34,6 @@ def check(placement: Placement, image: Image) -> None:
             verdict.save(sources, unchecked)
     if unchecked:
         messages.say(f"Not all imports were checked, because {unchecked[0]}.")
-
-
-def problems_of(folder: Path, command: Sequence[str], image: Image) -> tuple[list[Problem], str]:
-    """Check a command as `ctk run` in this folder would, but submit and refuse nothing.
-
-    Return the problems, and the advice on what to add to the image. A run is refused if one of the
-    problems `is_certain`.
-    """
-    from ctk.builds.preflight import advice
-
-    earlier = Path.cwd()
-    os.chdir(folder)
-    try:
-        project = Project.find()
-        experiment = Experiment.create(
-            command,
-            RunOptions(force=True),
-            project,
-            LOCAL,
-            find_packages=lambda options, script: build.packages_beside(
-                Request(options.image, project, script=script)
-            ),
-        )
-        job = Job.of(place(experiment, Cluster(LOCAL)), image)
-    finally:
-        os.chdir(earlier)
-    cache = Cache(experiment.project_root)
-    problems = _examine(job, starts.of(job), Sources(job, cache), cache)
-    return problems, advice.next_step([each for each in problems if not each.is_in_branch], job)
 
 
 def _examine(

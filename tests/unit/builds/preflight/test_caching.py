@@ -108,13 +108,6 @@ def test_a_damaged_cache_only_costs_time_and_gc_frees_it(checked):
     assert not list(cache.folder().iterdir())
 
 
-def test_problems_can_be_listed_without_a_run(checked, monkeypatch, tmp_path):
-    checked.write({"util.py": "import yaml"})
-    monkeypatch.chdir(tmp_path)
-    (problem,), advice = check.problems_of(checked.root, ["train.py"], checked.image)
-    assert (problem.subject, problem.is_certain) == ("yaml", True) and '["pyyaml"]' in advice
-
-
 def test_another_call_at_the_top_of_a_file_needs_no_walk(checked, monkeypatch):
     checked.write({"train.py": "import framework, util\nutil.load()"})
     checked.check()

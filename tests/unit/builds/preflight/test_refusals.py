@@ -56,8 +56,9 @@ def test_all_problems_are_named_at_once_and_no_own_code_runs(bench, tmp_path):
 
 def test_an_extra_that_is_not_chosen(bench):
     (bench.root / "ctk.toml").unlink()
-    bench.write({"pyproject.toml": EXTRAS, "train.py": "import tqdm"})
+    bench.write({"pyproject.toml": EXTRAS, "train.py": "import tqdm, oddity"})
     said = refusal(bench)
+    assert "pip =" not in said  # the extra may bring the package whose name is only a guess
     assert "imports tqdm, which is in the extra 'training', and that is not chosen" in said
     assert "Run `ctk init`" in said and '\n  extras = ["training"]\n' in said
 
