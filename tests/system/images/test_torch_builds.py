@@ -160,12 +160,14 @@ def test_old_gpus_get_a_cudnn_that_runs_and_the_lock_then_serves_both(build_for,
 
 
 @pytest.mark.full
-def test_an_old_release_gets_the_build_of_its_own_day(build_for, index):
+def test_an_old_release_gets_the_build_and_the_numpy_of_its_own_day(build_for, builder, index):
     a100 = {**V100, "gpu_types": ["a100"]}
-    index.offer("pypi", tiny_torch.torch("1.12.1", "10.2", "sm_70"))
+    index.offer("pypi", tiny_torch.torch("1.12.1", "10.2", "sm_70"), wheel("numpy", "1"))
     assert "default build of 1.12.1 is for CUDA 10.2" in build_for(a100, pip=["torch==1.12.1"])
     index.offer("cu113", tiny_torch.torch("1.12.1+cu113", "11.3", "sm_70 sm_80"))
-    assert build_for(a100) == "1.12.1+cu113 11.3 sm_70 sm_80"
+    assert build_for(a100, pip=["torch==1.12.1", "numpy"]) == "1.12.1+cu113 11.3 sm_70 sm_80"
+    (variant,) = builder.lock["variants"]
+    assert {pin["name"]: pin["version"] for pin in variant["pip"]}["numpy"] == "1"
 
 
 @pytest.mark.full

@@ -4,7 +4,7 @@ import pytest
 
 from ctk.common.target import Target
 from ctk.images import gpus
-from ctk.images.recipes import gcc_libraries, lock, torch_family
+from ctk.images.recipes import gcc_libraries, lock, package_needs, torch_family
 from ctk.images.recipes.python import build_failures
 from ctk.images.recipes.python.python_search import AnotherSuitsBetter, PythonSearch
 
@@ -146,3 +146,17 @@ def test_the_newer_libstdcxx_serves_both_in_a_build_and_in_a_definition(tmp_path
 )
 def test_a_build_that_needs_another_package_is_told_from_a_broken_one(output, module):
     assert build_failures.missing_module(output) == module
+
+
+@pytest.mark.parametrize(
+    ("versions", "expected"),
+    [
+        ({"torch": "1.12.1+cu113", "numpy": "2.0.2"}, ["numpy<2"]),
+        ({"torch": "1.12.1", "numpy": "1.26.4"}, []),
+        ({"torch": "2.3.0", "numpy": "2.0.2"}, []),
+        ({"torch": "1.12.1", "protobuf": "5.0", "pandas": "not a version"}, []),
+        ({"tensorflow": "1.15.4", "protobuf": "4.24.4", "numpy": "1.18.5"}, ["protobuf<3.21"]),
+    ],
+)
+def test_an_old_release_holds_back_what_came_later_and_breaks_it(versions, expected):
+    assert package_needs.broken_limits(versions) == expected

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.version import InvalidVersion, Version
 
 from ctk.common import userfiles
 from ctk.images.recipes import recipe
@@ -28,7 +32,7 @@ def of(
 ) -> Needs:
     """Look up these packages. `others` are the recipe's system packages and `run` steps."""
     needs, everything = Needs(), "\n".join([*pip, *conda, *others])
-    for row in _rows():
+    for row in _table()["row"]:
         found = [name for name in row["pip"] if name in pip]
         is_wanted = found or any(name in conda for name in row.get("conda", []))
         if not is_wanted or ("unless" in row and re.search(row["unless"], everything, re.M)):
@@ -43,6 +47,19 @@ def of(
     return needs
 
 
+def broken_limits(versions: Mapping[str, str]) -> list[str]:
+    """List the upper bounds that some of these packages need, and that others exceed."""
+
+    def fits(line: str) -> bool | None:
+        wanted = Requirement(line)
+        with suppress(KeyError, InvalidVersion):
+            return wanted.specifier.contains(Version(versions[wanted.name]), prereleases=True)
+        return None
+
+    limits: dict[str, list[str]] = _table()["limits"]
+    return [limit for limit, old in limits.items() if fits(limit) is False and any(map(fits, old))]
+
+
 def _add_recipe(needs: Needs, built_in: recipe.Recipe, has_gpus: bool) -> None:
     for_gpus = built_in.gpu.apt if built_in.gpu and has_gpus else []
     needs.recipes_apt.append([*built_in.apt, *for_gpus])
@@ -51,6 +68,5 @@ def _add_recipe(needs: Needs, built_in: recipe.Recipe, has_gpus: bool) -> None:
 
 
 @cache
-def _rows() -> list[dict[str, Any]]:
-    rows: list[dict[str, Any]] = userfiles.read_toml(Path(__file__).with_suffix(".toml"))["row"]
-    return rows
+def _table() -> dict[str, Any]:
+    return userfiles.read_toml(Path(__file__).with_suffix(".toml"))

@@ -3,34 +3,68 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from ctk.common import messages
 from ctk.common.errors import CtkError, NoSolution
 from ctk.images import gpus
-from ctk.images.recipes import torch_family
+from ctk.images.recipes import package_needs, torch_family
 from ctk.images.recipes.lock import CondaPin, PipPin
 from ctk.images.recipes.python import torch_choice, wheels
 from ctk.images.recipes.python.build_failures import NeedsPackages
 from ctk.images.recipes.python.last_builds import LastBuilds
 from ctk.images.recipes.python.uv import Uv
+from ctk.images.requirements.model import name_of
+
+# Resolves again, with these pins preferred and with more requirements.
+_Round = Callable[[list[PipPin], Sequence[str]], list[PipPin]]
 
 
 def resolve(runner: Uv, previous: list[PipPin], conda: Sequence[CondaPin]) -> list[PipPin]:
     try:
-        try:
-            pins = _resolve(runner, previous)
-        except NeedsPackages as failure:
-            pins = _resolve_beside_the_others(runner, previous, conda, failure)
+        pins, again = _first_round(runner, previous, conda)
     except NoSolution as error:
         raise _with_advice(runner, error) from None
+    pins, limits = _within_limits(runner, pins, previous, again)
     known = {(pin.name, pin.version) for pin in previous}
     to_build = [pin for pin in pins if pin.needs_build and (pin.name, pin.version) not in known]
     if to_build:
         runner.before_building([f"{pin.name}=={pin.version}" for pin in to_build if not pin.url])
-    return _with_gpu_builds(runner, pins)
+    return _with_gpu_builds(runner, pins, lambda kept, more: again(kept, [*limits, *more]))
+
+
+def _first_round(
+    runner: Uv, previous: list[PipPin], conda: Sequence[CondaPin]
+) -> tuple[list[PipPin], _Round]:
+    """Return the pins, and the way to resolve that has given them."""
+    try:
+        return _resolve(runner, previous), partial(_resolve, runner)
+    except NeedsPackages as failure:
+        return _resolve_beside_the_others(runner, previous, conda, failure)
+
+
+def _within_limits(
+    runner: Uv, pins: list[PipPin], previous: list[PipPin], again: _Round
+) -> tuple[list[PipPin], list[str]]:
+    """Hold back what is too new for an old release. Return the pins and their limits."""
+    present = {name: path.stem.split("-")[1] for name, path in runner.python.present.items()}
+
+    def broken_by(some: list[PipPin]) -> list[str]:
+        return package_needs.broken_limits(present | {pin.name: pin.version for pin in some})
+
+    kept: list[str] = []
+    tried = broken_by(previous) if previous else []  # a lock that has served stays as it is
+    while limit := next((each for each in broken_by(pins) if each not in tried), None):
+        tried.append(limit)
+        with suppress(NoSolution):
+            held = again(pins, [*kept, limit])
+            if not any(pin.needs_build for pin in held if pin.name == name_of(limit)):
+                pins, kept = held, [*kept, limit]
+                messages.say(f"Keeping to {limit}, which an old release of another package needs.")
+    return pins, kept
 
 
 def _resolve(runner: Uv, previous: list[PipPin], more: Sequence[str] = ()) -> list[PipPin]:
@@ -41,7 +75,7 @@ def _resolve(runner: Uv, previous: list[PipPin], more: Sequence[str] = ()) -> li
 
 def _resolve_beside_the_others(
     runner: Uv, previous: list[PipPin], conda: Sequence[CondaPin], failure: NeedsPackages
-) -> list[PipPin]:
+) -> tuple[list[PipPin], _Round]:
     """Some packages name their dependencies only once they can import torch. Install it first."""
     failures = [failure]
     while True:
@@ -58,18 +92,20 @@ def _resolve_beside_the_others(
     layers = wheels.layers_of(runner, [pin for pin in others if not pin.needs_build])
     with runner.state.pool.step("Unpacking the packages, for a setup.py that imports them"):
         beside = last.ready(layers)
+
+    def again(kept: list[PipPin], lines: Sequence[str]) -> list[PipPin]:
+        return _resolve(beside, kept, [*more, *lines])
+
     names = {pin.name for pin in others}
     try:
-        return _resolve(
-            beside, [*others, *(pin for pin in previous if pin.name not in names)], more
-        )
+        return again([*others, *(pin for pin in previous if pin.name not in names)], []), again
     except NoSolution:
         raise
     except CtkError as error:
         raise last.explained(error) from None
 
 
-def _with_gpu_builds(runner: Uv, pins: list[PipPin]) -> list[PipPin]:
+def _with_gpu_builds(runner: Uv, pins: list[PipPin], again: _Round) -> list[PipPin]:
     """Give JAX or TensorFlow their CUDA libraries, unless that would change another package."""
     plan = runner.state.plan
     wishes = plan.needs_of([pin.name for pin in pins]).gpu_builds
@@ -82,7 +118,7 @@ def _with_gpu_builds(runner: Uv, pins: list[PipPin]) -> list[PipPin]:
     for line in dict.fromkeys(line.replace("{cuda_major}", major) for line in lines):
         if gpus.numbers(line) <= (int(major),):
             with suppress(NoSolution):
-                if _has_cuda(found := _resolve(runner, pins, [line, *same])):
+                if _has_cuda(found := again(pins, [line, *same])):
                     return found
     version = next(pin.version for pin in pins if pin.name == name)
     messages.warn(
