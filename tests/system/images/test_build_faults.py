@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import faults, wait_until
 from support.marks import only_in_full
-from support.wheels import wheel
+from support.wheels import sdist, wheel
 
 
 @pytest.fixture(autouse=True)
@@ -78,6 +78,22 @@ def test_an_interrupted_build_leaves_nothing_and_can_be_repeated(builder, laptop
     next(builder.cache.glob("building/*/*/tmp/started")).with_name("go").touch()
     assert build.wait(60) == 0
     assert not litter(builder)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupt_ends_a_long_compilation(builder, laptop, stop):
+    setup = "import os\nos.system('touch /tmp/compiling; sleep 600')"
+    builder.offer(sdist("ctk-slow", "1", {"setup.py": setup}))
+    builder.recipe(pip=["ctk-slow"], python="3.11")
+    old = set(builder.cache.glob("building/*/*/tmp/compiling"))
+    build = laptop.start("build")
+    wait_until(lambda: set(builder.cache.glob("building/*/*/tmp/compiling")) - old, timeout=300)
+
+    build.send_signal(stop)
+
+    build.communicate(timeout=30)
+    wait_until(lambda: not processes_of(laptop))
 
 
 def test_a_disk_that_is_too_small_or_fills_up_is_named(builder, laptop):

@@ -13,6 +13,7 @@ import os
 import signal
 import struct
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 NOBODY = 65534
@@ -61,6 +62,34 @@ def _become_nobody() -> None:
     Path("/proc/self/gid_map").write_text(f"{NOBODY} {gid} 1")
 
 
+def _supervise(command: list[str]) -> int:
+    """Run the command, and pass a request to stop on to all that it has started.
+
+    With --fakeroot, Apptainer starts itself again as a child, and does not pass signals on to that.
+    """
+
+    def stop(*_: object) -> None:
+        for member in _descendants(os.getpid()):
+            with suppress(ProcessLookupError):
+                os.kill(member, signal.SIGTERM)
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, stop)
+    ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
+    child = os.posix_spawn(command[0], command, os.environ, setsigdef=ignored_by_python)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    return status if status >= 0 else 128 - status
+
+
+def _descendants(pid: int) -> list[int]:
+    family = [pid]
+    for member in family:
+        with suppress(OSError):  # it has ended meanwhile
+            for thread in Path(f"/proc/{member}/task").iterdir():
+                family += map(int, (thread / "children").read_text().split())
+    return family[1:]
+
+
 if __name__ == "__main__":
     role, *command = sys.argv[1:]
     if role == "root":
@@ -69,6 +98,4 @@ if __name__ == "__main__":
         _become_nobody()
     os.umask(0o022)
     _prctl(_SET_PDEATHSIG, signal.SIGTERM)  # so that a killed build leaves nothing running
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
-        signal.signal(number, signal.SIG_DFL)
-    os.execv(command[0], command)
+    sys.exit(_supervise(command))
