@@ -43,6 +43,19 @@ def test_metadata_scripts_and_a_sibling_work_and_edits_rebuild_nothing(builder, 
 
 
 @pytest.mark.full
+def test_the_check_follows_a_console_script_and_knows_the_extras_of_a_setup_py(laptop):
+    scripts = "entry_points={'console_scripts': ['fit = lab:main']}"
+    extras = "extras_require=dict([('con' + 'fig', ['pyyaml'])])"
+    laptop.write("setup.py", SETUP.format(f"name='lab', py_modules=['lab'], {scripts}, {extras}"))
+    laptop.write("lab.py", "import yaml\ndef main(): pass")
+    laptop.write("ctk.toml", "[image]\nrequirements = 'setup.py'")
+
+    refusal = laptop.ctk("run", "fit", check=False).stderr
+
+    assert "lab.py, line 1, imports yaml, which is in the extra 'config'" in refusal
+
+
+@pytest.mark.full
 def test_a_src_layout_with_no_dependencies_needs_no_ctk_toml(laptop):
     laptop.write("pyproject.toml", "[project]\nname = 'tinylab'\nversion = '0.1'\n")
     laptop.write("src/tinylab/__init__.py", "")

@@ -187,9 +187,9 @@ class _Watcher:
     def find_spec(self, name: str, *_: object, **__: object) -> None:
         self.asked.add(name.partition(".")[0].lower())
 
-    def find_distributions(self, context: Any = None) -> list[Any]:
+    def find_distributions(self, context: Any = None) -> Iterator[Any]:
         self.asked.add(re.sub(r"[-.]", "_", getattr(context, "name", None) or "").lower())
-        return []
+        return iter(())  # Python 3.8 calls next() on it
 
     def invalidate_caches(self) -> None:
         """Python calls this on each finder. This one has no cache."""

@@ -46,7 +46,8 @@ def layer(runner: Uv, package: OwnPackage) -> Layer:
             folder=folder,
             mounts=[Mount(workspace, str(WORKSPACE), writable=True)],
         )
-        wheels.move(folder / "target", tree, python)
+        # Its origin is the workspace, by which pip and the check before the queue know it.
+        wheels.move(folder / "target", tree, python, keep_origin=True)
         site = tree / python.site_packages[1:]
         info = next(site.glob("*.dist-info"))
         own_sources.remember_metadata(package, python.minor, info)

@@ -23,7 +23,8 @@ from ctk.images.requirements.model import Requirements, without_credentials
 
 # uv starts a script with a line that names its interpreter or, for a long path, with three.
 _SHEBANG = re.compile(rb"\A#!(?:/bin/sh\n'''exec' .*\n' '''|/.*python.*)\n")
-_TRACES = ("uv_cache.json", "uv_build.json", "direct_url.json")
+_TRACES = ("uv_cache.json", "uv_build.json")
+_ORIGIN = "direct_url.json"
 # Started first, so that the other cores are not left idle at the end.
 _LARGE = ("torch", "tensorflow", "jax", "nvidia", "triton", "sympy", "scipy")
 _ROOM_BYTES = {"nvidia": 500_000_000, "torch": 2_000_000_000, "tensorflow": 3_000_000_000}
@@ -178,8 +179,11 @@ def _install(runner: Uv, pin: lock.PipPin, folder: Path) -> None:
     runner.in_container(arguments, what=what, folder=folder, cache=cache)
 
 
-def move(installed: Path, tree: Path, python: interpreter.Interpreter) -> None:
+def move(
+    installed: Path, tree: Path, python: interpreter.Interpreter, *, keep_origin: bool = False
+) -> None:
     """Put an installation in its place, without the traces of where and when it was made."""
+    traces = _TRACES if keep_origin else (*_TRACES, _ORIGIN)
     prefix, site = tree / PREFIX[1:], tree / python.site_packages[1:]
     # The installing Python may be another version, or have another layout, than the image's.
     sites = [path for path in installed.glob("**/python3*/*-packages") if "lib64" not in path.parts]
@@ -200,9 +204,9 @@ def move(installed: Path, tree: Path, python: interpreter.Interpreter) -> None:
         script.rename(script.with_name(name))
         new_names[f"../../../bin/{script.name}"] = f"../../../bin/{name}"
     for info in site.glob("*.dist-info"):
-        for name in _TRACES:
+        for name in traces:
             (info / name).unlink(missing_ok=True)
-        _correct_record(info / "RECORD", new_names)
+        _correct_record(info / "RECORD", new_names, traces)
 
 
 def _point_at_python(script: Path) -> bool:
@@ -213,11 +217,11 @@ def _point_at_python(script: Path) -> bool:
     return True
 
 
-def _correct_record(record: Path, rewritten: dict[str, str]) -> None:
+def _correct_record(record: Path, rewritten: dict[str, str], traces: Sequence[str]) -> None:
     rows = [row for row in csv.reader(record.read_text(encoding="utf-8").splitlines()) if row]
     kept = [[rewritten[row[0]], "", ""] if row[0] in rewritten else row for row in rows]
     record.unlink()
     with record.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, lineterminator="\n").writerows(
-            row for row in kept if not row[0].endswith(tuple(f"-info/{name}" for name in _TRACES))
+            row for row in kept if not row[0].endswith(tuple(f"-info/{name}" for name in traces))
         )
