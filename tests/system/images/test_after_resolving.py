@@ -54,3 +54,12 @@ def test_an_old_source_package_gets_the_setuptools_that_it_was_written_for(build
     setup = "import pkg_resources, setuptools\nsetuptools.setup(name='ctk-aged', version='1')"
     builder.offer(sdist("ctk-aged", "1", {"setup.py": setup}))
     assert builder.build(pip=["ctk-aged"])["packages"]["ctk-aged"] == "1"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("asked", "expected"), [("ctk-a", "1"), ("ctk-a==2", "2")])
+def test_pips_packages_suit_condas_where_they_can(builder, asked, expected):
+    builder.offer(wheel("ctk-a", "1", requires=["six"]), wheel("ctk-a", "2", requires=["six>=2"]))
+    image = builder.build(conda=["six"], pip=[asked])
+    assert image["packages"]["ctk-a"] == expected
+    assert [pin["name"] for pin in builder.lock["variants"][0]["pip"]] == ["ctk-a", "pip"]

@@ -55,6 +55,11 @@ class Interpreter:
         return ".".join(self.version.split(".")[:2])
 
     @property
+    def versions(self) -> dict[str, str]:
+        """The versions of the packages that are `present`."""
+        return {name: path.stem.split("-")[1] for name, path in self.present.items()}
+
+    @property
     def site_packages(self) -> str:
         return f"{PREFIX}/lib/python{self.minor}/site-packages"
 

@@ -50,7 +50,7 @@ def _within_limits(
     runner: Uv, pins: list[PipPin], previous: list[PipPin], again: _Round
 ) -> tuple[list[PipPin], list[str]]:
     """Hold back what is too new for an old release. Return the pins and their limits."""
-    present = {name: path.stem.split("-")[1] for name, path in runner.python.present.items()}
+    present = runner.python.versions
 
     def broken_by(some: list[PipPin]) -> list[str]:
         return package_needs.broken_limits(present | {pin.name: pin.version for pin in some})

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from ctk.common import userfiles
 from ctk.common.errors import CtkError, NoSolution
 from ctk.images.recipes import lock
-from ctk.images.recipes.python import own_sources, uv
+from ctk.images.recipes.python import own_sources, provided, uv
 from ctk.images.recipes.python.build_failures import NeedsBuild, NeedsPackages
 from ctk.images.recipes.python.uv import Uv
 from ctk.images.recipes.python.wheelhouses import Wheelhouses
@@ -27,6 +26,25 @@ def resolve(
     runner: Uv, lines: list[str], previous: Sequence[lock.PipPin], bounds: Sequence[str] = ()
 ) -> list[lock.PipPin]:
     """Resolve `lines`, keeping the `previous` versions if possible. `bounds` are constraints."""
+    staying = provided.staying(runner.python.versions, lines)
+    try:
+        pins = _resolve(runner, lines, previous, bounds, staying, suits_them=True)
+    except NoSolution:  # a declared range is often narrower than what works
+        if not staying:
+            raise
+        pins = _resolve(runner, lines, previous, bounds, staying, suits_them=False)
+    return [_with_hashes(it, runner.hashes.get(it.name)) for it in pins if it.name not in staying]
+
+
+def _resolve(
+    runner: Uv,
+    lines: list[str],
+    previous: Sequence[lock.PipPin],
+    bounds: Sequence[str],
+    staying: Mapping[str, str],
+    *,
+    suits_them: bool,
+) -> list[lock.PipPin]:
     state, folder = runner.state, runner.state.layers.new_folder()
     requirements, constraints = state.plan.requirements, Requirements(state.plan.requirements.root)
     for path in state.indexes.constraints:
@@ -34,11 +52,13 @@ def resolve(
     own = own_sources.to_resolve(state.plan, runner.python.minor, folder / _COPIES)
     lines = [line for line in [*lines, *own] if not _is_postponed(runner, line, folder)]
     postponed = filter(None, map(name_of, runner.postponed))
-    provided = [*_provided(runner, lines), *_locked_own_names(runner), *postponed]
+    suiting = provided.as_constraints(staying, folder) if suits_them else {}
+    bounds = [*bounds, *suiting.values()]
+    excluded = [*sorted(staying.keys() - suiting.keys()), *_locked_own_names(runner), *postponed]
     texts = {
         "in.txt": lines,
         "constraints.txt": [*state.plan.constraints(), *constraints.constraints, *bounds],
-        "provided.txt": provided,
+        "excluded.txt": excluded,
         "pylock.toml": ['lock-version = "1.0"', 'created-by = "ctk"', *_preferences(previous)],
     }
     for name, text in texts.items():
@@ -47,7 +67,7 @@ def resolve(
         *("compile", folder / "in.txt", "--quiet", "--output-file", folder / "pylock.toml"),
         # As URLs, because uv splits these two options at spaces.
         *("--constraints", (folder / "constraints.txt").as_uri()),
-        *("--excludes", (folder / "provided.txt").as_uri()),
+        *("--excludes", (folder / "excluded.txt").as_uri()),
     ]
     local = Wheelhouses(runner.options, folder)
     try:
@@ -66,8 +86,7 @@ def resolve(
     local.put_real_hashes(pins)
     # A version that was locked keeps its hashes, so that a swapped file is noticed.
     old = {(pin.name, pin.version): pin for pin in previous if pin.hashes and not pin.url}
-    pins = [pin if pin.url else old.get((pin.name, pin.version), pin) for pin in pins]
-    return [_with_hashes(pin, runner.hashes.get(pin.name)) for pin in pins]
+    return [pin if pin.url else old.get((pin.name, pin.version), pin) for pin in pins]
 
 
 def _compile(runner: Uv, arguments: list[str | Path], local: Wheelhouses, folder: Path) -> None:
@@ -109,24 +128,6 @@ def _locked_own_names(runner: Uv) -> list[str]:
     plan = runner.state.plan
     locked = (each for each in plan.own_packages if each.folder in plan.requirements.locked_code)
     return list(filter(None, (own_sources.name_of(each, runner.python.minor) for each in locked)))
-
-
-def _provided(runner: Uv, lines: list[str]) -> list[str]:
-    """List the packages of conda or the base that the recipe's versions allow to stay."""
-    present = dict(runner.python.present)
-    for line in lines:
-        path = present.get(name_of(line))
-        if path and not _allows(line, version=path.stem.split("-")[1]):
-            del present[name_of(line)]
-    return sorted(present)
-
-
-def _allows(line: str, *, version: str) -> bool:
-    try:
-        requirement = Requirement(line)
-    except InvalidRequirement:  # uv judges it
-        return False
-    return not requirement.url and requirement.specifier.contains(version, prereleases=True)
 
 
 def _preferences(previous: Sequence[lock.PipPin]) -> list[str]:
