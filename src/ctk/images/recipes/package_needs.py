@@ -48,7 +48,7 @@ def of(
 
 
 def broken_limits(versions: Mapping[str, str]) -> list[str]:
-    """List the upper bounds that some of these packages need, and that others exceed."""
+    """List the bounds that some of these packages need, and that others exceed."""
 
     def fits(line: str) -> bool | None:
         wanted = Requirement(line)
