@@ -47,12 +47,22 @@ def has_work(source: sources.Source) -> bool:
 
 def packages_beside(request: Request) -> dict[str, Path]:
     """Return the recipe's packages outside the project, by their place in the workspace."""
-    is_recipe = request.source is None or request.source.lower().endswith(".toml")
-    if not is_recipe or not (source := sources.classify(request)).recipe:
+    if not _may_name_folders(request) or not (source := sources.classify(request)).recipe:
         return {}
     return own_packages.beside_the_project(
         BuildPlan.make(source.recipe, source.request).own_packages
     )
+
+
+def _may_name_folders(request: Request) -> bool:
+    if request.source is not None:
+        return request.source.lower().endswith(".toml")
+    if request.project.config.image is not None:
+        return True
+    from ctk.images.requirements import infer
+
+    # Following a script's imports is slow, and never leads outside the project.
+    return infer.is_from_a_file(request.project, request.script)
 
 
 def definition(request: Request) -> str:

@@ -54,7 +54,7 @@ def test_an_application_is_only_put_on_the_path(folder, text, expected):
 def test_packages_beside_the_project_get_a_place_in_the_workspace(folder):
     for name in ("lib", "old/lib"):
         folder.write(f"../{name}/pyproject.toml", PROJECT.format(""))
-    folder.plan("pip = ['-e ../lib']")
+    folder.write("requirements.txt", "-e ../lib")
     assert build.packages_beside(folder.request()) == {
         ".ctk-packages/lib": folder.root.parent / "lib"
     }

@@ -56,6 +56,14 @@ def completed(project: Project, written: dict[str, Any], script: Path | None) ->
     return written | _told(guess) if guess.table else written
 
 
+def is_from_a_file(project: Project, script: Path | None) -> bool:
+    """Say whether a file lists the packages, so that they need not be inferred from imports."""
+    script = script.absolute() if script and script.is_file() else None
+    if script and project_files.script_metadata(script) is not None:
+        return True
+    return discovery.find(project.root, script).used is not None
+
+
 def lists_packages_of(project: Project, recipes: Collection[str]) -> bool:
     """Say whether the project's files ask for a package that one of these built-ins is for."""
     requirements = Requirements(project.root)
