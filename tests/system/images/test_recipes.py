@@ -59,6 +59,12 @@ def test_imports_find_valid_bytecode(builder):
     assert "stale" not in trace
 
 
+def test_wheels_and_conda_find_the_same_libstdcxx(builder):
+    copies = "realpath /usr/lib/*/libstdc++.so.6 /opt/env/lib/libstdc++.so.6"
+    system, conda = builder.inside(builder.build("python"), copies).split()
+    assert system == conda and "libstdc++.so.6.0." in conda
+
+
 @pytest.mark.full
 def test_an_incremental_build_is_byte_for_byte_a_clean_one(builder):
     def heavy(version, file):

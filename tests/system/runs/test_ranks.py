@@ -152,7 +152,8 @@ def test_mpi_ranks_make_one_world_of_two_nodes(user):
     assert_pi(run)
     assert by_hand["log"].count("once\n") == 1
     lines = (user.path(user.json("fetch", by_hand["id"])["path"]) / "outputs/pi").read_text()
-    assert re.findall(r"(?m)^rank (\d) of 3 on (\w+)", lines) == [
+    # mpirun may join two ranks' lines, since print writes the end of a line by itself.
+    assert sorted(re.findall(r"rank (\d) of 3 on (\w+)", lines)) == [
         ("0", "n009"),
         ("1", "n009"),
         ("2", "n010"),
