@@ -195,6 +195,8 @@ def test_a_job_with_no_network_compiles_what_needs_torch(user, behind_a_proxy, r
     user.write("requirements.txt", "-f wheels\ntorch==99+cpu\nctk-fused\n-e ../lab")
     user.write("train.py", "import ctk_fused, lab")
     user.env["CTK_TORCH_INDEX"] = "none"
+    profile = user.path(user.folder / "ctk/config/clusters/test.toml")
+    profile.write_text(profile.read_text().replace("build_on_login = true", ""))
 
     with registry.reachable_from_login():
         job = user.ctk("run", "--follow", "train.py", timeout=900)

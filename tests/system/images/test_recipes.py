@@ -61,7 +61,7 @@ def test_imports_find_valid_bytecode(builder):
 
 def test_wheels_and_conda_find_the_same_libstdcxx(builder):
     copies = "realpath /usr/lib/*/libstdc++.so.6 /opt/env/lib/libstdc++.so.6"
-    system, conda = builder.inside(builder.build("python"), copies).split()
+    system, conda = builder.inside(builder.build(conda=["libstdcxx"]), copies).split()
     assert system == conda and "libstdc++.so.6.0." in conda
 
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 from support import tiny_torch, torch_index
+from support.marks import only_in_full
 from support.tiny_torch import H100, RUNTIME, V100
 from support.torch_index import companion
 from support.wheels import wheel
@@ -66,6 +67,7 @@ def test_a_frozen_torch_gets_its_companions_and_no_others_libraries(build_for, b
     assert set(pins(builder, "12.6")) == {"torch", "torchvision", "triton"}
 
 
+@pytest.mark.full
 def test_what_cannot_run_is_refused_with_the_fix(build_for):
     assert "no build of PyTorch for CUDA 12.6" in build_for(V100, pip=["torch==2.15.0"])
     assert "that has torch, torchvision" in build_for(V100, pip=["torchvision==0.29.2"])
@@ -129,7 +131,7 @@ def test_an_index_in_trouble_is_asked_again_and_never_changes_a_pin(build_for, b
 
 
 @pytest.mark.parametrize(
-    ("way", "explicit"), [("markers", True), ("markers", False), ("extras", True)]
+    ("way", "explicit"), [("extras", True), *only_in_full(("markers", True), ("markers", False))]
 )
 def test_a_uv_lock_by_uvs_guide_builds(build_for, builder, laptop, index, way, explicit):
     index.offer("pypi", wheel("triton", "3.8.0"))  # one that works beside any torch

@@ -110,6 +110,7 @@ def download_source(runner: Uv, pin: lock.PipPin) -> None:
             except CtkError as error:
                 if not build_failures.missing_module(error.cause):  # the job has that one
                     raise
+                build_folder.remove(folder / "target")  # or it would pass for the built package
             (folder / "pin.txt").unlink()
             kept.parent.mkdir(parents=True, exist_ok=True)
             folder.rename(kept)
