@@ -110,10 +110,13 @@ def _files_read(plan: BuildPlan, indexes: Indexes) -> Iterator[Path]:
         yield Path(plan.base)
     for lock in requirements.uv_locks:
         yield from (lock, lock.with_name(pyproject.NAME))
+    roots = set()  # the packages in a project share one
     for package in plan.own_packages:
         yield package.folder / pyproject.NAME
         if package.is_installable or not pyproject.is_static(pyproject.read(package.folder)):
-            yield from own_packages.build_files(package.root)
+            roots.add(package.root)
+    for root in sorted(roots):
+        yield from own_packages.build_files(root)
     locked = uv_locks.read(plan, plan.python or PYTHONS[0]).requirements
     lines = [*requirements.pip, *requirements.constraints, *requirements.options, *locked.pip]
     urls = _FILE_URL.findall(" ".join([*lines, *indexes.variables.values()]))

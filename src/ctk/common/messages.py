@@ -165,5 +165,10 @@ def _console() -> Console:
 
 def abbreviated(names: list[str]) -> str:
     """Join a few names, and count the rest."""
-    more = f" and {len(names) - 3} more" if len(names) > 4 else ""
-    return ", ".join(names[:3] if more else names) + more
+    return first_of(names, 3 if len(names) > 4 else 4)
+
+
+def first_of(names: list[str], count: int) -> str:
+    """Join this many names, and count the rest."""
+    more = f" and {len(names) - count} more" if names[count:] else ""
+    return ", ".join(names[:count]) + more

@@ -64,9 +64,8 @@ def _refuse_or_warn(problems: Sequence[Problem], job: Job, cache: Cache) -> None
     if at_start:
         messages.warn(f"the job may fail as it starts:{listing}\n{next_step}".strip())
     if later := [each.subject for each in new if each.is_in_branch]:
-        more = f" and {len(later) - _MOST_NAMED} more" if later[_MOST_NAMED:] else ""
         messages.warn(
-            f"the image lacks {', '.join(later[:_MOST_NAMED])}{more}, which the code imports only "
+            f"the image lacks {messages.first_of(later, _MOST_NAMED)}, which the code imports only "
             "in a function or a branch. The job fails if it gets there."
         )
     cache.save([*warned, *(each.subject for each in new)], "warned")

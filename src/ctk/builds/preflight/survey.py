@@ -10,9 +10,8 @@ from typing import Any
 from ctk.builds.preflight import container
 from ctk.builds.preflight.cache import Cache
 from ctk.builds.preflight.job import Job
+from ctk.images.recipes.python.built_modules import BUILT
 from ctk.jobs.command import WORKSPACE
-
-_BUILT = "/opt/env/ctk-built"  # what the build made of the project's own packages
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ def take(job: Job, python: str, programs: Sequence[str], cache: Cache) -> Survey
     found = cache.load("survey", *key)
     if found is None:
         with container.attempt(job, cache):
-            reply = container.run(job, python, programs, {"workspace": WORKSPACE, "built": _BUILT})
+            reply = container.run(job, python, programs, {"workspace": WORKSPACE, "built": BUILT})
         found = {key: reply.get(key, [""])[0] for key in ("folder", "path", "python")}
         found["programs"] = {
             program: line.removeprefix(f"{program} ")

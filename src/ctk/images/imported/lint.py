@@ -59,6 +59,4 @@ def _entries_of(files: list[str], *folders: str) -> list[str]:
 
 
 def _abbreviate(paths: list[str]) -> str:
-    distinct = list(dict.fromkeys(paths))
-    more = len(distinct) - _MOST_NAMED
-    return ", ".join(distinct[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+    return messages.first_of(list(dict.fromkeys(paths)), _MOST_NAMED)

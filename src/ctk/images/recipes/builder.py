@@ -107,11 +107,11 @@ def _system_and_packages(state: BuildState) -> _Parts:
     old, pool = state.previous, state.pool
     bottom = base.start(state, old.base if old else None)
     system = pool.start(_system, state, bottom)
-    python = environment.make(state, old, bottom, system)
+    python = environment.make(state, bottom, system)
     variant = python.variant(state, bottom.pin)
     needed = state.plan.with_needs(variant).apt_steps[len(state.plan.apt_steps) :]
     whole_system = pool.start(lambda: steps.apt(state, system.result(), needed))
-    installed = packages.install(python, old)
+    installed = packages.install(python)
     variant.built_last = installed.built_last
     (system_layers,) = pool.finish([whole_system], "Installing the system packages")
     site_packages = python.runner.python.site_packages if python.runner else None

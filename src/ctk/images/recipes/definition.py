@@ -132,18 +132,16 @@ def _packages(plan: BuildPlan, variant: lock.Variant | None, wanted: InstallList
     else:
         lines.append(f"python3 -m pip install --target {_WORK} {_command([tools.UV])}")
     python = f"{PREFIX}/bin/python" if specs else "python3"
+    install = f"{_WORK}/bin/uv pip install --python {python} --break-system-packages"
     if wanted.requirements:
         options = [*wanted.options, *plan.requirements.options]
         files = {"requirements": wanted.requirements, "constraints": wanted.constraints}
         for name in filter(files.get, files):
             lines += _write(f"{_WORK}/{name}.txt", "".join(f"{line}\n" for line in files[name]))
             options.append(f"--{name}={_WORK}/{name}.txt")
-        lines.append(
-            f"{_WORK}/bin/uv pip install --python {python} --break-system-packages "
-            + _command(["--compile-bytecode", *map(without_credentials, options)])
-        )
+        words = ["--compile-bytecode", *map(without_credentials, options)]
+        lines.append(f"{install} {_command(words)}")
     if wanted.built_last:
-        install = f"{_WORK}/bin/uv pip install --python {python} --break-system-packages"
         lines += [
             "# These import torch to build. For their CUDA kernels, the base has to have nvcc.",
             f"apt_install {shell.join(COMPILERS)}",

@@ -107,10 +107,9 @@ def _guess(
     else:
         guess = _from_code(root, script, found.package, every_script=every_script)
     if unused := [_name(root, path) for path in (*found.others, *dockerfiles)]:
-        more = f" and {len(unused) - _MOST_NAMED} more" if len(unused) > _MOST_NAMED else ""
         keys = "`requirements` or `source`" if dockerfiles else "`requirements`"
         guess.remarks.append(
-            f"Not used: {', '.join(unused[:_MOST_NAMED])}{more}. "
+            f"Not used: {messages.first_of(unused, _MOST_NAMED)}. "
             f"To choose, set {keys} under [image] in {CONFIG_NAME}."
         )
     return guess

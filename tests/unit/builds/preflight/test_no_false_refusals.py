@@ -145,7 +145,7 @@ def test_an_entrypoint_may_prepare_the_workspace(bench):
 def test_modules_that_an_editable_finder_or_the_build_supplies(bench, monkeypatch, tmp_path):
     (tmp_path / "built/code").mkdir(parents=True)
     (tmp_path / "built/code/_version.py").touch()
-    monkeypatch.setattr("ctk.builds.preflight.survey._BUILT", str(tmp_path / "built"))
+    monkeypatch.setattr("ctk.builds.preflight.survey.BUILT", str(tmp_path / "built"))
     finder = {"__editable___lab_finder.py": "import sys\nMAPPING = {'lab': '/workspace/code'}"}
     bench.install("lab", finder, metadata=EDITABLE)
     bench.write({"train.py": "import lab._version", "code/__init__.py": "import json"})

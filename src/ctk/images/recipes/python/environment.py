@@ -47,9 +47,7 @@ class Environment:
         )
 
 
-def make(
-    state: BuildState, old: lock.Variant | None, bottom: base.Base, system: Future[list[Layer]]
-) -> Environment:
+def make(state: BuildState, bottom: base.Base, system: Future[list[Layer]]) -> Environment:
     """Install a Python that the packages suit, and pin them. It becomes the plan's Python."""
     plan = state.plan
     if not (plan.python or plan.requirements.wants_pip or plan.requirements.conda):
@@ -64,14 +62,13 @@ def make(
     if any(option.startswith("--extra-index-url") for option in options):
         state.indexes.variables.setdefault("UV_INDEX_STRATEGY", "unsafe-best-match")
     search = PythonSearch(state, facts.glibc, options, list(plan.possible_pythons))
-    maker = _Maker(state, old, bottom, system, facts, search)
+    maker = _Maker(state, bottom, system, facts, search)
     return maker.with_any_python() if len(search.remaining) > 1 else maker.with_planned_python()
 
 
 @dataclass(frozen=True)
 class _Maker:
     state: BuildState
-    old: lock.Variant | None
     bottom: base.Base
     system: Future[list[Layer]]
     facts: BaseFacts
@@ -80,7 +77,7 @@ class _Maker:
     def with_any_python(self) -> Environment:
         plan, search = self.state.plan, self.search
         usual = search.remaining[0]
-        if not self.old:
+        if not self.state.previous:
             search.consider(install_list.named_directly(plan))
             if not plan.requirements.conda and NEWER_PYTHON in search.remaining:
                 usual = NEWER_PYTHON
@@ -116,7 +113,7 @@ class _Maker:
         return None
 
     def with_planned_python(self, *, wheels_only: bool = False) -> Environment:
-        state, old, plan, found = self.state, self.old, self.state.plan, Environment()
+        state, old, plan, found = self.state, self.state.previous, self.state.plan, Environment()
         if plan.python or plan.requirements.conda or not self.facts.python:
             python = self._install_conda(found)
         else:
@@ -142,7 +139,7 @@ class _Maker:
 
     def _to_keep(self, new: Environment) -> list[lock.PipPin]:
         """List the pins to keep. On another Python or base the versions hold, not the hashes."""
-        old = self.old
+        old = self.state.previous
         if old is None or (old.conda, old.base) == (new.conda, self.bottom.pin):
             return old.pip if old else []
         return [pin.model_copy(update={"hashes": []}) for pin in old.pip]
@@ -160,7 +157,7 @@ class _Maker:
         return loosening.fitted(plan.requirements, pythons, solve)
 
     def _install_conda(self, found: Environment) -> Interpreter | None:
-        state, old, glibc = self.state, self.old, self.facts.glibc
+        state, old, glibc = self.state, self.state.previous, self.facts.glibc
         plan, pool = state.plan, state.pool
         wants_pip = plan.requirements.wants_pip
         version = plan.python or (fitting_python(plan.requirements) if wants_pip else None)

@@ -74,24 +74,22 @@ class LastBuilds:
         self.runner.on_host(arguments, what="downloading the build tools", cache=uv.shared_cache())
 
     def explained(self, error: CtkError) -> CtkError:
-        cuda = self._cuda()
-        if module := build_failures.missing_module(error.cause):
-            advice = f"Its build needs {module}: add that package to the project's dependencies."
-        elif "CUDA_HOME" not in error.cause and "nvcc" not in error.cause:
-            return CtkError(error.cause, error.next_step)
-        elif not cuda:
-            advice = (
-                "It needs CUDA, and this image is for CPUs. Ask for GPUs with --gpus, or set "
-                '[image] cuda = "12.6" in ctk.toml.'
-            )
-        elif not self._can_fetch_nvcc():
-            advice = (
+        return CtkError(error.cause, self._advice(error.cause) or error.next_step)
+
+    def _advice(self, cause: str) -> str:
+        if module := build_failures.missing_module(cause):
+            return f"Its build needs {module}: add that package to the project's dependencies."
+        if ("CUDA_HOME" not in cause and "nvcc" not in cause) or self._can_fetch_nvcc():
+            return ""
+        if cuda := self._cuda():
+            return (
                 f"It needs nvcc for CUDA {cuda}, which conda-forge lacks. Use a PyTorch for CUDA "
                 f"{cuda_toolkit.OLDEST} or later, or set `base` to one of NVIDIA's devel images."
             )
-        else:
-            return CtkError(error.cause, error.next_step)
-        return CtkError(error.cause, advice)
+        return (
+            "It needs CUDA, and this image is for CPUs. Ask for GPUs with --gpus, or set "
+            '[image] cuda = "12.6" in ctk.toml.'
+        )
 
     def _torch_release(self) -> str:
         pins: list[lock.PipPin | lock.CondaPin] = [*self.conda, *self.pip]

@@ -25,21 +25,20 @@ class Installed:
     built_last: list[str] | None = field(default_factory=list)  # as in the lock
 
 
-def install(environment: Environment, old: lock.Variant | None) -> Installed:
+def install(environment: Environment) -> Installed:
     if not environment.runner:
         return Installed()
     runner, pins = environment.runner, environment.pip
     plan = runner.state.plan
     headers = plan.needs_of([pin.name for pin in pins if pin.needs_build]).headers
     runner = replace(runner, toolchain=replace(runner.toolchain, apt_steps=[COMPILERS, headers]))
-    return _Installer(runner, LastBuilds(runner, pins, environment.conda), old).install(pins)
+    return _Installer(runner, LastBuilds(runner, pins, environment.conda)).install(pins)
 
 
 @dataclass
 class _Installer:
     runner: Uv
     last: LastBuilds
-    old: lock.Variant | None
     has_spared_an_old_project: bool = False
 
     def install(self, pins: list[lock.PipPin]) -> Installed:
@@ -60,10 +59,11 @@ class _Installer:
         for source, outcome in zip(building.values(), built, strict=True):
             late += [source] if outcome is None else []
             layers += outcome or []
+        replaced = wheels.replaced(runner, pins)
         if state.only_downloads:
             self._download_for(late)
         else:
-            layers += self._build_last(late, [*wheels.replaced(runner, pins), *layers])
+            layers += self._build_last(late, [*replaced, *layers])
         # Largest first: then a small change moves few bytes, and little has to be shipped.
         layers.sort(key=lambda layer: (-layer.file.stat().st_size, layer.key))
         # Only the job finds out whether an old project has to be spared.
@@ -71,15 +71,17 @@ class _Installer:
             state.only_downloads and self._is_from_before
         )
         built_last = None if stays_old else sorted(map(_name, late))
-        return Installed([*wheels.replaced(runner, pins), *layers], built_last)
+        return Installed([*replaced, *layers], built_last)
 
     @property
     def _is_from_before(self) -> bool:
         """Such a lock is of an image that never had the own extensions, and must still build."""
-        return self.old is not None and self.old.built_last is None
+        old = self.runner.state.previous
+        return old is not None and old.built_last is None
 
     def _is_known_to_be_late(self, source: Source) -> bool:
-        is_locked_so = self.old and _name(source) in (self.old.built_last or [])
+        old = self.runner.state.previous
+        is_locked_so = old and _name(source) in (old.built_last or [])
         return bool(is_locked_so or _cached(self.last.keyed(), source))
 
     def _build_alone(self, source: Source) -> list[Layer] | None:

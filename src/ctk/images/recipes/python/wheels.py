@@ -87,31 +87,35 @@ def layer(runner: Uv, pin: lock.PipPin) -> Layer:
 
 def download(runner: Uv, pin: lock.PipPin) -> None:
     """Put a package in the cache, from which `layer` takes it with no network."""
-    kept = _download_folder(runner, pin)
-    with build_cache.lock(kept.name, waiting_for=f"another build to download {pin.name}"):
-        if not kept.exists():
-            folder = runner.state.layers.new_folder()
-            if not wheel_files.download(runner, pin, folder):
-                _install(runner, pin, folder)
-                build_folder.remove(folder / "cache")
-                (folder / "pin.txt").unlink()  # it may hold a password
-            kept.parent.mkdir(parents=True, exist_ok=True)
-            folder.rename(kept)
+
+    def fill(folder: Path) -> None:
+        if not wheel_files.download(runner, pin, folder):
+            _install(runner, pin, folder)
+            build_folder.remove(folder / "cache")
+
+    _download_once(runner, pin, fill)
 
 
 def download_source(runner: Uv, pin: lock.PipPin) -> None:
     """Do the same for a package that a job is to build. uv keeps the source of a failed build."""
+
+    def fill(folder: Path) -> None:
+        try:
+            _install(runner, pin, folder)
+        except CtkError as error:
+            if not build_failures.missing_module(error.cause):  # the job has that one
+                raise
+            build_folder.remove(folder / "target")  # or it would pass for the built package
+
+    _download_once(runner, pin, fill)
+
+
+def _download_once(runner: Uv, pin: lock.PipPin, fill: Callable[[Path], None]) -> None:
     kept = _download_folder(runner, pin)
     with build_cache.lock(kept.name, waiting_for=f"another build to download {pin.name}"):
         if not kept.exists():
-            folder = runner.state.layers.new_folder()
-            try:
-                _install(runner, pin, folder)
-            except CtkError as error:
-                if not build_failures.missing_module(error.cause):  # the job has that one
-                    raise
-                build_folder.remove(folder / "target")  # or it would pass for the built package
-            (folder / "pin.txt").unlink()
+            fill(folder := runner.state.layers.new_folder())
+            (folder / "pin.txt").unlink(missing_ok=True)  # it may hold a password
             kept.parent.mkdir(parents=True, exist_ok=True)
             folder.rename(kept)
 
