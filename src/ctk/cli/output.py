@@ -18,6 +18,10 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Cluster = Annotated[
     str | None, typer.Option(metavar="NAME", help="A cluster's profile, or 'local'.")
 ]
+Task = Annotated[int | None, typer.Option(metavar="N", help="This task of a sweep.")]
+Node = Annotated[
+    str | None, typer.Option(metavar="NAME", help="This node of the job. Default: its first.")
+]
 RunId = Annotated[
     str | None,
     typer.Argument(

@@ -58,6 +58,7 @@ class Run(Progress):
     cluster: str
     folder: str  # on the cluster
     submitted_at: datetime
+    allocation: str | None = None  # the held allocation that it runs in
     tasks: list[Task] = []
 
     @property
