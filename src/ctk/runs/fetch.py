@@ -22,7 +22,7 @@ from ctk.runs.results.plan import plan
 from ctk.runs.results.source import Source
 from ctk.runs.state import status
 
-__all__ = ["RESULTS_FOLDER", "Fetched", "fetch", "unfetched"]
+__all__ = ["RESULTS_FOLDER", "Fetched", "fetch", "ledger_of", "unfetched"]
 
 _WANDB_ARTIFACTS = "outputs/wandb/data/artifacts"
 
@@ -71,7 +71,7 @@ def fetch(run: RunRef = None, *, output: str | Path | None = None) -> Fetched:
 
 def unfetched(record: RunRecord, cluster: Cluster) -> list[str]:
     """Name the results that have no true copy here. With none, deleting the run loses nothing."""
-    listing, ledger = list_results(record, cluster), _ledger(record)
+    listing, ledger = list_results(record, cluster), ledger_of(record)
     names = [name for name, file in listing.files.items() if not ledger.has_copy(name, file.stamp)]
     for name, link in listing.links.items():
         is_known = ledger.has_copy(name, link.stamp) or ledger.was_reported(name, link.target)
@@ -80,7 +80,7 @@ def unfetched(record: RunRecord, cluster: Cluster) -> list[str]:
     return sorted([*names, *listing.unreadable])
 
 
-def _ledger(record: RunRecord) -> Ledger:
+def ledger_of(record: RunRecord) -> Ledger:
     try:
         project = projects.folder_of(record).resolve()
     except (CtkError, OSError):  # the copies are then looked for only where they were made
@@ -92,7 +92,7 @@ def _open_destination(
     record: RunRecord, listing: Listing, output: str | Path | None
 ) -> Destination:
     folder = userfiles.locate(output, Path.cwd()) if output else _default_folder(record)
-    folder, ledger = Path(os.path.realpath(folder)), _ledger(record)
+    folder, ledger = Path(os.path.realpath(folder)), ledger_of(record)
     collisions.check_folder(folder, record, listing, ledger)
     folder.mkdir(parents=True, exist_ok=True)
     ledger.add_folder(folder)

@@ -4,13 +4,13 @@ import json
 import os
 import re
 import signal
-import subprocess
 import urllib.error
 import urllib.request
 
 import pexpect
 import pytest
 from support import VENV
+from support.browser import page_in_browser
 from support.jobs import fetched, wait
 
 # Each of these opens Jupyter to anyone who can reach its port, except for the header.
@@ -90,20 +90,7 @@ def test_a_notebook_opens_reconnects_is_private_and_is_kept(user, cluster, tmp_p
     assert "reconnects" in first.communicate()[1]
 
     _, url = connect()
-    page = subprocess.run(
-        [
-            *("chromium", "--headless", "--disable-gpu", "--disable-quic", "--no-first-run"),
-            *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
-            *(["--no-sandbox"] if os.geteuid() == 0 else []),
-            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-            *(f"--user-data-dir={tmp_path}", "--virtual-time-budget=60000", "--dump-dom", url),
-        ],
-        capture_output=True,
-        text=True,
-        check=True,
-        timeout=300,
-        env=os.environ | {"TMPDIR": "/dev/shm", "HOME": str(tmp_path)},  # short, for a socket
-    ).stdout
+    page = page_in_browser(url, tmp_path)
 
     assert "jp-DirListing" in page and "idea" in page
     (run,) = user.json("status", "--all")

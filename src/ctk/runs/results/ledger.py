@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -56,6 +57,14 @@ class Ledger:
 
     def has_copy(self, name: str, there: Stamp) -> bool:
         return any(self.origin_of(folder, name) == there for folder in self._folders)
+
+    def copies(self, is_wanted: Callable[[str], bool]) -> Iterator[tuple[str, Path]]:
+        """Yield the name and the place of each result's longest unchanged copy."""
+        for name in filter(is_wanted, {name for _, name, _ in self._origins}):
+            origins = ((self.origin_of(folder, name), folder) for folder in self._folders)
+            found = [(origin.size, folder / name) for origin, folder in origins if origin]
+            if found and not (path := max(found)[1]).is_symlink():
+                yield name, path
 
     def was_reported(self, name: str, target: str) -> bool:
         return (name, target) in self._reported_links
