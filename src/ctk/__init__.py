@@ -20,10 +20,13 @@ if TYPE_CHECKING:
     from ctk.maintenance.forget import forget
     from ctk.maintenance.gc import gc
     from ctk.maintenance.init import init
+    from ctk.runs.allocation import alloc
     from ctk.runs.cancel import cancel
     from ctk.runs.control import wait
+    from ctk.runs.editors import code, ssh_config
     from ctk.runs.fetch import fetch
-    from ctk.runs.interactive import shell
+    from ctk.runs.forward import forward
+    from ctk.runs.interactive import exec, shell
     from ctk.runs.launch import dry_run, run
     from ctk.runs.logs import logs
     from ctk.runs.model import Run
@@ -31,6 +34,7 @@ if TYPE_CHECKING:
     from ctk.runs.provenance import show
     from ctk.runs.repeat import rerun, resume
     from ctk.runs.state.status import list_runs, status
+    from ctk.runs.tensorboard import tensorboard
 
 __all__ = [
     "CtkError",
@@ -40,13 +44,17 @@ __all__ = [
     "Unreachable",
     "UsageError",
     "add_cluster",
+    "alloc",
     "build",
     "cancel",
+    "code",
     "definition",
     "doctor",
     "dry_run",
+    "exec",
     "fetch",
     "forget",
+    "forward",
     "gc",
     "init",
     "inspect",
@@ -66,7 +74,9 @@ __all__ = [
     "shell",
     "ship",
     "show",
+    "ssh_config",
     "status",
+    "tensorboard",
     "wait",
 ]
 
@@ -81,10 +91,13 @@ _MODULES = {
     "maintenance.forget": ("forget",),
     "maintenance.gc": ("gc",),
     "maintenance.init": ("init",),
+    "runs.allocation": ("alloc",),
     "runs.cancel": ("cancel",),
     "runs.control": ("wait",),
+    "runs.editors": ("code", "ssh_config"),
     "runs.fetch": ("fetch",),
-    "runs.interactive": ("shell",),
+    "runs.forward": ("forward",),
+    "runs.interactive": ("exec", "shell"),
     "runs.launch": ("dry_run", "run"),
     "runs.logs": ("logs",),
     "runs.model": ("Run",),
@@ -92,6 +105,7 @@ _MODULES = {
     "runs.provenance": ("show",),
     "runs.repeat": ("rerun", "resume"),
     "runs.state.status": ("list_runs", "status"),
+    "runs.tensorboard": ("tensorboard",),
 }
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from importlib import import_module
+from itertools import takewhile
 from typing import Annotated
 
 import typer
@@ -14,8 +15,11 @@ from ctk.cli.output import reject_lookalike_dash
 
 # The commands under the headings of `ctk --help`. Each is a function in a module of this package.
 COMMANDS = {
-    "Start a run": "launch.run launch.rerun launch.resume launch.shell launch.notebook",
+    "Start a run": "launch.run launch.rerun launch.resume launch.alloc launch.shell "
+    "launch.notebook",
     "Follow a run": "runs.status runs.logs runs.wait runs.cancel runs.show runs.fetch",
+    "Reach into a run": "visits.exec editors.ssh_config editors.code editors.forward "
+    "tensorboard.tensorboard",
     "Images": "images.build clusters.ship images.images images.inspect images.recipes "
     "registry.push registry.pull",
     "Set up and clean up": "images.init clusters.cluster doctor.doctor cleaning.gc cleaning.forget",
@@ -34,13 +38,18 @@ _EXAMPLES = {
         "ctk run --gpus 4 --time 3h --requeue 10 train.py",
         "ctk run --cluster local -- python -m mylab.train",
     ),
+    "alloc": examples(
+        "ctk alloc --gpus 2 --time 4h --stage imagenet='$SCRATCH/imagenet.tar'",
+        "ctk run --in RUN --follow train.py",
+        "ctk run --in RUN --gpus 1 -i train.py",
+    ),
 }
 
 
 def run_command_line(words: list[str]) -> None:
     # The later words of `ctk run` belong to the user's script, so it checks only its first itself.
     if words[:1] != ["run"]:
-        for word in words:
+        for word in takewhile(lambda word: word != "--", words):
             reject_lookalike_dash(word)
     make_app(first_word=words[0] if words else "")(words, prog_name="ctk")
 
@@ -59,22 +68,22 @@ def make_app(first_word: str = "") -> typer.Typer:
     commands = [
         (heading, *path.split(".")) for heading, paths in COMMANDS.items() for path in paths.split()
     ]
-    named = [command for command in commands if command[-1] == first_word]
-    for heading, module, name in named or commands:
-        command = getattr(import_module(f"ctk.cli.{module}"), name)
+    named = [command for command in commands if command[-1].replace("_", "-") == first_word]
+    for heading, module, function in named or commands:
+        command = getattr(import_module(f"ctk.cli.{module}"), function)
+        name = function.replace("_", "-")
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name, rich_help_panel=heading)
         elif first_word in ("--help", "-h"):
             app.command(name, help=command.__doc__, rich_help_panel=heading)(lambda: None)
         else:
-            _add(app, heading, command, starts_runs=module == "launch")
+            _add(app, heading, name, command, starts_runs=module == "launch")
     return app
 
 
 def _add(
-    app: typer.Typer, heading: str, command: Callable[..., None], *, starts_runs: bool
+    app: typer.Typer, heading: str, name: str, command: Callable[..., None], *, starts_runs: bool
 ) -> None:
-    name = command.__name__
     if starts_runs:
         from ctk.cli.run_options import with_flags
 

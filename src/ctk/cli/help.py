@@ -11,6 +11,8 @@ from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
 
+WORDS_AFTER_DASHES = "ctk.words_after_dashes"
+
 
 class GroupedCommands(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
@@ -22,6 +24,11 @@ class GroupedCommands(TyperGroup):
 
 
 class GroupedOptions(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        # Click drops the `--`, which tells `ctk exec` where its command begins.
+        ctx.meta[WORDS_AFTER_DASHES] = args[args.index("--") + 1 :] if "--" in args else []
+        return super().parse_args(ctx, args)
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         entries = []
         for parameter in self.get_params(ctx):

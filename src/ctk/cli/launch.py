@@ -11,12 +11,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import ctk
-from ctk.cli.output import Json, RunId, print_json, print_result, reject_lookalike_dash
+from ctk.cli.output import Json, Node, RunId, Task, print_json, print_result, reject_lookalike_dash
 from ctk.cli.runs import finish
 from ctk.common import messages
 
 if TYPE_CHECKING:
     from ctk.runs.model import Run
+
+Inside = Annotated[
+    str | None, typer.Option("--in", metavar="RUN", help="In this allocation or running job.")
+]
 
 
 def run(
@@ -28,6 +32,12 @@ def run(
             show_default=False,
         ),
     ] = None,
+    inside: Annotated[
+        str | None, typer.Option("--in", metavar="RUN", help="Run in this held allocation.")
+    ] = None,
+    interactive: Annotated[
+        bool, typer.Option("--interactive", "-i", help="Give it this terminal, for breakpoint().")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the job script.")] = False,
     json: Json = False,
     **options: Any,
@@ -39,6 +49,7 @@ def run(
     words = command or []
     if words:
         reject_lookalike_dash(words[0])
+    options |= {"inside": inside, "interactive": interactive}
     if not dry_run:
         _start(lambda: ctk.run(*words, **options), json)
     elif json:
@@ -64,17 +75,31 @@ def resume(run: RunId = None, json: Json = False, **options: Any) -> None:
     _start(lambda: ctk.resume(run, **options), json)
 
 
-def shell(**options: Any) -> None:
-    """Open a terminal in the container, in an allocation."""
-    raise typer.Exit(ctk.shell(**options))
+def alloc(
+    idle: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Release it after this long unused. Default: 30m."),
+    ] = None,
+    json: Json = False,
+    **options: Any,
+) -> None:
+    """Hold an allocation, so that `ctk run --in` needs no queue."""
+    held = ctk.alloc(idle=idle, **options)
+    messages.say(f"Next: ctk run --in {held.id} SCRIPT, and at the end ctk cancel {held.id}")
+    print_result(held, held.id, as_json=json)
 
 
-def notebook(json: Json = False, **options: Any) -> None:
+def shell(inside: Inside = None, task: Task = None, node: Node = None, **options: Any) -> None:
+    """Open a terminal in the container, in a new job or in a running one."""
+    raise typer.Exit(ctk.shell(inside=inside, task=task, node=node, **options))
+
+
+def notebook(inside: Inside = None, json: Json = False, **options: Any) -> None:
     """Start JupyterLab in the container, or reconnect to it.
 
     Ctrl-C closes only the tunnel.
     """
-    with ctk.notebook(**options) as opened:
+    with ctk.notebook(inside=inside, **options) as opened:
         print_result(opened, opened.url, as_json=json)
         sys.stdout.flush()
         ctk.wait(opened.id)

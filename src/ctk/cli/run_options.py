@@ -14,6 +14,7 @@ _USES = {
     "run": Use.RUN,
     "rerun": Use.RERUN,
     "resume": Use.RESUME,
+    "alloc": Use.ALLOC,
     "shell": Use.SESSION,
     "notebook": Use.SESSION,
 }

@@ -71,7 +71,7 @@ class Experiment(stored.Record):
         """
         cwd = Path.cwd().resolve()
         if is_session:
-            flags = combining.overlay(flags, RunOptions(nodes=1, procs=1, launcher="plain"))
+            flags = combining.overlay(flags, RunOptions(procs=1, launcher="plain"))
         options = combining.combine(flags, project, cluster, _use(is_session))
         if not words:
             words, cwd = combining.configured_command(project, cluster), project.root

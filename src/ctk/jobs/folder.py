@@ -18,6 +18,8 @@ class RunFolder:
     LIBRARY = "lib"
     ENTRYPOINT = "entrypoint.sh"
     TERMINAL_SCRIPT = "terminal.sh"
+    REQUEST = "request.sh"
+    QUEUE = "queue"
     NEEDS = "needs"
     SUBMITTING = "submitting"
     CANCELLED = "cancelled"

@@ -21,7 +21,9 @@ class Use(enum.Flag):
     RUN = 0  # no other command. As the empty set, it is part of every option's use
     RERUN = enum.auto()
     RESUME = enum.auto()
-    SESSION = enum.auto()  # shell and notebook
+    SHELL = enum.auto()  # and notebook
+    ALLOC = enum.auto()
+    SESSION = SHELL | ALLOC
     REPEAT = RERUN | RESUME
     ALL = REPEAT | SESSION
 
@@ -59,7 +61,7 @@ class RunOptions(userfiles.Settings):
         Group.RESOURCES, Use.ALL, "[TYPE:]N",
         "GPUs in total, on the fewest nodes that split them evenly.")] = None
     nodes: Annotated[PositiveInt | None, Option(
-        Group.RESOURCES, Use.REPEAT, "N", "The number of nodes.")] = None
+        Group.RESOURCES, Use.REPEAT | Use.ALLOC, "N", "The number of nodes.")] = None
     procs: Annotated[PositiveInt | None, Option(
         Group.RESOURCES, Use.REPEAT, "N",
         "Processes on each node. Default: one for each GPU.")] = None
@@ -80,7 +82,8 @@ class RunOptions(userfiles.Settings):
         Group.RESOURCES, Use.ALL, "NAME", "Slurm quality of service.",
         is_portable=False, variable="CTK_QOS")] = None
     name: Annotated[str | None, Option(
-        Group.CHECKS, Use.REPEAT, "NAME", "The job's name. Default: the script's.")] = None
+        Group.CHECKS, Use.REPEAT | Use.ALLOC, "NAME",
+        "The job's name. Default: the script's.")] = None
     mail: Annotated[str | None, Option(
         Group.CHECKS, Use.REPEAT, "ADDRESS", "Mail this address when the job ends.")] = None
     sbatch: Annotated[Words, Option(

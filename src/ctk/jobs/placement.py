@@ -7,9 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ctk.clusters.cluster import Cluster
+from ctk.clusters.schedulers.allocation import AllocationScheduler
+from ctk.clusters.schedulers.base import Scheduler
 from ctk.common import messages
 from ctk.common.errors import UsageError
 from ctk.jobs import (
+    combining,
     datasets,
     directives,
     environment,
@@ -21,6 +24,7 @@ from ctk.jobs import (
 )
 from ctk.jobs.datasets import Dataset, Mount
 from ctk.jobs.experiment import Experiment
+from ctk.jobs.held import Held
 from ctk.jobs.launchers import Launcher
 from ctk.jobs.options import RunOptions
 from ctk.jobs.resources import Resources
@@ -30,6 +34,7 @@ from ctk.jobs.stopping import StopPolicy
 _OFFLINE_VARIABLES = {"WANDB_MODE": "offline", "WANDB_DIR": "/outputs", "HF_HUB_OFFLINE": "1"}
 # In a job of this name, Lightning starts a process for each GPU itself, and does not wait for srun.
 _INTERACTIVE = {"SLURM_JOB_NAME": "interactive"}
+UNATTENDED_OPTIONS = ("after", "smoke", "requeue", "warn", "signal")
 _SCRATCH_PREFIXES = ("$SLURM_TMPDIR/", "${SLURM_TMPDIR}/", "$TMPDIR/", "/tmp/")
 
 
@@ -47,18 +52,35 @@ class Placement:
     binds: list[Mount]
     keep: list[str]
     variables: dict[str, str]
+    inside: Held | None = None
+
+    @property
+    def scheduler(self) -> Scheduler:
+        """What starts the job."""
+        return AllocationScheduler(self.cluster.host) if self.inside else self.cluster.scheduler
 
 
-def place(experiment: Experiment, cluster: Cluster, *, kept: Sequence[Dataset] = ()) -> Placement:
+def place(
+    experiment: Experiment,
+    cluster: Cluster,
+    *,
+    kept: Sequence[Dataset] = (),
+    inside: Held | None = None,
+    is_attended: bool = False,
+) -> Placement:
     """Decide how the experiment runs on the cluster, and refuse what could never run there.
 
-    The `kept` datasets stay as an earlier job had them.
+    The `kept` datasets stay as an earlier job had them. A job that `is_attended` has a terminal.
     """
     options, site = experiment.options(cluster.name), cluster.profile
     name = options.name or experiment.name
-    wanted = resources.resolve(options, cluster)
+    if is_attended:
+        options = options.model_copy(update=dict.fromkeys(UNATTENDED_OPTIONS))
+    if inside:
+        options = inside.overrule(options, combining.from_record(experiment.flags))
+    wanted = inside.part_for(options) if inside else resources.resolve(options, cluster)
     launcher, usable = launchers.choose(options, wanted, experiment)
-    if not options.force:
+    if not options.force and not inside:
         limits.check(usable, cluster, highest_task=max(experiment.tasks, default=None))
     if options.mem and site.mem_option == "none":
         messages.warn(f"{cluster.name} gives memory with the GPUs, so --mem is left out.")
@@ -89,6 +111,7 @@ def place(experiment: Experiment, cluster: Cluster, *, kept: Sequence[Dataset] =
             **{dataset.variable: f"/data/{dataset.name}" for dataset in found},
             **_checked_variables(experiment, options),
         },
+        inside=inside,
     )
 
 

@@ -14,6 +14,7 @@ from ctk.common import shell
 from ctk.jobs import directives
 from ctk.jobs.command import WORKSPACE
 from ctk.jobs.folder import RunFolder
+from ctk.jobs.held import Held
 from ctk.jobs.placement import Placement
 from ctk.jobs.spec import JobSpec
 
@@ -56,7 +57,9 @@ def render(spec: JobSpec, folder: RunFolder) -> str:
         keep=placement.keep,
         one_gpu_per_task=placement.options.one_gpu_per_task,
         local_rank_options=_local_rank_options(placement),
-        traits=" ".join(_traits(placement)),
+        traits=" ".join([*_traits(placement), *_traits_of_kind(spec)]),
+        is_inside=bool(placement.inside),
+        idle_seconds=spec.idle_seconds,
         is_array=bool(spec.tasks),
         scheduler=spec.cluster.scheduler.name,
         start_with=_start_with(spec),
@@ -87,9 +90,32 @@ def other_files(spec: JobSpec, folder: RunFolder) -> dict[str, str]:
         files[folder.ENTRYPOINT] = f"entrypoint=({shell.join(spec.image.wrapper)})\n"
     if spec.kind == "terminal":
         options = directives.as_words({"--chdir": str(folder.path), **spec.placement.allocation})
-        scheduler, setup = spec.cluster.scheduler, spec.cluster.profile.setup
+        scheduler, setup = spec.placement.scheduler, spec.cluster.profile.setup
         files[folder.TERMINAL_SCRIPT] = scheduler.terminal_script(folder, options, setup)
+    if spec.kind == "allocation":
+        files[f"{folder.QUEUE}/README"] = (
+            "Runs wait here. The job removes this file as it starts.\n"
+        )
+    if spec.placement.inside:
+        files[folder.REQUEST] = _request(spec, spec.placement.inside)
     return files
+
+
+def _request(spec: JobSpec, held: Held) -> str:
+    """What the run asks of the allocation that it is in."""
+    resources, seconds = spec.placement.resources, spec.placement.resources.seconds
+    # Cores are shared, so nothing else would keep all tasks without GPUs from starting at once.
+    most_at_once = spec.placement.options.max_parallel or (0 if resources.gpus_per_node else 1)
+    values = {
+        "wanted_allocation": held.folder.path,
+        "wanted_tasks": " ".join(map(str, spec.tasks)),
+        "wanted_nodes": resources.nodes,
+        "wanted_gpus": resources.gpus_per_node,
+        "wanted_seconds": None if seconds == held.resources.seconds else seconds,
+        "most_at_once": most_at_once,
+        "on_terminal": spec.kind == "terminal",
+    }
+    return "".join(f"{name}={_insert(value)}\n" for name, value in values.items())
 
 
 def _sbatch_options(spec: JobSpec, folder: RunFolder) -> directives.Options:
@@ -141,6 +167,15 @@ def _traits(placement: Placement) -> list[str]:
     if is_distributed and placement.resources.ranks > 1 and placement.launcher.starts_several:
         traits.append("ranks_connect")
     return traits
+
+
+def _traits_of_kind(spec: JobSpec) -> list[str]:
+    traits = {
+        "allocation": spec.kind == "allocation",
+        "inside": spec.placement.inside,
+        "interactive": spec.kind == "terminal" and not spec.experiment.is_session,
+    }
+    return [name for name, applies in traits.items() if applies]
 
 
 def _setup_lines(spec: JobSpec) -> list[str]:

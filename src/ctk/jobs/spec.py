@@ -14,7 +14,8 @@ from ctk.jobs.placement import Placement
 
 # A `server` job outlives the ctk that starts it, also on this machine, where a `batch` job does
 # not. A `terminal` job is not queued: the caller starts it on the user's terminal.
-Kind = Literal["batch", "server", "terminal"]
+# An `allocation` runs no command, and only holds its nodes for other runs.
+Kind = Literal["batch", "server", "terminal", "allocation"]
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class JobSpec:
     image: Image
     runtime: Runtime
     kind: Kind = "batch"
+    idle_seconds: int | None = None  # after which an allocation ends
     only_tasks: Sequence[int] | None = None  # a resumed array leaves out its completed tasks
     own_secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # beside the user's
 

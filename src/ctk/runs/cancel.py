@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from ctk.clusters.cluster import Cluster
+from ctk.clusters.schedulers.allocation import AllocationScheduler
 from ctk.common import messages
 from ctk.common.api import public
+from ctk.runs import dropping
 from ctk.runs.control import watch
 from ctk.runs.log_reader import Filter
 from ctk.runs.model import Run
@@ -21,6 +23,10 @@ def cancel(run: RunRef = None) -> Run:
     if not record.run.is_active:
         messages.say(f"Run {record.run.id} had already ended.")
         return record.run
-    Cluster(record.run.cluster).scheduler.cancel(record.run_folder, record.run.job_id)
+    cluster = Cluster(record.run.cluster)
+    scheduler = AllocationScheduler(cluster.host) if record.run.allocation else cluster.scheduler
+    scheduler.cancel(record.run_folder, record.run.job_id)
     with messages.step(f"Cancelling run {record.run.id}"):
-        return watch(record, Filter(), None, _SECONDS_TO_CANCEL)
+        ended = watch(record, Filter(), None, _SECONDS_TO_CANCEL)
+    dropping.catch_up()
+    return ended

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ctk.clusters import deadline
 from ctk.clusters.cluster import Cluster
@@ -14,7 +15,7 @@ from ctk.common import messages, units
 from ctk.common.api import public
 from ctk.common.errors import CtkError, LoginRefused, Unreachable
 from ctk.jobs.folder import RunFolder
-from ctk.runs import log_reader, lookup
+from ctk.runs import dropping, log_reader, lookup
 from ctk.runs.log_reader import Filter, Reader
 from ctk.runs.model import Run
 from ctk.runs.pace import Backoff, SlurmPace
@@ -31,7 +32,9 @@ def wait(run: RunRef = None, *, follow: bool = False, timeout: float | str | Non
     """Wait for a run to end. `timeout` is seconds, or text like "2h". `follow` prints its log."""
     seconds = units.parse_seconds(timeout) if isinstance(timeout, str) else timeout
     with deadline.within(_with_last_look(seconds)):  # finding the run may ask a cluster too
-        return watch(lookup.find(run), Filter(), log_reader.show if follow else None, seconds)
+        ended = watch(lookup.find(run), Filter(), log_reader.show if follow else None, seconds)
+    dropping.catch_up()
+    return ended
 
 
 def watch(
@@ -40,14 +43,20 @@ def watch(
     """Wait for the run to end, and give its output to `write`."""
     if record.settled and not write:
         return record.run
+    with saying_how_to_go_on(record), deadline.within(_with_last_look(timeout)):
+        for _ in Watcher(record, Cluster(record.run.cluster), wanted, write).looks(timeout):
+            pass
+    return record.run
+
+
+@contextmanager
+def saying_how_to_go_on(record: RunRecord) -> Iterator[None]:
+    """Ctrl-C ends only the waiting, and the user has to know that."""
     try:
-        with deadline.within(_with_last_look(timeout)):
-            for _ in Watcher(record, Cluster(record.run.cluster), wanted, write).looks(timeout):
-                pass
+        yield
     except KeyboardInterrupt:
         messages.say(f"\n{_how_to_go_on(record.run)}")
         raise
-    return record.run
 
 
 class Watcher:

@@ -25,11 +25,14 @@ def find(
     """Return the interrupted submission of this request, up to date. It may have a job."""
     if spec.kind == "terminal":  # its job cannot exist before it is confirmed
         return None
+    inside = spec.placement.inside
     for record in recent_runs(spec):
         if record.confirmed or record.submission > 1 or record.is_being_submitted:
             continue
         job = record.job_if_known()
         if not job or record.repeats != repeats or not is_same_request(job, spec):
+            continue
+        if record.run.allocation != (inside and inside.folder.run_id):
             continue
         if only_same_contents and not has_same_contents(job, spec):
             continue

@@ -9,39 +9,50 @@ from typing import Any
 from ctk.builds.for_jobs import DRY_RUN_DIGEST, dry_run_image, obtain_image, runtime_on
 from ctk.clusters.cluster import Cluster
 from ctk.common import messages
+from ctk.common.errors import CtkError, UsageError
 from ctk.common.project import Project
 from ctk.images import build
 from ctk.images.request import Request
 from ctk.jobs import combining, script
 from ctk.jobs.experiment import DRY_RUN_LAYER, Experiment
 from ctk.jobs.folder import RunFolder
+from ctk.jobs.held import Held
 from ctk.jobs.options import RunOptions, Use
 from ctk.jobs.placement import Placement, place
 from ctk.jobs.spec import JobSpec
-from ctk.runs import control, smoke
+from ctk.runs import control, dropping, follow_inside, lookup, smoke, terminal
 from ctk.runs.model import Run
+from ctk.runs.records import RunRef
 from ctk.runs.submit import submit
 
 
-def run(*command: str | Path, **options: Any) -> Run:
+def run(
+    *command: str | Path, inside: RunRef = None, interactive: bool = False, **options: Any
+) -> Run:
     """Run a script with its arguments, or any command. `options` are those of `ctk run`.
 
     On a cluster this returns once the job is queued, unless `follow` is set. A local run
     returns when it has ended. A job that fails is no exception: look at `state`.
+    `inside` is a held allocation to run in. `interactive` gives the script this terminal.
     """
-    experiment, cluster = read_request(command, options)
-    placement = place(experiment, cluster)
+    held = _held(inside)
+    experiment, cluster = read_request(command, options, inside=held)
+    placement = _place_run(experiment, cluster, held, interactive)
     image = obtain_image(placement)
-    spec = JobSpec(placement, image, runtime_on(cluster))
+    spec = JobSpec(placement, image, runtime_on(cluster), "terminal" if interactive else "batch")
     started = submit(spec, after=lambda: smoke.run_to_wait_for(spec))
     return follow_if_asked(started, spec)
 
 
-def dry_run(*command: str | Path, **options: Any) -> str:
+def dry_run(
+    *command: str | Path, inside: RunRef = None, interactive: bool = False, **options: Any
+) -> str:
     """Return the job script that `run` would submit. Nothing is built or asked of the cluster."""
-    experiment, cluster = read_request(command, options, is_dry_run=True)
-    placement = place(experiment, cluster)
-    spec = JobSpec(placement, dry_run_image(), runtime_on(cluster, is_dry_run=True))
+    held = _held(inside)
+    experiment, cluster = read_request(command, options, inside=held, is_dry_run=True)
+    placement = _place_run(experiment, cluster, held, interactive)
+    runtime = runtime_on(cluster, is_dry_run=True)
+    spec = JobSpec(placement, dry_run_image(), runtime, "terminal" if interactive else "batch")
     messages.say(f"{DRY_RUN_DIGEST} stands for the image, and {DRY_RUN_LAYER} for the code.")
     if not cluster.facts and not cluster.is_local:
         messages.say(
@@ -55,13 +66,27 @@ def read_request(
     command: Sequence[str | Path],
     options: Mapping[str, Any],
     *,
-    is_session: bool = False,
+    inside: Held | None = None,
     is_dry_run: bool = False,
 ) -> tuple[Experiment, Cluster]:
     """Turn a command line into what is to run, and where. This probes the cluster if need be."""
-    project = Project.find()
-    flags = combining.parse_flags(options, Use.SESSION if is_session else Use.RUN)
-    cluster = Cluster.choose(flags.cluster, project)
+    project, flags = Project.find(), combining.parse_flags(options)
+    if inside:
+        inside.check(flags)
+        flags = combining.overlay(inside.inherited_flags, flags)
+    cluster = Cluster(inside.cluster) if inside else Cluster.choose(flags.cluster, project)
+    return read_experiment(command, flags, project, cluster, is_dry_run=is_dry_run), cluster
+
+
+def read_experiment(
+    command: Sequence[str | Path],
+    flags: RunOptions,
+    project: Project,
+    cluster: Cluster,
+    *,
+    is_session: bool = False,
+    is_dry_run: bool = False,
+) -> Experiment:
     experiment = Experiment.create(
         command,
         flags,
@@ -75,17 +100,56 @@ def read_request(
     )
     if not is_dry_run:
         cluster.ensure_probed()
-    return experiment, cluster
+    return experiment
 
 
 def place_session(name: str, command: list[str], options: Mapping[str, Any]) -> Placement:
     """Place one process of ctk's own, such as a shell, whatever ctk.toml says about ranks."""
-    experiment, cluster = read_request(command, options, is_session=True)
-    return place(experiment.with_flags(RunOptions(name=name)), cluster)
+    project, flags = Project.find(), combining.parse_flags(options, Use.SESSION)
+    cluster = Cluster.choose(flags.cluster, project)
+    flags = combining.overlay(flags, RunOptions(name=name, nodes=1))
+    return place(read_experiment(command, flags, project, cluster, is_session=True), cluster)
 
 
 def follow_if_asked(started: Run, spec: JobSpec) -> Run:
-    """With --follow, show the run's output until it ends. A local run has done that already."""
-    if spec.placement.options.follow and started.is_active:
-        return control.wait(started, follow=True)
-    return started
+    """With --follow or -i, stay with the run until it ends. A local run has done that already."""
+    latest = started
+    if spec.kind == "terminal":
+        terminal.start_job(record := lookup.find_cached(started), spec.placement)
+        record.runner_pid = None  # this process will not start it again
+        record.save()
+        latest = control.wait(started)
+    elif spec.placement.options.follow and started.allocation and not started.tasks:
+        latest = follow_inside.follow(lookup.find_cached(started), spec.cluster)
+    elif spec.placement.options.follow and started.is_active:
+        latest = control.wait(started, follow=True)
+    dropping.finish()
+    return latest
+
+
+def _place_run(
+    experiment: Experiment, cluster: Cluster, inside: Held | None, interactive: bool
+) -> Placement:
+    if not interactive:
+        return place(experiment, cluster, inside=inside)
+    placement = place(experiment, cluster, inside=inside, is_attended=True)
+    terminal.check_script(placement)
+    return placement
+
+
+def _held(run: RunRef) -> Held | None:
+    """The allocation as this machine last saw it. The submission finds out if it has ended since."""
+    if run is None:
+        return None
+    record = lookup.find_cached(run)
+    found = record.run
+    if not record.is_allocation:
+        raise UsageError(
+            f"run {found.id} ({found.name}) is not a held allocation.",
+            f"`ctk alloc` makes one. `ctk exec {found.id} -- COMMAND` enters a running job.",
+        )
+    if record.settled:
+        raise CtkError(f"allocation {found.id} has ended.", "`ctk alloc` holds a new one.")
+    job = lookup.job_of(record)
+    flags = combining.from_record(job.experiment.flags)
+    return Held(record.run_folder, found.cluster, job.resources, flags)

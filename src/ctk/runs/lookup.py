@@ -91,7 +91,9 @@ def _first_own(entries: Iterable[Entry]) -> RunRecord | None:
 
 def _matching(text: str) -> list[RunRecord]:
     if text.isdigit():
-        found = [r for r in records.newest_first() if text in (r.run.job_id, *r.earlier_jobs)]
+        # A run in a held allocation has only the allocation's job id.
+        with_own_job = (record for record in records.newest_first() if not record.run.allocation)
+        found = [r for r in with_own_job if text in (r.run.job_id, *r.earlier_jobs)]
         return list({record.run.cluster: record for record in reversed(found)}.values())
     named = [entry for entry in records.entries() if entry.run_id.startswith(text or "-")]
     return list(filter(None, map(Entry.load, named[:_CHOICES_SHOWN])))

@@ -127,6 +127,7 @@ class RunRecord(stored.Record):
             self.earlier_jobs += filter(None, [self.run.job_id])
             self.earlier_attempts = {index or 0: part.attempts for index, part in self.run.parts}
         self.confirmed = self.settled = False
+        self.run.allocation = None  # it continues in a job of its own
         self.resumed_at = time.time()
         for part in self._parts(tasks):
             part.state = "pending"

@@ -108,6 +108,9 @@ def _experiment_to_repeat(
     record: RunRecord, job: SubmittedJob, flags: RunOptions, cluster: Cluster
 ) -> Experiment:
     """The job's experiment, held to what the job really got, with the user's new flags on top."""
+    if record.is_allocation:
+        cause = f"run {record.run.id} is an allocation, which has no command to repeat."
+        raise UsageError(cause, "`ctk alloc` holds a new one.")
     experiment: Experiment = job.experiment
     ran_on = record.run.cluster
     has_code = all(snapshot.layer_path(layer).exists() for layer in experiment.code_layers)

@@ -50,7 +50,7 @@ class _Script:
         files = {RunFolder.SCRIPT: os.fsencode(self._script), **cluster_record.files_for(record)}
         record.save()
         self.may_be_queued = True
-        return submit_call.call(self._cluster, record, "queue", files, paths)
+        return submit_call.call(self._cluster.scheduler, record, "queue", files, paths)
 
 
 def _read(cluster: Cluster, path: object) -> str:

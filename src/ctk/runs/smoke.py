@@ -39,7 +39,7 @@ def _unused_trial(trial: JobSpec, real: JobSpec) -> str | None:
         if interrupted.is_same_request(job, real):
             return None
         if interrupted.is_same_request(job, trial) and interrupted.has_same_contents(job, trial):
-            run = status.status(record.run)
+            run = status.current(record.run).run
             if not run.is_active and run.state != "completed":
                 return None
             messages.say(f"The trial was already queued, as run {run.id}.")

@@ -55,7 +55,8 @@ class Submission:
             self._record.save_job(self._job)
             self._record.save()
             self.may_be_queued = True
-            reply = self._call("upload" if spec.kind == "terminal" else "queue", files)
+            starts_later = spec.kind == "terminal" and not spec.placement.inside
+            reply = self._call("upload" if starts_later else "queue", files)
             if reply.was_queued_earlier:
                 return reply
             self.may_be_queued = not reply.missing
@@ -92,9 +93,8 @@ class Submission:
 
     def _call(self, mode: Mode, files: transfer.Files) -> Reply:
         preconditions = self._preconditions(is_uploaded=mode != "check")
-        return submit_call.call(
-            self._cluster, self._record, mode, files, preconditions, self._job_to_wait_for
-        )
+        scheduler, wait_for = self._spec.placement.scheduler, self._job_to_wait_for
+        return submit_call.call(scheduler, self._record, mode, files, preconditions, wait_for)
 
     def _files(self) -> transfer.Files:
         folder, spec = self._folder, self._spec

@@ -17,7 +17,7 @@ from ctk.common.errors import CtkError, Unreachable, UsageError
 from ctk.common.project import project_key
 from ctk.jobs.folder import RunFolder
 from ctk.jobs.spec import JobSpec
-from ctk.runs import interrupted, log_reader, projects
+from ctk.runs import dropping, interrupted, log_reader, projects
 from ctk.runs.model import Run, Task
 from ctk.runs.records import RunRecord
 from ctk.runs.state import status
@@ -79,9 +79,8 @@ def queue(
         if reply.job_id:
             count = f"{len(tasks)} tasks of " if tasks else ""
             run = record.run
-            messages.say(
-                f"Queued run {run.id} as job {run.job_id} on {run.cluster}: {count}{what}."
-            )
+            where = f"in allocation {run.allocation}" if run.allocation else f"as job {run.job_id}"
+            messages.say(f"Queued run {run.id} {where} on {run.cluster}: {count}{what}.")
         record.runner_pid = os.getpid()
         with stored.unless_disk_is_full():
             record.confirm()
@@ -95,6 +94,7 @@ def _queue_and_start(
     if not queue(submission, record, before, spec.tasks, str(spec.placement.resources)):
         status.refresh([record], spec.cluster)  # which takes the record of that job
         return interrupted.answer(record, spec)
+    dropping.plan(spec)
     return record.run if spec.kind == "terminal" else _start(spec, record)
 
 
@@ -108,6 +108,7 @@ def _new_record(spec: JobSpec, earlier: RunRecord | None, repeats: str | None) -
         cluster=spec.cluster.name,
         folder=str(folder.path),
         submitted_at=earlier.run.submitted_at if earlier else datetime.now(timezone.utc),
+        allocation=inside.folder.run_id if (inside := spec.placement.inside) else None,
         tasks=[Task(index=index, parameters=row) for index, row in experiment.tasks.items()],
     )
     return RunRecord(
@@ -116,6 +117,7 @@ def _new_record(spec: JobSpec, earlier: RunRecord | None, repeats: str | None) -
         project_inode=root.stat().st_ino if projects.is_here(root) else None,
         machine=paths.machine_id(),
         repeats=repeats,
+        is_allocation=spec.kind == "allocation",
         token=_new_token(),
     )
 
@@ -161,7 +163,7 @@ def _start(spec: JobSpec, record: RunRecord) -> Run:
 
 def _job_to_wait_for(after: str | None, cluster: Cluster) -> str | None:
     """Return None if that run has completed already: Slurm may no longer know its job."""
-    if not after or (earlier := status.status(after)).state == "completed":
+    if not after or (earlier := status.current(after).run).state == "completed":
         return None
     if not earlier.is_active:
         raise CtkError(
@@ -169,9 +171,10 @@ def _job_to_wait_for(after: str | None, cluster: Cluster) -> str | None:
             "so nothing is started after it.",
             f"`ctk status {earlier.id}` says why.",
         )
-    if earlier.cluster != cluster.name or not earlier.job_id:
+    if earlier.cluster != cluster.name or not earlier.job_id or earlier.allocation:
+        where = f"in {earlier.allocation}" if earlier.allocation else f"on {earlier.cluster}"
         raise UsageError(
-            f"run {earlier.id} is still {earlier.state} on {earlier.cluster}, and only jobs of one "
+            f"run {earlier.id} is still {earlier.state} {where}, and only jobs of one "
             "Slurm cluster can wait for each other.",
             f"Use `ctk wait {earlier.id} && ctk run ...`.",
         )

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ctk.clusters import transfer
-from ctk.clusters.cluster import Cluster
 from ctk.clusters.host import read_reply
+from ctk.clusters.schedulers.base import Scheduler
 from ctk.common import process
 from ctk.common.errors import CtkError
 from ctk.runs.folder_scripts import folder_script
@@ -50,14 +50,14 @@ class Reply:
 
 
 def call(
-    cluster: Cluster,
+    scheduler: Scheduler,
     record: RunRecord,
     mode: Mode,
     files: transfer.Files,
     preconditions: Sequence[Precondition],
     job_to_wait_for: str | None = None,
 ) -> Reply:
-    output = cluster.scheduler.call(
+    output = scheduler.call(
         _SUBMIT,
         mode,
         record.run.folder,
@@ -69,11 +69,15 @@ def call(
         feed=transfer.tar_of(files),
     )
     reply = read_reply(output)
-    missing = _missing_uploads(reply, preconditions, cluster.scheduler.where)
+    missing = _missing_uploads(reply, preconditions, scheduler.where)
+    if "released" in reply:
+        raise Refused(
+            f"allocation {record.run.allocation} has ended.", "`ctk alloc` holds a new one."
+        )
     if "rejected" in reply:
         said = process.last_lines("\n".join(reply["rejected"]))
         raise RefusedBySlurm(
-            f"Slurm on {cluster.name} refuses this job:\n{said}",
+            f"Slurm on {scheduler.where} refuses this job:\n{said}",
             "`ctk run --dry-run` shows what was asked of it.",
         )
     return Reply(reply.get("job_id", [None])[0], "earlier" in reply, missing)

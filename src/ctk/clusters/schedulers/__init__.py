@@ -1,1 +1,1 @@
-"""What starts and stops jobs: Slurm on a cluster, or ctk itself on this machine."""
+"""What starts and stops jobs: Slurm, a held allocation, or ctk itself on this machine."""

@@ -32,12 +32,13 @@ class JobFolder(Protocol):
 
 
 class Scheduler(ABC):
-    """A scheduler has two halves: these methods, and the bash functions in scripts/NAME.sh.
+    """A scheduler has two halves: these methods, and the bash functions in scripts/.
 
     The functions let a script do its own work and ask the scheduler in one trip to the cluster.
     """
 
     name: ClassVar[str]
+    function_files: ClassVar[tuple[str, ...]]  # a later one replaces functions of an earlier one
     is_local: ClassVar[bool]
     listen_address: ClassVar[str]  # where a server in a job listens, so that ctk can reach it
 
@@ -88,5 +89,5 @@ class Scheduler(ABC):
         """The name by which the host reaches a node."""
 
     def _with_functions(self, own: Script) -> Script:
-        includes = (*own.includes, script(__file__, self.name).path)
+        includes = (*own.includes, *(script(__file__, name).path for name in self.function_files))
         return dataclasses.replace(own, includes=includes, login=True)

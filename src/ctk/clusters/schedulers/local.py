@@ -20,6 +20,7 @@ _SECONDS_TO_STOP = 30
 
 class LocalScheduler(Scheduler):
     name = "local"
+    function_files = ("local",)
     is_local = True
     listen_address = "127.0.0.1"
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from ctk.clusters.host import script
 from ctk.clusters.schedulers.base import JobFolder, Scheduler, Write
@@ -15,6 +16,7 @@ _TERMINAL = script(__file__, "start_on_terminal")
 
 class SlurmScheduler(Scheduler):
     name = "slurm"
+    function_files: ClassVar[tuple[str, ...]] = ("slurm",)
     is_local = False
     listen_address = "0.0.0.0"
 

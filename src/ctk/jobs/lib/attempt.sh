@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Begins and ends one attempt: one start of the job, or of one task of an array.
 source "${BASH_SOURCE[0]%/*}/common.sh"
+source "${BASH_SOURCE[0]%/*}/inside.sh"
 
 begin_attempt() {
     set +o errexit +o nounset -o pipefail # the site's set-up may have changed them
@@ -12,7 +13,8 @@ begin_attempt() {
     cd "$task_dir" || exit
     exit_if_already_ended
 
-    export CTK_RUN_ID=$run_id CTK_ATTEMPT=$(($(last_attempt) + 1))
+    export CTK_RUN_ID=$run_id CTK_ATTEMPT
+    number_attempt
     attempt_dir=$task_dir/attempts/$CTK_ATTEMPT
     mkdir -p "$attempt_dir" outputs || exit
     note_start
@@ -20,26 +22,29 @@ begin_attempt() {
     save_settings >"$attempt_dir/settings.sh" || exit
 
     trap 'terminated=yes' TERM INT HUP
+    if [[ $start_with == terminal ]]; then trap : INT; fi # Ctrl-C is for the program on the terminal
     notice_preemption
 }
 
 # The folders are not counted, because a purge may have taken the oldest.
-last_attempt() {
+number_attempt() {
     local folder last=0
     for folder in attempts/[1-9]*; do
         if ((${folder#*/} > last)); then last=${folder#*/}; fi
     done
-    echo "$last"
+    CTK_ATTEMPT=$((last + 1))
 }
 
 note_start() {
     nodes=("${SLURMD_NODENAME:-$HOSTNAME}")
-    if ((node_count > 1)); then
+    if is_inside; then
+        adopt_place
+    elif ((node_count > 1)); then
         mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
     fi
     if on_slurm; then note job_id "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}"; else note pid $$; fi
     note nodes "${nodes[*]}"
-    note started "$(date +%s)"
+    note_time started
     say "=== attempt $CTK_ATTEMPT of run $run_id, on ${nodes[*]} ==="
 }
 
@@ -59,12 +64,12 @@ save_settings() {
         task_per_process one_gpu_per_task traits \
         limit_seconds warn_seconds stop_signal max_requeues \
         node_scratch scratch_is_ram require_driver unpack_image own_runtime; do
-        echo "$name=$(quote_words "${!name}")"
+        printf '%s=' "$name" && quote_words "${!name}"
     done
     for name in command entrypoint code_layers environment secrets bound staged binds site_folders \
         keep runtime_flags local_rank_options nodes; do
         items="${name}[@]"
-        echo "$name=($(quote_words "${!items}"))"
+        printf '%s=(' "$name" && quote_words "${!items}" && echo ')'
     done
 }
 
@@ -112,6 +117,7 @@ end_attempt() {
     if ! may_start_again; then rm -f "$task_dir/secrets"; fi
     note_end "$exit_code"
     remove_unchanged_code # last, since Slurm soon kills a job that it has terminated
+    if is_inside; then end_inside "$exit_code"; fi
     exit "$exit_code"
 }
 
@@ -120,5 +126,7 @@ may_start_again() { [[ $terminated && ! -e $run_dir/cancelled ]] && ((max_requeu
 
 note_end() {
     note exit_code "$1"
-    note ended "$(date +%s)"
+    note_time ended
 }
+
+note_time() { printf '%s %(%s)T\n' "$1" -1 >>"$attempt_dir/job"; }

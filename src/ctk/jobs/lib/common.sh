@@ -21,7 +21,8 @@ declare -a entrypoint nodes
 declare exit_code
 
 # Set by node.sh. The container sees $scratch as /tmp; ctk's own files there are in $private_dir.
-declare node_name runtime scratch private_dir
+# $kept_dir is set only in a held allocation: see kept.sh.
+declare node_name runtime scratch private_dir own_dir kept_dir outputs_link
 
 # The variables in which sites name the user's folders.
 FOLDER_VARIABLES=(SCRATCH PROJECT WORK)
@@ -38,6 +39,10 @@ die() {
 
 on_slurm() { [[ $scheduler == slurm ]]; }
 
+# Whether this job is that of `ctk alloc`, and whether it runs inside such a one.
+is_allocation() { has_trait allocation; }
+is_inside() { has_trait inside && [[ $CTK_PLACE ]]; }
+
 # has_trait NAME: whether ctk has seen this in the user's code. README.md lists the names.
 has_trait() { [[ " $traits " == *" $1 "* ]]; }
 
@@ -47,8 +52,11 @@ has_stop_policy() { [[ $warn_seconds ]]; }
 # At some sites $PROJECT is only a name.
 is_folder_variable() { [[ ${!1} == /* && -d ${!1} ]]; }
 
-# Prints the name of a link to /outputs in the container's /tmp. No other task has the same name.
-outputs_link() { echo ".ctk-$run_id-${SLURM_ARRAY_TASK_ID:-0}"; }
+# nap_unless_ended PID: waits for a fifth of a second, or less if that process ends or a signal comes.
+nap_unless_ended() {
+    timeout 0.2 tail --pid="$1" --sleep-interval=0.01 -f /dev/null </dev/null &>/dev/null &
+    wait $!
+}
 
 # note KEY VALUE: adds to what `ctk status` reads once Slurm has forgotten the job.
 note() { echo "$*" >>"$attempt_dir/job"; }

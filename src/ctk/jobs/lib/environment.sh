@@ -81,7 +81,7 @@ pass_site_folders() {
 pass_tracker_variables() {
     # An offline W&B run names its artifacts by their full paths. `ctk fetch` shows how to make this
     # one lead to the fetched outputs.
-    pass "WANDB_DATA_DIR=/tmp/$(outputs_link)/wandb/data"
+    pass "WANDB_DATA_DIR=/tmp/$outputs_link/wandb/data"
     # These two are for an image that has no git.
     pass GIT_PYTHON_REFRESH=quiet
     if [[ -s $task_dir/workspace/.git/shallow ]]; then

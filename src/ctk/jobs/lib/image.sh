@@ -4,11 +4,13 @@ source "${BASH_SOURCE[0]%/*}/common.sh"
 
 place_image() {
     if [[ $unpack_image == yes ]] || ! can_mount_images; then
-        unpack_image_once
-    elif is_worth_copying; then
-        cp "$image" "$private_dir/image" || rm -f "$private_dir/image"
+        provide image "$image" unpack_image_to || die "cannot unpack the image"
+    elif is_kept image "$image" || is_worth_copying; then
+        provide image "$image" copy_image_to || true # the job then reads it where it is
     fi
 }
+
+copy_image_to() { cp "$image" "$1" || ! rm -f "$1"; }
 
 # Only an administrator can install an Apptainer that works without these.
 check_user_namespaces() {
@@ -26,16 +28,19 @@ image_to_run() {
 can_mount_images() { [[ -w /dev/fuse || $("$runtime" buildcfg) == *SUID_INSTALL=1* ]]; }
 
 # Apptainer would otherwise unpack the image by itself, once for each container.
-unpack_image_once() {
+unpack_image_to() {
     say "unpacking the image, which is not mounted here"
-    set -- "$runtime" --silent build --sandbox "$private_dir/image" "$image"
+    set -- "$runtime" --silent build --sandbox "$1" "$image"
     record_command "$@"
-    "$@" || die "cannot unpack the image"
+    "$@"
 }
 
 # With several nodes, one sequential read spares the shared filesystem the small reads of every
-# rank. The copy may take a quarter of the free disk, and none of the job's memory.
+# rank, and in an allocation those of every run. But each task of a sweep would copy it again.
+# The copy may take a quarter of the free disk, and none of the job's memory.
 is_worth_copying() {
-    if ((node_count == 1)) || [[ $scratch_is_ram == yes ]] || scratch_is_tmpfs; then return 1; fi
+    if ((node_count == 1)) && ! is_allocation; then return 1; fi
+    if [[ $is_array == yes && ! $kept_dir ]]; then return 1; fi
+    if [[ $scratch_is_ram == yes ]] || scratch_is_tmpfs; then return 1; fi
     (($(stat -Lc %s "$image") * 4 < $(free_scratch_bytes)))
 }

@@ -42,7 +42,7 @@ choose_inner_command() {
 
     if [[ $launcher == @(torchrun|own|mpi) ]]; then
         inner_command=(/bin/sh /tmp/.ctk/launcher.sh "${inner_command[@]}")
-    elif [[ $start_with != terminal ]]; then
+    elif [[ $start_with != terminal ]] || has_trait interactive; then
         inner_command=(/bin/sh /tmp/.ctk/rank.sh "log=$rank_logs" "${inner_command[@]}")
     fi
     if [[ $launcher == @(torchrun|own|mpi|srun) ]] && { ((gpus_per_node == 0)) || ! has_gpu_device; }; then

@@ -2,6 +2,7 @@
 # node.sh ACTION ATTEMPT_DIR
 #
 # Runs on each node three times: to `prepare` it, to `run` the container, and to `finish`.
+# In place of `run`, an allocation has `guard`. A `visit` comes from outside the job.
 set -o pipefail
 shopt -s nullglob
 source "${BASH_SOURCE[0]%/*}/scratch.sh"
@@ -15,6 +16,10 @@ source "${BASH_SOURCE[0]%/*}/programs.sh"
 source "${BASH_SOURCE[0]%/*}/watch.sh"
 source "${BASH_SOURCE[0]%/*}/usage.sh"
 source "${BASH_SOURCE[0]%/*}/keep.sh"
+source "${BASH_SOURCE[0]%/*}/kept.sh"
+source "${BASH_SOURCE[0]%/*}/inside.sh"
+source "${BASH_SOURCE[0]%/*}/rendezvous.sh"
+source "${BASH_SOURCE[0]%/*}/visitor.sh"
 
 prepare() {
     trap 'finish; exit $EXIT_TERMINATED' TERM
@@ -25,22 +30,45 @@ prepare() {
     if ((gpus_per_node > 0)); then check_driver; fi
     place_image
     stage_datasets
+    welcome_visitors
 }
 
 run() {
-    local mounts=() inner_command=() flags=("${runtime_flags[@]}")
+    local mounts=() inner_command=() flags=()
     choose_mounts
     set_environment
     choose_inner_command
-    raise_open_file_limit
-
-    flags+=(--cleanenv) # the login node's PYTHONPATH, CC and the like would break the image's tools
-    flags+=(--no-eval)  # or Apptainer would run a $(...) in a variable's value
-    if ((gpus_per_node > 0)); then flags+=(--nv); fi # binds the node's NVIDIA driver
+    choose_flags
     set -- "$runtime" --quiet exec "${flags[@]}" "${mounts[@]}" --pwd "$workdir" \
         "$(image_to_run)" "${entrypoint[@]}" "${inner_command[@]}"
     record_command "$@"
-    if [[ $start_with == terminal ]]; then "$@"; else watch_container "$@"; fi
+    if [[ $start_with == terminal ]]; then run_on_terminal "$@"; else watch_container "$@"; fi
+}
+
+# Sets $flags.
+choose_flags() {
+    flags=("${runtime_flags[@]}")
+    flags+=(--cleanenv) # the login node's PYTHONPATH, CC and the like would break the image's tools
+    flags+=(--no-eval)  # or Apptainer would run a $(...) in a variable's value
+    if ((gpus_per_node > 0)); then flags+=(--nv); fi # binds the node's NVIDIA driver
+}
+
+# util-linux's `script` gives the command a terminal whose output can also be logged.
+run_on_terminal() {
+    trap : INT
+    if has_trait interactive && [[ -t 0 ]] && command -v script >/dev/null; then
+        SHELL=$BASH script -qefc "exec $(quote_words "$@")" /dev/null | tee -ia "$task_dir/log.txt"
+    else
+        "$@"
+    fi
+}
+
+guard() {
+    trap 'finish; exit 0' TERM
+    while [[ -d $private_dir ]]; do
+        sleep 1 & # in the background, so that a signal ends the wait
+        wait $!
+    done
 }
 
 # The usual 1024 is too few for DataLoader workers, or for a dataset of many shards.
@@ -54,6 +82,7 @@ raise_open_file_limit() {
 finish() {
     trap '' TERM
     if [[ ! -d $private_dir ]]; then return 0; fi # not prepared, or already finished
+    if is_allocation; then wait_for_runs_to_end; fi
     if ! keep_files; then
         note_failure 1
         die "cannot keep all of the files; they are left in $scratch"
@@ -64,13 +93,22 @@ finish() {
 attempt_dir=$2
 # shellcheck source=/dev/null
 source "$attempt_dir/settings.sh" || exit
-: >>"$attempt_dir/began.$1"
 node_name=${SLURMD_NODENAME:-$HOSTNAME}
+if [[ $1 == visit ]]; then
+    become_visitor "$3" || die "the job has ended on this node"
+else
+    : >>"$attempt_dir/began.$1"
+    if is_inside; then narrow_to_place; fi
+    choose_scratch
+fi
+outputs_link=.ctk-$run_id-${SLURM_ARRAY_TASK_ID:-0} # in /tmp. No other task has the same name
 runtime=$(command -v apptainer || command -v singularity) ||
     die "neither apptainer nor singularity is on PATH"
-choose_scratch
+raise_open_file_limit
 case $1 in
     prepare) prepare ;;
     run) run ;;
+    guard) guard ;;
+    visit) visit ;;
     finish) finish ;;
 esac

@@ -6,7 +6,7 @@ CONTAINER_FILES=${BASH_SOURCE[0]%/*}/container
 
 place_programs() {
     cp "$CONTAINER_FILES"/* "$private_dir" && describe_node >"$private_dir/settings" || return
-    mkdir "$private_dir/bin" && fill_bin "$private_dir/bin" || return
+    fill_bin "$private_dir/bin" || return
     if [[ -x $private_dir/bin/scontrol ]]; then return 0; fi
     # The node's disk is mounted with noexec, so the programs have to be in the attempt's folder.
     rm -r "${private_dir:?}/bin" && ln -s "/.ctk/bin.$node_name" "$private_dir/bin" &&
@@ -37,8 +37,8 @@ describe_node() {
     if has_trait one_world; then one_world=yes; fi
     echo "ctk_command_decides=$command_decides ctk_one_world=$one_world"
     echo "ctk_launcher=$launcher ctk_may_stop=$may_stop ctk_lightning=$lightning"
-    echo "ctk_node=$node ctk_node_count=$node_count ctk_names=$(quote_words "$names")"
-    echo "ctk_address=$(quote_words "${addresses[node]}") ctk_addresses=$(quote_words "${addresses[*]}")"
+    echo "ctk_node=$node ctk_node_count=$node_count ctk_names='$names'"
+    echo "ctk_address='${addresses[node]}' ctk_addresses='${addresses[*]}'"
     echo "ctk_port=$CTK_LAUNCHER_PORT ctk_procs=$procs_per_node ctk_cpus=$((cpus_per_task * tasks_per_node))"
     echo "ctk_gpus=$gpus_per_node ctk_one_gpu=$one_gpu_per_task"
 }

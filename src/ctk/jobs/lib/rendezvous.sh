@@ -4,15 +4,17 @@ source "${BASH_SOURCE[0]%/*}/common.sh"
 
 LOWEST_PORT=20000 # the ports from here to 30000 are below those that the kernel hands out
 
+# choose_rendezvous [NUMBER]: those who start at the same moment begin their search at different
+# ports. The number tells them apart, where the job's id does not.
 choose_rendezvous() {
-    local addresses=(127.0.0.1)
+    local addresses=(127.0.0.1) number=${1:-${SLURM_JOB_ID:-$$}}
+    if is_inside; then number=$$; fi
     if ((node_count > 1)); then find_addresses; fi
     export MASTER_ADDR=${addresses[0]}
 
     # TensorFlow listens on every node. The other frameworks listen only on the first.
     if [[ $launcher != tensorflow ]]; then addresses=("$MASTER_ADDR"); fi
-    # Jobs that start at the same moment begin their search at different ports.
-    export MASTER_PORT=$((LOWEST_PORT + ${SLURM_JOB_ID:-$$} % 1000 * 10))
+    export MASTER_PORT=$((LOWEST_PORT + number % 1000 * 10))
     MASTER_PORT=$(free_port "$MASTER_PORT" "${addresses[@]}")
     # The ranks have the first port to themselves. Their launchers meet at another.
     if [[ $launcher == @(torchrun|own) || $start_with == terminal ]]; then

@@ -40,7 +40,7 @@ requeue_with_slurm() {
     fi
     if ((requeues_left < 0)); then return; fi # check_requeues refused this attempt
 
-    if [[ $is_array == yes ]]; then job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID; fi
+    if [[ $is_array == yes ]] && ! is_inside; then job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID; fi
     for _ in 1 2 3; do # the controller may be busy
         if details=$(scontrol show job "$job"); then break; fi
         sleep 2

@@ -7,9 +7,9 @@ stage_datasets() {
     set -- "${staged[@]}"
     while (($#)); do
         if [[ $3 == copy ]]; then
-            copy_dataset "$1" "$2" || die "cannot stage '$1' from $2"
+            provide "data/$1" "$2" copy_dataset "$1" "$2" || die "cannot stage '$1' from $2"
         else
-            unpack_dataset "$1" "$2" "$3" ||
+            provide "data/$1" "$2" unpack_dataset "$1" "$2" "$3" ||
                 die "cannot stage '$1': $2 is corrupt, or does not fit on $scratch"
         fi
         shift 3
@@ -17,8 +17,8 @@ stage_datasets() {
 }
 
 copy_dataset() {
-    local name=$1 source=$2 bytes links=-L
-    local copy=$private_dir/data/$name folders=$private_dir/folders files=$private_dir/files
+    local name=$1 source=$2 copy=$3 bytes links=-L
+    local folders=$private_dir/folders files=$private_dir/files
     if [[ ! -d $source ]]; then
         need_room "$name" "$(stat -Lc %s "$source")"
         cp -L "$source" "$copy"
@@ -36,8 +36,7 @@ copy_dataset() {
 }
 
 unpack_dataset() {
-    local name=$1 archive=$2 program=$3
-    local folder=$private_dir/data/$name
+    local name=$1 archive=$2 program=$3 folder=$4
     local untar=(tar -C "$folder" --no-same-owner --blocking-factor=256 --touch -xf -)
     need_room "$name" "$(unpacked_bytes "$archive" "$program")"
     mkdir "$folder"

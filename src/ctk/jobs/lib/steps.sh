@@ -20,7 +20,12 @@ on_each_node() {
         if ((${#keep[@]} > 0)) && [[ -e $attempt_dir/began.run ]]; then unset 'options[1]'; fi
     fi
     run_step "${options[@]}" --ntasks="$node_count" --ntasks-per-node=1 \
-        --cpus-per-task=$((cpus_per_task * tasks_per_node)) bash "$NODE_SCRIPT" "$1" "$attempt_dir"
+        "$(cores_option $((cpus_per_task * tasks_per_node)))" bash "$NODE_SCRIPT" "$1" "$attempt_dir"
+}
+
+# Steps that overlap would all be bound to the same few cores, so in an allocation none is bound.
+cores_option() {
+    if is_inside; then echo --cpu-bind=none; else echo "--cpus-per-task=$1"; fi
 }
 
 # Without --immediate, srun retries a step that Slurm does not grant until the job's time is up. The
@@ -40,10 +45,13 @@ launch() {
         srun)
             run_step --kill-on-bad-exit=1 --immediate="$(seconds_to_start_step)" \
                 --ntasks=$((node_count * tasks_per_node)) --ntasks-per-node="$tasks_per_node" \
-                --cpus-per-task="$cpus_per_task" bash "$NODE_SCRIPT" run "$attempt_dir"
+                "$(cores_option "$cpus_per_task")" bash "$NODE_SCRIPT" run "$attempt_dir"
             ;;
         bash) launch_without_srun ;;
-        terminal) bash "$NODE_SCRIPT" run "$attempt_dir" ;;
+        terminal)
+            if [[ $task_per_process == yes ]] && ! on_slurm; then imitate_srun; fi
+            bash "$NODE_SCRIPT" run "$attempt_dir"
+            ;;
     esac
 }
 
@@ -52,6 +60,9 @@ run_step() {
     local status
     if [[ $terminated ]]; then return 1; fi
     forget_conflicting_memory
+    if is_inside; then
+        set -- --job-name="$CTK_ENTRY" --nodelist="$(IFS=, && echo "${nodes[*]}")" --mem=0 "$@"
+    fi
     # --export: a job that was submitted with --export=NONE would start its steps with no PATH.
     # --wait: some sites make srun kill the other tasks a while after the first one has ended.
     set -- srun --export=ALL --wait=0 --nodes="$node_count" "$@"
@@ -84,8 +95,10 @@ launch_without_srun() {
             have_been_stopped=yes
             kill -TERM "${pids[@]}" 2>/dev/null
         fi
-        sleep 0.1 & # in the background, so that a signal ends the wait
-        wait $!
+        for pid in "${pids[@]}"; do
+            if kill -0 "$pid" 2>/dev/null; then break; fi
+        done
+        nap_unless_ended "$pid"
     done
     for pid in "${pids[@]}"; do wait "$pid" || status=$?; done
     return "$status"
@@ -99,14 +112,18 @@ start_tasks() {
         pids+=($!)
         return
     fi
-    # Without Slurm, a script that reads its rank from srun's variables gets them from here.
-    export SLURM_JOB_ID=$$ SLURM_NTASKS=$tasks_per_node SLURM_NTASKS_PER_NODE=$tasks_per_node
-    export SLURM_NNODES=1 SLURM_NODEID=0 SLURM_STEP_NUM_NODES=1
-    export SLURM_JOB_NODELIST=localhost SLURM_STEP_NODELIST=localhost
+    imitate_srun
     for ((task = 0; task < tasks_per_node; task++)); do
         SLURM_PROCID=$task SLURM_LOCALID=$task bash "$NODE_SCRIPT" run "$attempt_dir" &
         pids+=($!)
     done
+}
+
+# Without Slurm, a script that reads its rank from srun's variables gets them from here.
+imitate_srun() {
+    export SLURM_JOB_ID=$$ SLURM_NTASKS=$tasks_per_node SLURM_NTASKS_PER_NODE=$tasks_per_node
+    export SLURM_NNODES=1 SLURM_NODEID=0 SLURM_STEP_NUM_NODES=1 SLURM_PROCID=0 SLURM_LOCALID=0
+    export SLURM_JOB_NODELIST=localhost SLURM_STEP_NODELIST=localhost
 }
 
 # As under srun, a task that fails stops the others. To stop after a checkpoint is no failure.

@@ -41,8 +41,7 @@ watch_container() {
         sample_if_due
         read_markers_if_due
         look_for_copies_if_due
-        sleep 0.2 & # in the background, so that a signal ends the wait
-        wait $!
+        nap_unless_ended "$container_pid"
     done
     wait "$container_pid"
     end_watch $?
@@ -83,6 +82,8 @@ update_job_end() {
     elif [[ $answer =~ ^[0-9]+$ ]]; then
         job_end=$answer
     fi
+    # A run in an allocation may have a limit of its own.
+    if is_inside && ((${CTK_ENDS_AT:-NEVER} < job_end)); then job_end=$CTK_ENDS_AT; fi
 }
 
 # The ranks get most of the time that is left. The rest is for ctk to keep files and to requeue.

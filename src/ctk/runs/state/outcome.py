@@ -84,6 +84,8 @@ def _update_part(
     elif live := scheduler.state_outside_queue(record.run_folder, notes, record.runner_pid):
         state = live
     else:
+        if record.run.allocation:  # to Slurm, it was only a step
+            log = log.replace("*** STEP ", "*** JOB ")
         state = state_from_files(notes, log, was_cancelled=evidence.was_cancelled)
     if state == "failed":
         state = _STOPS.get(notes.get("stopped", ""), state)

@@ -13,7 +13,7 @@ from ctk.common import messages, stored, userfiles
 from ctk.common.api import public
 from ctk.common.errors import CtkError, Unreachable
 from ctk.common.project import Project
-from ctk.runs import lookup, projects, records, sync
+from ctk.runs import dropping, lookup, projects, records, sync
 from ctk.runs.model import Run
 from ctk.runs.records import Commands, RunRecord, RunRef
 from ctk.runs.state import closing, evidence, outcome
@@ -25,7 +25,9 @@ _RECENT = 6
 @public()
 def status(run: RunRef = None) -> Run:
     """A run's present state. By default, the run is the project's latest."""
-    return current(run).run
+    found = current(run).run
+    dropping.catch_up()
+    return found
 
 
 def current(run: RunRef) -> RunRecord:
@@ -44,6 +46,7 @@ def list_runs(project: str | Path | None = None) -> list[Run]:
     entries = projects.entries_of(root) if root else records.entries()
     found = list(lookup.readable(entries))
     refresh_all(found)
+    dropping.catch_up()
     return [record.run for record in found]
 
 
@@ -54,6 +57,7 @@ def recent() -> list[Run]:
     others = [record for age, record in found if age < _RECENT or record.run.is_active]
     shown = [latest, *(record for record in others if record.run.id != latest.run.id)]
     refresh_all(shown)
+    dropping.catch_up()
     return [record.run for record in shown]
 
 

@@ -12,6 +12,7 @@ report_jobs() {
         --format='%i|%T|%r|%S|%Z') || slurm_is_down
     # shellcheck disable=SC2001  # bash's own replacement takes quadratic time
     sed 's/^/queue /' <<<"$queue"
+    report_runs_inside queue <<<"$queue"
 
     local -A is_listed=()
     while IFS='|' read -r job _; do is_listed[id$job]=yes; done <<<"$queue"
@@ -20,22 +21,57 @@ report_jobs() {
     done
     if ((${#forgotten[@]} == 0)); then return 0; fi
     # Accounting is optional, and may be down.
-    timeout 30 sacct --noheader --parsable2 --allocations --format=JobID,State,ExitCode,Start,WorkDir \
-        --jobs="$(printf '%s\n' "${forgotten[@]}" | sort -u | paste -sd,)" 2>/dev/null |
-        sed 's/^/account /'
+    queue=$(timeout 30 sacct --noheader --parsable2 --allocations \
+        --format=JobID,State,ExitCode,Start,WorkDir \
+        --jobs="$(printf '%s\n' "${forgotten[@]}" | sort -u | paste -sd,)" 2>/dev/null)
+    # shellcheck disable=SC2001
+    sed 's/^/account /' <<<"$queue"
+    report_runs_inside account <<<"$queue"
+}
+
+# report_runs_inside KEY: for each held allocation among the jobs on stdin, reports the runs in its
+# queue as if they were jobs. They share its state, unless it runs and they are not granted yet.
+report_runs_inside() {
+    local job state reason start folder entry run task own
+    while IFS='|' read -r job state reason start folder; do
+        if [[ $job == *_* || $folder != /* ]]; then continue; fi # an array is no allocation
+        for entry in "$folder"/queue/[0-9]*-*; do
+            IFS=- read -r _ run task <<<"${entry##*/}"
+            own="$state|$reason"
+            if [[ $state == RUNNING && ! -e $folder/granted/${entry##*/} ]]; then
+                own='PENDING|None'
+                if compgen -G "$folder/granted/*" >/dev/null; then own='PENDING|AllocationBusy'; fi
+            elif [[ $state == COMPLETED ]]; then
+                own='CANCELLED|None' # the allocation's success says nothing of this run
+            fi
+            if [[ -e $entry ]]; then echo "$1 $job${task:+_$((10#$task))}|$own|$start|${folder%/*}/$run"; fi
+        done
+    done
+}
+
+# Copies lines that end in a folder. After an allocation, it repeats the line for each run inside.
+add_runs_inside() {
+    local line entry run
+    while IFS= read -r line; do
+        echo "$line"
+        for entry in "${line#*|}"/queue/[0-9]*-*; do
+            IFS=- read -r _ run _ <<<"${entry##*/}"
+            if [[ -e $entry ]]; then echo "${line%/*}/$run"; fi
+        done
+    done
 }
 
 # Prints the folder of each job that waits or runs.
 busy_folders() (
     forget_slurm_settings
-    squeue --noheader --all --user="$(id -u)" --format=%Z
+    squeue --noheader --all --user="$(id -u)" --format=%Z | uniq | add_runs_inside
 )
 
 # jobs_in FOLDER [SQUEUE OPTION]: prints `ID STATE (REASON)` for its jobs that wait or run.
 jobs_in() (
     forget_slurm_settings
-    queue=$(squeue --noheader --all "${@:2}" --user="$(id -u)" --format='%F %T (%r)|%Z') ||
-        slurm_is_down
+    queue=$(squeue --noheader --all "${@:2}" --user="$(id -u)" --format='%F %T (%r)|%Z' |
+        uniq | add_runs_inside) || slurm_is_down
     while IFS='|' read -r job folder; do
         if [[ $folder == "$1" ]]; then echo "$job"; fi
     done <<<"$queue"

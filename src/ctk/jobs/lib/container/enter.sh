@@ -1,10 +1,10 @@
 #!/bin/sh
-# enter.sh cpu_ranks=yes|no COMMAND...
+# enter.sh cpu_ranks=yes|cpu_ranks=no|visit COMMAND...
 #
 # The first thing that runs in the container. The image may have no bash, so this is plain sh.
 
-# programs.sh says what is in this folder.
-export PATH="/tmp/.ctk/bin:$PATH"
+# programs.sh says what is in this folder. Its programs report to the job, so a visit gets none.
+if [ "$1" != visit ]; then export PATH="/tmp/.ctk/bin:$PATH"; fi
 
 # Without GPUs, Accelerate joins the other ranks only when it is told to.
 if [ "$1" = cpu_ranks=yes ]; then export ACCELERATE_USE_CPU="${ACCELERATE_USE_CPU:-true}"; fi

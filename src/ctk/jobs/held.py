@@ -1,0 +1,92 @@
+"""A held allocation, and the part of it that a run gets."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from ctk.common import units
+from ctk.common.errors import UsageError
+from ctk.jobs.folder import RunFolder
+from ctk.jobs.options import RunOptions, flag_of
+from ctk.jobs.resources import GpuRequest, Resources, parse_gpus
+
+# The flags of `ctk alloc` that its runs get too.
+_INHERITED = ("image", "data", "stage", "bind", "keep", "env", "env_file", "secret")
+# These choose a part of the allocation. Only flags do: ctk.toml has shaped the allocation itself.
+_PART = ("gpus", "nodes", "cpus", "time")
+# These need a Slurm job of the run's own.
+_OF_A_JOB = ("mem", "account", "partition", "qos", "sbatch", "mail", "requeue", "after", "smoke")
+
+
+@dataclass(frozen=True)
+class Held:
+    folder: RunFolder
+    cluster: str
+    resources: Resources
+    flags: RunOptions
+
+    @property
+    def inherited_flags(self) -> RunOptions:
+        names = self.flags.model_fields_set.intersection(_INHERITED)
+        return RunOptions.model_construct(**{name: getattr(self.flags, name) for name in names})
+
+    def check(self, flags: RunOptions) -> None:
+        """Refuse the flags that have no meaning inside an allocation."""
+        if flags.cluster not in (None, self.cluster):
+            cause = f"allocation {self.folder.run_id} is on {self.cluster}, not on {flags.cluster}."
+            raise UsageError(cause, "Leave out --cluster.")
+        for name in flags.model_fields_set.intersection(_OF_A_JOB):
+            raise UsageError(
+                f"{flag_of(name)} needs a Slurm job of the run's own, so it cannot go with --in.",
+                "Leave out one of them.",
+            )
+
+    def overrule(self, options: RunOptions, flags: RunOptions) -> RunOptions:
+        """Take out what ctk.toml says about a job of the run's own."""
+        return options.model_copy(update={name: getattr(flags, name) for name in _PART + _OF_A_JOB})
+
+    def part_for(self, options: RunOptions) -> Resources:
+        """All of the allocation, or as much as the options ask for."""
+        whole = self.resources
+        if options.gpus is None:
+            nodes, gpus = options.nodes or whole.nodes, whole.gpus_per_node
+        else:
+            nodes, gpus = self._split(parse_gpus(options.gpus), options.nodes)
+        all_cpus = whole.cpus_per_node or 1
+        share = all_cpus * gpus // whole.gpus_per_node if gpus else all_cpus
+        seconds = options.time and math.ceil(units.parse_seconds(options.time) / 60) * 60
+        if nodes > whole.nodes:
+            raise self._too_much(f"--nodes {nodes}")
+        if (options.cpus or 0) > all_cpus:
+            raise self._too_much(f"--cpus {options.cpus}")
+        if seconds and seconds > (whole.seconds or seconds):
+            raise self._too_much(f"--time {options.time}")
+        procs = options.procs or gpus or 1
+        return whole.model_copy(
+            update={
+                "nodes": nodes,
+                "gpus_per_node": gpus,
+                "gpu_type": whole.gpu_type if gpus else None,
+                "procs_per_node": procs,
+                "cpus_per_node": options.cpus or max(share, procs),
+                "seconds": seconds or whole.seconds,
+            }
+        )
+
+    def _split(self, wanted: GpuRequest, nodes: int | None) -> tuple[int, int]:
+        """Return the nodes and the GPUs on each: the fewest nodes that split them evenly."""
+        whole = self.resources
+        if wanted.type and wanted.type.lower() not in (whole.gpu_type or wanted.type).lower():
+            raise self._too_much(f"--gpus {wanted.type}:{wanted.total}")
+        for count in [nodes] if nodes else range(1, whole.nodes + 1):
+            each, rest = divmod(wanted.total, count)
+            if not rest and each <= whole.gpus_per_node:
+                return count, each
+        raise self._too_much(f"--gpus {wanted.total}" + (f" on {nodes} node(s)" if nodes else ""))
+
+    def _too_much(self, wish: str) -> UsageError:
+        return UsageError(
+            f"{wish} does not fit allocation {self.folder.run_id}, which has {self.resources}.",
+            "Ask for less, or leave out --in.",
+        )

@@ -1,0 +1,78 @@
+# shellcheck shell=bash
+# What a held allocation keeps on each node between its runs: the image, and the staged datasets.
+# Each is kept/NAME/KEY in the allocation's private folder, and each run that uses it has a link to it.
+source "${BASH_SOURCE[0]%/*}/common.sh"
+
+MOST_SECONDS_FOR_RUNS_TO_END=20
+
+# provide NAME SOURCE COMMAND...: makes $private_dir/NAME from SOURCE, unless the node has kept it.
+# The command gets one more argument: the path that it has to make.
+provide() {
+    local name=$1 source=$2 key status=0
+    shift 2
+    if [[ ! $kept_dir ]]; then
+        "$@" "$private_dir/$name"
+        return
+    fi
+    key=$(key_of "$name" "$source") && lock_kept "$name" || return
+    if [[ ! -e $kept_dir/$name/$key ]]; then
+        remove_unused "$name"
+        "$@" "$kept_dir/$name/new" && mv "$kept_dir/$name/"{new,"$key"} || status=1
+    elif [[ $name == data/* ]]; then
+        say "'${name#data/}' is already staged"
+    fi
+    if ((status == 0)); then ln -s "$kept_dir/$name/$key" "$private_dir/$name" || status=1; fi
+    rm -f "$kept_dir/$name/.lock"
+    return "$status"
+}
+
+# is_kept NAME SOURCE
+is_kept() { [[ $kept_dir && -e $kept_dir/$1/$(key_of "$1" "$2") ]]; }
+
+# ctk's own images and uploads are named by their contents. Of any other path, a new size or time
+# counts as a change. A walk through a folder would take as long as staging it.
+key_of() {
+    local sum
+    if [[ $2 == "$root"/@(images|datasets)/* ]]; then
+        sum=$(sha256sum <<<"$2")
+    else
+        sum=$(stat -Lc '%n %s %y' "$2" | sha256sum) || return
+    fi
+    echo "${sum:0:16}"
+}
+
+# Two runs may start at once. The lock is a link that names the process which holds it.
+lock_kept() {
+    local lock=$kept_dir/$1/.lock owner
+    mkdir -p "${lock%/*}" || return
+    until ln -s $$ "$lock" 2>/dev/null; do
+        if [[ ! -w ${lock%/*} ]] || (($(free_scratch_bytes) == 0)); then return 1; fi
+        if owner=$(readlink "$lock") && ! kill -0 "$owner" 2>/dev/null; then rm -f "$lock"; fi
+        sleep 0.1
+    done
+}
+
+# Makes room for a new version. Those that a run or the allocation itself uses stay.
+remove_unused() {
+    local version link
+    for version in "$kept_dir/$1"/*; do
+        for link in {"${kept_dir%/kept}","${own_dir%/*}"/ctk-*/.ctk}/"$1"; do
+            if [[ $link -ef $version ]]; then continue 2; fi
+        done
+        remove_tree "$version"
+    done
+}
+
+# Runs that save a last checkpoint may still read their data.
+wait_for_runs_to_end() {
+    local end=$((SECONDS + MOST_SECONDS_FOR_RUNS_TO_END))
+    while is_used_by_a_run && ((SECONDS < end)); do sleep 0.2; done
+}
+
+is_used_by_a_run() {
+    local link
+    for link in "${own_dir%/*}"/ctk-*/.ctk/kept; do
+        if [[ -L $link && $link -ef $kept_dir ]]; then return 0; fi
+    done
+    return 1
+}
