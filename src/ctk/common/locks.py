@@ -80,6 +80,18 @@ def is_leased(path: Path) -> bool:
     return False
 
 
+def is_leased_by_another(path: Path) -> bool:
+    """Say whether any other process has a lease on this existing file."""
+    if not has_own_lease(path):
+        return is_leased(path)
+    try:
+        fcntl.lockf(_leases[path], fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        return True
+    fcntl.lockf(_leases[path], fcntl.LOCK_SH)
+    return False
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[int]:
     # NFS gives an exclusive lock only on a file that is open for writing.

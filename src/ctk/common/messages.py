@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -22,6 +23,12 @@ _SECONDS_BETWEEN_REMINDERS = 30  # in a log, where each is a new line
 _SECONDS_BETWEEN_REDRAWS = 0.1
 # All but tabs and line ends, and the marks that reverse the direction of text.
 _CONTROL_CHARACTER = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_is_silent: ContextVar[bool] = ContextVar("is_silent", default=False)
+
+
+def silence_this_thread() -> None:
+    """Drop this thread's messages from now on, as when another program has the terminal."""
+    _is_silent.set(True)
 
 
 def say(text: str) -> None:
@@ -147,6 +154,8 @@ def _is_verbose() -> bool:
 
 
 def _show(label: str, style: str, text: str) -> None:
+    if _is_silent.get():
+        return
     text = harmless(text)
     if not sys.stderr.isatty():
         print(label + text, file=sys.stderr, flush=True)

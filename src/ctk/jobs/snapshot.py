@@ -17,6 +17,7 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 import xxhash
 
@@ -29,7 +30,8 @@ MAX_BYTES = 500_000_000
 MAX_FILES = 200_000
 _MAX_LAYERS = 40
 
-_Origin = tuple[Path, str]  # a folder, and what stands before its files' names in the snapshot
+Origin = tuple[Path, str]  # a folder, and what stands before its files' names in the snapshot
+Add = Callable[[tarfile.TarInfo, IO[bytes] | None], object]
 
 
 class _Index(stored.Record):
@@ -83,18 +85,13 @@ def take(
     `added` gets the names of the project's files, and gives more files with their content.
     """
     started_ns = time.time_ns()
-    found = _survey(root, without, private)
+    found, origins = survey(root, without, private, beside or {})
     if script and str(script.relative_to(root)) not in found and not _behind_link(script, root):
         raise CtkError(
             f"{script} is ignored, so it would not be sent.",
             mac_files.spelling_advice(str(script.relative_to(root)), found)
             or "Take it out of .gitignore or .ctkignore.",
         )
-    origins = dict.fromkeys(found, (root, ""))
-    for place, folder in (beside or {}).items():
-        more = {f"{place}/{name}": it for name, it in _survey(folder, without, private).items()}
-        found |= more
-        origins |= dict.fromkeys(more, (folder, f"{place}/"))
     index_path = _index_path(project_key(root))
     index_path.parent.mkdir(exist_ok=True)
     locks.lease(index_path.with_suffix(".lease"))  # gc spares the layers until the run has them
@@ -120,6 +117,19 @@ def take(
     stored.save(index_path, index)
     _last_taken.index = index
     return layers
+
+
+def survey(
+    root: Path, without: Collection[Path], private: Collection[Path], beside: Mapping[str, Path]
+) -> tuple[dict[str, os.stat_result], dict[str, Origin]]:
+    """Return the status and the origin of each file, by its name in a snapshot."""
+    found = _survey(root, without, private)
+    origins = dict.fromkeys(found, (root, ""))
+    for place, folder in beside.items():
+        more = {f"{place}/{name}": it for name, it in _survey(folder, without, private).items()}
+        found |= more
+        origins |= dict.fromkeys(more, (folder, f"{place}/"))
+    return found, origins
 
 
 def _survey(
@@ -186,7 +196,7 @@ def _last_index(project: str) -> _Index:
 
 
 def _describe(
-    origin: _Origin, name: str, status: os.stat_result, last: _Index
+    origin: Origin, name: str, status: os.stat_result, last: _Index
 ) -> tuple[int, int, str]:
     size, changed_ns = status.st_size, file_changes.last_change_ns(status)
     known = last.files.get(name)
@@ -218,7 +228,7 @@ def _reusable_layer_count(
     return len(last.contents)
 
 
-def _pack(origins: Mapping[str, _Origin], files: Mapping[str, os.stat_result | bytes]) -> str:
+def _pack(origins: Mapping[str, Origin], files: Mapping[str, os.stat_result | bytes]) -> str:
     layer = os.urandom(10).hex()
     with (
         stored.replacing(layer_path(layer)) as partial,
@@ -227,28 +237,33 @@ def _pack(origins: Mapping[str, _Origin], files: Mapping[str, os.stat_result | b
         for name, status in files.items():
             if isinstance(status, bytes):
                 archive.addfile(_member(name, len(status), 0o644), io.BytesIO(status))
-                continue
-            root, prefix = origins[name]
-            path = root / name.removeprefix(prefix)
-            if stat.S_ISLNK(status.st_mode):
-                link = _member(name, 0, 0o777)
-                link.type, link.linkname = tarfile.SYMTYPE, _link_target(path, root)
-                archive.addfile(link)
             else:
-                _add_file(archive, path, name, 0o755 if status.st_mode & 0o100 else 0o644)
+                add_member(archive.addfile, origins[name], name, status)
     return layer
 
 
-def _add_file(archive: tarfile.TarFile, path: Path, name: str, mode: int) -> None:
+def add_member(add: Add, origin: Origin, name: str, status: os.stat_result) -> None:
+    """Give `add` a file or a link as a job is to get it."""
+    root, prefix = origin
+    path = root / name.removeprefix(prefix)
+    if stat.S_ISLNK(status.st_mode):
+        link = _member(name, 0, 0o777)
+        link.type, link.linkname = tarfile.SYMTYPE, _link_target(path, root)
+        add(link, None)
+    else:
+        _add_file(add, path, name, 0o755 if status.st_mode & 0o100 else 0o644)
+
+
+def _add_file(add: Add, path: Path, name: str, mode: int) -> None:
     with path.open("rb") as file:
         first_line = file.readline(1000)
         file.seek(0)
         # Neither bash nor the kernel can run a script with Windows line endings.
         if first_line.endswith(b"\r\n") and (name.endswith(".sh") or first_line[:2] == b"#!"):
             text = file.read().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
-            archive.addfile(_member(name, len(text), mode), io.BytesIO(text))
+            add(_member(name, len(text), mode), io.BytesIO(text))
         else:
-            archive.addfile(_member(name, os.fstat(file.fileno()).st_size, mode), file)
+            add(_member(name, os.fstat(file.fileno()).st_size, mode), file)
 
 
 def _link_target(link: Path, root: Path) -> str:
