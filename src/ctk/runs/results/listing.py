@@ -79,6 +79,11 @@ def list_results(record: RunRecord, cluster: Cluster) -> Listing:
                 listing.files[name] = File.parse(details)
             case "link", name:
                 listing.links[name] = Link.parse(details)
+            case "sent", name:  # by this user's laptop, so it is code and no result
+                size, mtime = details.split(" ")
+                for found in (listing.files, listing.links):
+                    if name in found and found[name].stamp == (int(size), _nanoseconds(mtime)):
+                        del found[name]
             case "empty", name:
                 listing.empty_folders.append(name)
             case "unreadable", name:
