@@ -11,6 +11,7 @@ from pathlib import Path
 from ctk.builds import remote as remote_builds
 from ctk.builds import targets
 from ctk.builds.obtain import is_login_node, obtain, send
+from ctk.clusters import own_images
 from ctk.clusters.cluster import Cluster
 from ctk.clusters.shipping import Shipment
 from ctk.common import messages, stored, userfiles
@@ -20,7 +21,7 @@ from ctk.common.image import Image
 from ctk.common.pairs import parse_pairs
 from ctk.common.project import Project
 from ctk.images import build as local_builds
-from ctk.images import built_ins, fit, names, sources
+from ctk.images import built_ins, fit, names, sources, store
 from ctk.images.request import Request
 from ctk.jobs import combining
 from ctk.jobs.options import RunOptions
@@ -51,6 +52,9 @@ def build(
     )
     request = _with_image_of_runs(request, destination, _names_given(request, output))
     image = obtain(request, destination, build_there=remote)
+    store.keep(image.digest)
+    if not image.uri and image.path == Path(destination.image_path(image.digest)):  # built there
+        own_images.keep(destination, image.digest)
     # On a login node, the image is in the store wherever it was built.
     if output or image.uri or (is_login_node(destination) and not remote):
         image = remote_builds.bring_here(image, destination)
@@ -86,7 +90,10 @@ def ship(
     built = obtain(_with_image_of_runs(request, destination), destination)
     if not force:
         fit.check(built, request.target)
-    return send(built, destination)
+    store.keep(built.digest)
+    shipment = send(built, destination)
+    own_images.keep(destination, built.digest)
+    return shipment
 
 
 @public()

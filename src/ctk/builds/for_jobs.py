@@ -8,7 +8,7 @@ from ctk.builds import runtime, syntax, targets
 from ctk.builds.obtain import obtain
 from ctk.clusters.cluster import Cluster
 from ctk.common import messages
-from ctk.common.errors import CtkError
+from ctk.common.errors import CtkError, UsageError
 from ctk.common.image import Image
 from ctk.images import apptainer, fit, store, trial
 from ctk.images.request import Request
@@ -23,7 +23,9 @@ def obtain_image(placement: Placement, *, extra_pip: tuple[str, ...] = ()) -> Im
     experiment, script = placement.experiment, placement.experiment.python_script
     target = targets.for_job(placement.cluster, placement.resources)
     source = placement.options.image
-    request = Request(source, experiment.project, target, script=script, extra_pip=extra_pip)
+    request = Request(
+        source, experiment.project, target, script=script, extra_pip=extra_pip, asked_by="run"
+    )
     image = obtain(request, placement.cluster, run_options=placement.options)
     if script and not placement.options.force:
         syntax.check(script, image)
@@ -38,7 +40,16 @@ def obtain_image(placement: Placement, *, extra_pip: tuple[str, ...] = ()) -> Im
 def obtain_again(image: Image, placement: Placement) -> Image:
     """Take an earlier run's image from the store, repacked if this cluster cannot read it."""
     target = targets.for_job(placement.cluster, placement.resources)
-    found = obtain(Request(image.digest, placement.experiment.project, target), placement.cluster)
+    request = Request(image.digest, placement.experiment.project, target, asked_by="rerun")
+    try:
+        found = obtain(request, placement.cluster)
+    except UsageError:
+        if store.find(image.digest):
+            raise
+        raise CtkError(
+            f"this run's image, {image.digest[:19]}, is not on this machine.",
+            "If another machine started the run, repeat it there. Otherwise start a new run.",
+        ) from None
     return found.model_copy(update={"name": image.name})
 
 

@@ -12,7 +12,7 @@ from ctk.clusters.cluster import Cluster
 from ctk.common import messages
 from ctk.common.errors import UsageError
 from ctk.common.image import Image
-from ctk.images import apptainer, build, sources
+from ctk.images import apptainer, build, sources, store
 from ctk.images.recipes.plan import BuildPlan
 from ctk.images.request import Request
 from ctk.jobs import combining
@@ -82,6 +82,9 @@ def send(image: Image, cluster: Cluster) -> shipping.Shipment:
     """Put the image on the cluster. One from a registry is downloaded only if it must be sent."""
 
     def file() -> Path:
-        return remote.bring_here(image, cluster).path if image.uri else image.path
+        if image.uri:
+            return remote.bring_here(image, cluster).path
+        restored = None if image.path.exists() else store.find(image.digest)
+        return (restored or image).path
 
     return shipping.ship(cluster, file, image.digest, uri=image.uri)

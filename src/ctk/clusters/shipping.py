@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from ctk.clusters import own_images
 from ctk.clusters.cluster import Cluster
 from ctk.clusters.host import read_reply, script
 from ctk.common import chunks, locks, messages, paths, stored
@@ -96,7 +97,8 @@ def _upload(cluster: Cluster, path: Path, digest: str, survey: dict[str, list[st
     if not path.exists():
         raise CtkError(
             f"image {digest[:19]} is neither on {cluster.name} nor on this machine any more.",
-            "Build it again with `ctk build`, and start a new run.",
+            "If another machine started the run, repeat it there: that one can restore an image "
+            "that it dropped. Otherwise start a new run.",
         )
     index = _index_of(path, digest)
     new = chunks.read_index(index)
@@ -115,6 +117,7 @@ def _upload(cluster: Cluster, path: Path, digest: str, survey: dict[str, list[st
         offset = min(begun.pop(name, 0), delta.size)
         sent += delta.size - offset + len(index)
         if _send(cluster, path, digest, delta, index, offset):
+            own_images.note_sent(cluster, digest)
             return sent
         messages.warn(f"what arrived on {cluster.name} does not match the image's digest.")
     chunks.index_path(digest).unlink()

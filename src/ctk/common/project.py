@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, StrictBool
 
 from ctk.common import stored, userfiles
 
@@ -21,6 +21,7 @@ class Config(userfiles.Settings):
     """The tables of ctk.toml. The package that owns a table checks its keys."""
 
     format: int = stored.FORMAT
+    keep_images: StrictBool = False  # never drop the earlier images of this project's runs
     image: dict[str, Any] | None = None
     run: dict[str, Any] = Field(default_factory=dict)
     clusters: dict[str, dict[str, Any]] = Field(default_factory=dict, max_length=_MAX_CLUSTERS)

@@ -17,9 +17,13 @@ def build(request: Request) -> Image:
     check_options(request)
     source = sources.classify(request)
     if source.recipe:
-        return store.tag(_from_recipe(source, source.recipe), source.name, source.owner)
+        image = _from_recipe(source, source.recipe)
+        return store.tag(image, source.name, source.owner, is_for_run=request.asked_by == "run")
     if source.kind == "stored":
-        image = repacking.for_target(_stored(source), request)
+        image = _stored(source)
+        if request.asked_by != "rerun":
+            store.keep(image.digest)
+        image = repacking.for_target(image, request)
         image = image.model_copy(update={"name": source.name})
         return store.tag(image, source.name, source.owner) if request.name else image
     from ctk.images.imported import importer
@@ -52,6 +56,17 @@ def packages_beside(request: Request) -> dict[str, Path]:
     return own_packages.beside_the_project(
         BuildPlan.make(source.recipe, source.request).own_packages
     )
+
+
+def is_for_one_script(request: Request) -> bool:
+    """Say whether the image follows from the script, so that another script may need another."""
+    script = request.script
+    if request.source or request.project.config.image is not None or not script:
+        return False
+    from ctk.images.requirements import infer, project_files
+
+    has_metadata = script.is_file() and project_files.script_metadata(script) is not None
+    return has_metadata or not infer.is_from_a_file(request.project, script)
 
 
 def _may_name_folders(request: Request) -> bool:
@@ -111,7 +126,10 @@ def _from_recipe(source: sources.Source, recipe: RecipeFile) -> Image:
             if not (image := cached()):
                 from ctk.images.recipes import builder
 
+                known = store.known_digests()  # other inputs may have given the same image
                 image = builder.build(plan, source.name, compression)
+                if request.asked_by == "run" and image.digest not in known:
+                    store.note_made_by_run(image.digest, request.project.root)
                 build_cache.add(
                     digests.of_data(plan.key(), compression), image
                 )  # with the new lock

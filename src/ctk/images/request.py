@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from ctk.common.project import Project
 from ctk.common.target import Target
@@ -24,3 +25,5 @@ class Request:
     build_args: Mapping[str, str] = field(default_factory=dict)
     stage: str | None = None
     context: Path | None = None
+    # What the user asks for stays. What a run makes by itself may be dropped once it is superseded.
+    asked_by: Literal["user", "run", "rerun"] = "user"

@@ -14,7 +14,7 @@ from ctk.common import stored, target
 from ctk.runs.folder_scripts import folder_script
 from ctk.runs.records import RunRecord
 
-_CLEANUP = folder_script(__file__, "cleanup")
+_CLEANUP = folder_script(__file__, "cleanup", "_active")
 _MEASURE = script(__file__, "measure")
 
 

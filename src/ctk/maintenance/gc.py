@@ -49,7 +49,7 @@ def gc(
     in_store = {item.path for item in plan.in_store}
     for item in found:
         if item.path in in_store:
-            garbage.discard(Path(item.path))
+            garbage.discard(Path(item.path), plan.to_restore)
             item.removed = not Path(item.path).exists()
     in_root = [item for item in found if item.path in plan.in_root]
     cleanup.remove(cleaned, cleaned.root, in_root, plan.runs)
@@ -85,6 +85,8 @@ class _Plan:
         status.refresh(self.runs, cluster)
         self._jobs = [_Known(each, job) for each in every_run if (job := each.job_if_known())]
         self._digests = self._digests_to_keep()
+        # A dropped image is gone from the cluster too, so a rerun needs its layers.
+        self.to_restore = {k.job.experiment.image.digest for k in self._jobs if not everything}
         self.in_store = self._store_garbage() if cluster.is_local else []
         self.in_root = self._root_garbage(cleanup.survey(cluster, self.runs))
 
@@ -99,7 +101,8 @@ class _Plan:
         return {image.digest for image in (*current, *(k.job.experiment.image for k in kept))}
 
     def _store_garbage(self) -> list[Garbage]:
-        found = {str(path): (size, why) for path, size, why in garbage.find(self._digests)}
+        unneeded = garbage.find(self._digests, self.to_restore)
+        found = {str(path): (size, why) for path, size, why in unneeded}
         for image in store.images() if self._everything else []:
             if image.digest not in self._digests:
                 found[str(image.path)] = (image.size, f"image '{image.name}'")

@@ -68,7 +68,7 @@ def test_an_upload_resumes_after_each_kind_of_interruption(newcomer, cluster, li
 
     assert 0 < shipment["bytes_sent"] < size * 5 / 8
     assert digest_there(cluster, shipment) == shipment["digest"]
-    assert files_there(cluster) == [".chunks", ".sif", ".verified"]
+    assert files_there(cluster) == [".chunks", ".keep", ".sif", ".verified"]
 
 
 def test_a_full_disk_is_noticed_before_the_upload(newcomer, cluster):

@@ -11,16 +11,6 @@ VERSION="$HEX{16}\.$HEX{16}" # of an uploaded dataset
 SECONDS_FOR_LINKS=10
 declare -A is_in_use
 
-# Runs that are being submitted are read first: they join the queue afterwards.
-active_folders() {
-    local lock
-    for lock in "$root"/runs/*/submittin[g]; do
-        if is_being_submitted "${lock%/*}"; then echo "${lock%/*}"; fi
-    done
-    echo "$known_active"
-    busy_folders
-}
-
 # Prints what the jobs in these folders were given: their image, code, datasets and binds.
 inputs_of() {
     if (($# > 0)); then printf '%s/needs\0' "$@" | xargs -0 cat 2>/dev/null | sort -u; fi
@@ -48,7 +38,7 @@ both_ways() {
 # Fills $is_in_use with each path that a job uses, and with the folders above it.
 find_needed() {
     local listed folders inputs path
-    listed=$(active_folders) || return
+    listed=$(echo "$known_active" && active_folders "$root") || return
     mapfile -t folders < <(echo "$listed" | grep . | sort -u)
     inputs=$(inputs_of "${folders[@]}")
     is_in_use=() are_all_runs_in_use=no
@@ -93,7 +83,7 @@ is_ours() {
         [[ -e $root/$name.verified || -e $root/$name.chunks ]]
     elif [[ $name =~ ^builds/$HEX{16}$ ]]; then
         [[ -e $1/build.sh || $1 == *.removing ]]
-    elif [[ $name =~ ^tools/(apptainer-[a-z0-9_]+|builder-$HEX{16})(\.part\.[[:alnum:]]{6})?$ ]]; then
+    elif [[ $name =~ ^tools/(apptainer-[a-z0-9_]+|(builder|ssh)-$HEX{16})(\.part\.[[:alnum:]]{6})?$ ]]; then
         [[ -e $1/.sizes || $1 == *.@(removing|part.??????) ]]
     elif [[ $name == builder ]]; then
         [[ -e $1/cache/building.lock || $1 == *.removing ]]
@@ -167,7 +157,7 @@ remove() {
             echo "kept $1"
         elif delete "$1.removing"; then
             echo "removed $1"
-            if [[ ! -e $1 ]]; then rm -f "$1".{chunks,verified,manifest,claimed}; fi
+            if [[ ! -e $1 ]]; then rm -f "$1".{chunks,verified,keep,manifest,claimed}; fi
         fi
         shift 2
     done
