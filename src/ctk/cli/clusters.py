@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import ctk
 from ctk.cli.output import Cluster, Json, print_fields, print_json, print_result, print_table
 from ctk.common import messages
+
+if TYPE_CHECKING:
+    from ctk.clusters.manage import ClusterSummary
 
 cluster = typer.Typer(help="Add, list and log in to clusters.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(metavar="NAME", help="Your name for the cluster.")]
@@ -60,14 +64,29 @@ def add(
 
 
 @cluster.command("list")
-def list_clusters(json: Json = False) -> None:
+def list_clusters(
+    free: Annotated[bool, typer.Option("--free", help="Ask each which GPUs are free.")] = False,
+    json: Json = False,
+) -> None:
     """List the saved clusters."""
-    found = ctk.list_clusters()
+    found = ctk.list_clusters(free=free)
     if json:
         print_json(found)
         return
+    if free:
+        header = ("name", "gpu", "free", "total", "on one node", "free in each partition")
+        print_table(header, [row for summary in found for row in _free_rows(summary)])
+        return
     rows = [(c.name, c.host, c.site, ",".join(c.gpu_types), "yes" * c.default) for c in found]
     print_table(("name", "host", "site", "gpus", "default"), rows)
+
+
+def _free_rows(summary: ClusterSummary) -> Iterator[Sequence[object]]:
+    if not summary.free_gpus:
+        yield summary.name, "unknown" if summary.free_gpus is None else "none", *[None] * 4
+    for gpus in summary.free_gpus or []:
+        partitions = ", ".join(f"{name} {count}" for name, count in gpus.partitions.items())
+        yield summary.name, gpus.type, gpus.free, gpus.total, gpus.most_on_one_node, partitions
 
 
 @cluster.command()

@@ -11,6 +11,7 @@ from datetime import datetime
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
+from ctk.cli import live
 from ctk.cli.output import print_fields, print_table
 from ctk.common import messages, shell, units
 from ctk.jobs.folder import RunFolder
@@ -24,6 +25,8 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 def print_run(run: Run) -> None:
     print_fields(_summary(run))
+    if run.live:
+        live.print_nodes(run.live)
     if run.tasks:
         print()
         print_tasks(run, as_csv=False)
@@ -50,6 +53,10 @@ def print_tasks(run: Run, *, as_csv: bool) -> None:
         + [part.metrics.get(name) for name in metrics]
         for index, part in run.parts
     ]
+    if not as_csv and any(task.live for task in run.tasks):
+        header += live.TASK_COLUMNS
+        for row, task in zip(rows, run.tasks, strict=True):
+            row += live.task_cells(task.live)
     _print_rows(header, rows, as_csv)
 
 
@@ -104,7 +111,9 @@ def _summary(run: Run) -> dict[str, object]:
     return {
         "run": f"{run.id} ({run.name}), {job}{run.cluster}",
         "state": run.state + (f", exit code {run.exit_code}" if run.exit_code else ""),
+        "inside": run.allocation and f"allocation {run.allocation}",
         "attempts": run.attempts if run.attempts > 1 else None,
+        **live.fields(run),
         "why": run.reason,
         "may start": _time(run.estimated_start),
         "metrics": run.metrics_error

@@ -23,11 +23,25 @@ def status(
     run: RunId = None,
     every: Annotated[bool, typer.Option("--all", help="List the runs of every project.")] = False,
     csv: Annotated[bool, typer.Option("--csv", help="Print the tasks or the runs as CSV.")] = False,
+    watch: Annotated[
+        bool,
+        typer.Option(
+            "--watch",
+            help="Keep it fresh, and exit as the run does. --json prints JSON lines.",
+        ),
+    ] = False,
     json: Json = False,
 ) -> None:
-    """Say how a run is doing, and why it waits or failed."""
+    """Say how a run is doing: what it uses, or why it waits or failed."""
     if (every and run) or (csv and json):
         raise UsageError("RUN cannot be combined with --all, nor --csv with --json.")
+    if watch and (every or csv):
+        raise UsageError("--watch follows one run.", "Leave out --all and --csv.")
+    if watch:
+        from ctk.cli import watching
+        from ctk.runs.watching import watch as states_of
+
+        raise typer.Exit(watching.show(states_of(run), as_json=json).exit_status)
     if every and json:
         print_json(ctk.list_runs())
     elif every:
@@ -58,6 +72,9 @@ def logs(
     attempt: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Only this attempt.")
     ] = None,
+    tail: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="Only the last N lines, of each task.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Print a run's output."""
@@ -65,12 +82,15 @@ def logs(
 
     chosen = find_cached(run).run  # once, since the latest run may change while it is followed
     file = None if json else sys.stdout.buffer
-    text = ctk.logs(chosen, rank=rank, task=task, attempt=attempt, follow=follow, file=file)
+    text = ctk.logs(
+        chosen, rank=rank, task=task, attempt=attempt, tail=tail, follow=follow, file=file
+    )
     if json:
         print_json({"id": chosen.id, "log": text})
         raise typer.Exit(ctk.status(chosen).exit_status if follow else 0)
     if follow:
-        finish(ctk.status(chosen), json=False, has_shown_log=rank is None and attempt is None)
+        is_whole = rank is None and attempt is None and tail is None
+        finish(ctk.status(chosen), json=False, has_shown_log=is_whole)
 
 
 def wait(

@@ -6,10 +6,11 @@ import shutil
 import sys
 from pathlib import Path
 
+from ctk.clusters import free_gpus, ssh_alias
 from ctk.clusters import profile as profiles
 from ctk.clusters import site as sites
-from ctk.clusters import ssh_alias
 from ctk.clusters.cluster import Cluster
+from ctk.clusters.free_gpus import FreeGpus
 from ctk.common import messages, stored, userfiles
 from ctk.common.api import public
 from ctk.common.errors import CtkError, Unreachable, UsageError
@@ -25,6 +26,7 @@ class ClusterSummary(stored.Record):
     slurm: str | None = None
     partitions: list[str] = []
     gpu_types: list[str] = []
+    free_gpus: list[FreeGpus] | None = None  # only if the cluster was asked, and answered
 
 
 @public()
@@ -85,12 +87,15 @@ def add_cluster(
 
 
 @public()
-def list_clusters() -> list[ClusterSummary]:
-    """The saved clusters, as last probed."""
+def list_clusters(*, free: bool = False) -> list[ClusterSummary]:
+    """The saved clusters, as last probed. With `free`, each is asked which GPUs are free now."""
     summaries = []
     for name in profiles.names():
         try:
-            summaries.append(_summary(Cluster(name)))
+            cluster = Cluster(name)
+            summaries.append(_summary(cluster))
+            if free:
+                summaries[-1].free_gpus = free_gpus.ask(cluster)
         except CtkError as error:
             messages.warn(str(error))
     return summaries

@@ -69,6 +69,7 @@ class JobReport:
     reason: str
     start: int | None
     workdir: str
+    end: int | None = None  # of a running job, when its time is up
 
     @property
     def state(self) -> State:
@@ -139,17 +140,24 @@ def _gpus_in(gres: str) -> dict[str, int]:
 
 
 def parse_jobs(lines: Iterable[str]) -> list[JobReport]:
-    """Lines of `id|state|reason|start|workdir`. Lines of any other shape are a site's chatter."""
+    """Lines of `id|state|reason|start[,end]|workdir`. Other lines are a site's chatter."""
     reports = []
     for line in lines:
         fields = line.split("|", 4)
         if len(fields) < 5 or not (job := _JOB.fullmatch(fields[0].strip())):
             continue
         state = fields[1].strip().partition(" ")[0]  # sacct says "CANCELLED by 1000"
-        start = int(fields[3]) if re.fullmatch("[0-9]{1,18}", fields[3]) else None
+        start, _, end = map(_epoch, fields[3].partition(","))
         tasks = parse_array(job[2].strip("[]").partition("%")[0]) if job[2] else [None]
-        reports += [JobReport(job[1], task, state, fields[2], start, fields[4]) for task in tasks]
+        reports += [
+            JobReport(job[1], task, state, fields[2], start, fields[4], end) for task in tasks
+        ]
     return reports
+
+
+def _epoch(text: str) -> int | None:
+    """Slurm writes a word, such as NONE or N/A, for a time that it does not have."""
+    return int(text) if re.fullmatch("[0-9]{1,11}", text) else None
 
 
 def task_id(job_id: str, task: int | None) -> str:

@@ -43,6 +43,10 @@ class Lines:
         self._is_wanted = only_attempt is None
         self._held = b""
 
+    def begin_inside_attempt(self) -> None:
+        """The first bytes will be from the wanted attempt, though its header is not among them."""
+        self._is_wanted = True
+
     def add(self, block: bytes) -> None:
         if not self.label and self._only_attempt is None:
             self._output.write(block)

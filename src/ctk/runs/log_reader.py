@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from typing import IO
 
 from ctk.clusters.cluster import Cluster
-from ctk.clusters.host import script
+from ctk.clusters.host import read_reply, script
 from ctk.clusters.schedulers.base import Write
+from ctk.common import messages
 from ctk.common.errors import CtkError, UsageError
 from ctk.jobs.folder import RunFolder
 from ctk.jobs.launchers import LAUNCHERS
@@ -19,6 +20,10 @@ from ctk.runs.log_lines import Lines, Output
 from ctk.runs.records import RunRecord
 
 _READ = script(__file__, "read_logs")
+_FIND_TAILS = script(__file__, "find_tails")
+# A progress bar is one line, which can grow to gigabytes. So a tail is limited in bytes too.
+_TAIL_BYTES, _TAIL_BYTES_PER_LINE = 250_000, 4000
+_MOST_TAIL_LINES = 10**12  # keeps the bytes within bash's numbers
 _BLOCK_BYTES = 1 << 16  # small, so that a slow link shows output soon
 _LONGEST_HEADING = 256
 
@@ -28,6 +33,7 @@ class Filter:
     rank: int | None = None
     task: int | None = None
     attempt: int | None = None
+    tail: int | None = None
 
 
 def show(output: bytes) -> None:
@@ -55,6 +61,7 @@ class Reader:
         self._output = Output(write) if write else None
         self._files: dict[str, _File] = {}
         self._by_rank = wanted.rank is not None and _has_rank_logs(record, wanted.rank)
+        self._tail = wanted.tail  # until the files' offsets are there
         self.notes = b""
         run = record.run
         if wanted.task is not None and wanted.task not in (task.index for task in run.tasks):
@@ -66,7 +73,11 @@ class Reader:
         """Write what is new, and say whether there was any."""
         run, here, found_any = self._record.run, _unguessable_spelling_of_here(), False
         self._add_wanted_files()
-        offsets = "".join(f"{name} {file.offset}\n" for name, file in self._files.items()).encode()
+        if self._tail is not None:
+            self._skip_to_tails(min(self._tail, _MOST_TAIL_LINES))
+            self._tail = None
+        rows = (f"{name} {file.offset} {file.end or ''}\n" for name, file in self._files.items())
+        offsets = "".join(rows).encode()
         with self._host.stream(
             _READ, run.folder, here, feed=lambda pipe: pipe.write(offsets)
         ) as reply:
@@ -86,6 +97,27 @@ class Reader:
         for file in self._files.values():
             file.lines.flush()
 
+    def _skip_to_tails(self, count: int) -> None:
+        by_task: dict[int | None, list[str]] = {}
+        for name, file in reversed(self._files.items()):
+            by_task.setdefault(file.task, []).append(name)
+        names = "".join(f"{' '.join(logs)}\n" for logs in by_task.values()).encode()
+        attempt = None if self._by_rank else self._wanted.attempt
+        most_bytes = _TAIL_BYTES + count * _TAIL_BYTES_PER_LINE
+        arguments = (self._record.run.folder, count, most_bytes, attempt or "")
+        reply = read_reply(
+            self._host.call(_FIND_TAILS, *arguments, feed=lambda pipe: pipe.write(names))
+        )
+        for name, start in map(str.split, reply.get("start", [])):
+            self._files[name].offset = int(start)
+        for name, end in map(str.split, reply.get("end", [])):
+            self._files[name].end = int(end)
+        for name in reply.get("inside", []):
+            self._files[name].lines.begin_inside_attempt()
+        if "cut" in reply:
+            size = messages.size(most_bytes)
+            messages.say(f"These lines are very long, so only their last {size} are shown.")
+
     def _add_wanted_files(self) -> None:
         run, wanted = self._record.run, self._wanted
         for index, part in run.parts:
@@ -99,13 +131,15 @@ class Reader:
                 only_attempt = None
             for name in names:
                 if (path := f"{RunFolder.task(index)}/{name}") not in self._files:
-                    self._files[path] = _File(Lines(self._output, label, only_attempt))
+                    self._files[path] = _File(index, Lines(self._output, label, only_attempt))
 
 
 @dataclass
 class _File:
+    task: int | None
     lines: Lines
     offset: int = 0
+    end: int | None = None  # nothing from here on is wanted
 
 
 def _unguessable_spelling_of_here() -> str:

@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 from ctk.clusters.cluster import Cluster
 from ctk.common.api import public
+from ctk.common.errors import UsageError
 from ctk.runs import control, lookup
 from ctk.runs.log_reader import Filter, Reader
 from ctk.runs.records import RunRef
@@ -20,14 +21,18 @@ def logs(
     rank: int | None = None,
     task: int | None = None,
     attempt: int | None = None,
+    tail: int | None = None,
     follow: bool = False,
     file: BinaryIO | None = None,
 ) -> str:
     """Return a run's output so far or, with `follow`, until the run ends.
 
+    With `tail`, it starts that many lines before the present end, of each task's log.
     With a binary `file`, the output is written there as it comes, and the result is empty.
     """
-    record, wanted = lookup.find(run), Filter(rank, task, attempt)
+    if tail is not None and (not isinstance(tail, int) or tail < 0):
+        raise UsageError(f"tail takes a number of lines, 0 or more, not {tail!r}.")
+    record, wanted = lookup.find(run), Filter(rank, task, attempt, tail)
     collected = io.BytesIO()
     output = file or collected
 

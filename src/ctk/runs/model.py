@@ -27,6 +27,40 @@ class Attempt(stored.Record):
     gpu_percent: int | None = None
 
 
+class GpuUse(stored.Record):
+    """One of a job's GPUs. A figure is absent where the driver gives none, as for a MIG slice."""
+
+    index: int  # among the job's GPUs on that node
+    percent: int | None = None
+    megabytes: int | None = None
+    total_megabytes: int | None = None
+    idle_seconds: int | None = None  # only once it has had no work for a minute
+
+
+class NodeUse(stored.Record):
+    """What a job uses on one node. The figures are absent where there is no recent sample."""
+
+    name: str
+    sampled_at: datetime | None = None
+    cpus: float | None = None
+    megabytes: int | None = None
+    gpus: list[GpuUse] = []
+
+
+class Live(stored.Record):
+    """What a running job is doing."""
+
+    seen_at: datetime  # by the cluster's clock
+    seconds_used: int  # by this attempt
+    ends_at: datetime | None = None  # Slurm's present limit, of the job or of its allocation
+    seconds_left: int | None = None
+    cpus_per_node: int | None = None  # this and the next are what was asked for
+    megabytes_per_node: int | None = None
+    nodes: list[NodeUse] = []
+    runs: dict[str, State] | None = None  # only of an allocation: those that wait or run in it
+    released_at: datetime | None = None  # of an idle allocation, unless it gets work before
+
+
 class Progress(stored.Record):
     """How far a run, or one task of an array, has come."""
 
@@ -41,6 +75,7 @@ class Progress(stored.Record):
     metrics: dict[str, Any] = {}  # from /outputs/metrics.json
     metrics_error: str | None = None  # why that file could not be read
     history: list[Attempt] = []
+    live: Live | None = None  # only while it runs
 
     @property
     def is_active(self) -> bool:

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ctk.clusters.host import Host
+from ctk.runs import log_reader
 from ctk.runs.log_lines import Lines, Output
 from ctk.runs.log_reader import Filter, Reader
 from ctk.runs.model import Run, Task
@@ -149,3 +150,72 @@ def test_the_reader_follows_a_run_that_a_refresh_has_replaced(tmp_path):
     logs.record.run = logs.record.run.model_copy(update={"tasks": [Task(index=1)]})
 
     assert logs.read() == b"[task 1] text\n"
+
+
+def numbered(first, last):
+    return b"".join(b"%d\n" % number for number in range(first, last + 1))
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(
+    ("count", "attempt", "expected"),
+    [
+        (0, None, b""),
+        (2, None, b"9\n10"),
+        (10**30, None, b"early\n" + FIRST + numbered(1, 5) + b"50%" + SECOND + b"9\n10"),
+        (2, 1, b"5\n50%\n"),
+        (99, 1, FIRST + numbered(1, 5) + b"50%\n"),
+        (99, 2, SECOND + b"9\n10\n"),
+        (0, 2, b""),
+        (2, 3, b""),
+    ],
+)
+def test_a_tail_is_the_last_lines_of_what_is_wanted(tmp_path, count, attempt, expected):
+    logs = Logs(tmp_path, tail=count, attempt=attempt)
+    logs.add(b"early\n" + FIRST + numbered(1, 5) + b"50%" + SECOND + b"9\n10")
+
+    logs.reader.read()
+    logs.reader.flush()
+
+    assert b"".join(logs.pieces) == expected
+
+
+@pytest.mark.linux
+def test_a_tail_is_followed_in_each_task_and_in_those_that_start_later(tmp_path):
+    logs = Logs(tmp_path, tasks=3, tail=1, attempt=1)
+    logs.add(FIRST + numbered(1, 3), task=0)
+    logs.add(FIRST + numbered(4, 6) + SECOND, task=1)
+    assert logs.read() == b"[task 0] 3\n[task 1] 6\n"
+
+    logs.add(b"a\nb\n", task=0)
+    logs.add(b"of the second attempt\n", task=1)
+    logs.add(FIRST + b"c\n", task=2)
+    assert logs.read() == b"[task 0] a\n[task 0] b\n[task 2] " + FIRST + b"[task 2] c\n"
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(
+    ("count", "expected"), [(1, b"8"), (2, b"7\n8"), (4, b"5\n6\n7\n8"), (6, b"3\n4\n5\n6\n7\n8")]
+)
+def test_a_ranks_tail_reaches_into_earlier_attempts(tmp_path, monkeypatch, count, expected):
+    monkeypatch.setattr(log_reader, "_has_rank_logs", lambda *_: True)
+    logs = Logs(tmp_path, rank=1, tail=count)
+    logs.record.run.attempts = 4
+    for attempt, text in {1: numbered(1, 3), 2: numbered(4, 6), 4: b"7\n8"}.items():
+        (tmp_path / f"attempts/{attempt}").mkdir(parents=True)
+        (tmp_path / f"attempts/{attempt}/rank.1.log").write_bytes(text)
+
+    assert logs.read() == expected
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("attempt", [None, 1, 2])
+def test_a_tail_sends_little_of_a_huge_progress_bar(tmp_path, monkeypatch, capsys, attempt):
+    sizes, add = [], Lines.add
+    monkeypatch.setattr(Lines, "add", lambda *given: (sizes.append(len(given[1])), add(*given)))
+    logs = Logs(tmp_path, tail=3, attempt=attempt)
+    bar = (b"\r" + b"#" * 99) * 50_000
+    logs.add(FIRST + bar + b"\rend 1\n" + SECOND + bar + b"\rend 2\n")
+
+    assert logs.read().endswith(b"#\rend %d\n" % (attempt or 2))
+    assert sum(sizes) < 300_000 and "only their last" in capsys.readouterr().err

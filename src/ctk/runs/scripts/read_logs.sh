@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Prints what is new in some of a run's files. On stdin is a line `NAME OFFSET` for each file.
+# Prints what is new in some of a run's files. On stdin is a line `NAME OFFSET [END]` for each file.
 # The first line changes whenever an attempt starts or ends: it is time to ask Slurm.
 #
 # Each file's bytes follow a heading like those of `head -v`, so one head can print many files.
@@ -13,20 +13,21 @@ count_notes() {
     printf '%s\n' attempts/*/job tasks/*/attempts/*/job cancelle[d] | xargs -r cat 2>/dev/null | wc -l
 }
 
-# Prints `NAME OFFSET SIZE` for each file with new bytes. One that has shrunk is read from its start.
+# Prints `NAME OFFSET SIZE [END]` for each file with new bytes. One that has shrunk is read from its start.
 find_changes() {
     {
         printf '%s\n' "$wanted"
         printf '%s\n' "$wanted" | cut -d ' ' -f 1 | xargs -r stat -Lc '%n size %s' 2>/dev/null
         true # a task that has not started has no log
-    } | awk '$2 != "size" { offset[$1] = $2; next }
-        $3 > 0 && $3 != offset[$1] { print $1, ($3 > offset[$1] ? offset[$1] : 0), $3 }'
+    } | awk '$2 != "size" { offset[$1] = $2; end[$1] = $3; next }
+        end[$1] != "" && $3 > end[$1] { $3 = end[$1] }
+        $3 > 0 && $3 != offset[$1] { print $1, ($3 > offset[$1] ? offset[$1] : 0), $3, end[$1] }'
 }
 
 print_changes() {
-    local name offset size whole=() largest=0
-    while read -r name offset size; do
-        if ((offset == 0)); then
+    local name offset size end whole=() largest=0
+    while read -r name offset size end; do
+        if ((offset == 0)) && [[ ! $end ]]; then
             whole+=("$here$name")
             if ((size > largest)); then largest=$size; fi
             if ((${#whole[@]} == FILES_AT_ONCE)); then print_whole_files || return; fi

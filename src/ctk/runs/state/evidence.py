@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,13 +11,16 @@ from datetime import datetime, timezone
 
 from ctk.clusters import slurm
 from ctk.clusters.cluster import Cluster
-from ctk.clusters.host import read_reply
+from ctk.clusters.host import read_reply, script
 from ctk.jobs.folder import RunFolder
 from ctk.runs.folder_scripts import folder_script
 from ctk.runs.model import Attempt, Progress, Run
 from ctk.runs.records import RunRecord
+from ctk.runs.state import samples
+from ctk.runs.state.samples import Sample, whole_number
 
 _STATUS = folder_script(__file__, "status")
+_READ_SAMPLES = script(__file__, "read_samples")
 # The ends of logs explain failures. With thousands of tasks, each gets less.
 _LOG_BYTES_IN_ALL, _MOST_LOG_BYTES, _FEWEST_LOG_BYTES = 8_000_000, 8000, 400
 
@@ -27,7 +31,9 @@ Files = dict[str, list[str]]
 class Evidence:
     """About one run."""
 
+    now: int = 0  # by the cluster's clock, since a laptop's may be wrong
     reports: dict[tuple[str, int | None], slurm.JobReport] = field(default_factory=dict)
+    queue: Sequence[slurm.JobReport] = ()  # all of the user's jobs
     folders: dict[str, Files] = field(
         default_factory=lambda: defaultdict(lambda: defaultdict(list))
     )
@@ -101,6 +107,14 @@ class TaskFiles:
         }
         return {number: commands for number, commands in found.items() if commands}
 
+    def samples(self, attempt: int) -> dict[str, list[Sample]]:
+        """The latest sample of each of Slurm's tasks, by node."""
+        prefix, by_node = f"{RunFolder.attempt(attempt)}/{samples.FILE}", defaultdict(list)
+        for name, lines in sorted(self.files.items()):
+            if name.startswith(prefix) and lines and (sample := samples.parse(lines[0])):
+                by_node[name.removeprefix(prefix).partition(".")[2]].append(sample)
+        return by_node
+
     def metrics(self) -> bytes | None:
         lines = self.files.get("metrics")
         return None if lines is None else os.fsencode("\n".join(lines))
@@ -121,9 +135,9 @@ class TaskFiles:
             nodes=notes.get("nodes", "").split(),
             gpus=[name for _, name in gpus],
             driver=min((driver for driver, _ in gpus), default=None),
-            started_at=moment(_number(notes.get("started"))),
-            ended_at=moment(_number(notes.get("ended"))),
-            exit_code=_number(notes.get("exit_code")),
+            started_at=moment(whole_number(notes.get("started"))),
+            ended_at=moment(whole_number(notes.get("ended"))),
+            exit_code=whole_number(notes.get("exit_code")),
         )
         megabytes: dict[str, int] = defaultdict(int)
         seconds, percents = 0, []
@@ -135,8 +149,15 @@ class TaskFiles:
                 percents.append(figures[2])
         if percents:
             attempt.cpu_seconds, attempt.peak_megabytes = seconds, max(megabytes.values())
-            attempt.gpu_percent = sum(percents) // len(percents) if gpus else None
+            if gpus and not self._gpus_give_no_figure(number):
+                attempt.gpu_percent = sum(percents) // len(percents)
         return attempt
+
+    def _gpus_give_no_figure(self, attempt: int) -> bool:
+        """The file of the averages has a 0 for that, as it has for GPUs that were idle."""
+        taken = [sample for of_node in self.samples(attempt).values() for sample in of_node]
+        percents = [gpu.percent for sample in taken for gpu in sample.gpus]
+        return bool(percents) and all(percent is None for percent in percents)
 
     def _lines(self, attempt: int, kind: str) -> list[tuple[str, str]]:
         prefix = f"{RunFolder.attempt(attempt)}/{kind}"
@@ -169,25 +190,47 @@ def gather(cluster: Cluster, runs: Sequence[Run]) -> dict[str, Evidence]:
     output = cluster.scheduler.call(_STATUS, " ".join(job_ids), log_bytes, *arguments)
     head, *sections = f"\n{output}".split("\nrun ")
 
-    evidence = {run.id: Evidence() for run in runs}
-    by_folder = {run.folder: evidence[run.id] for run in runs}
     reply = read_reply(head)
+    queue = slurm.parse_jobs(reply.get("queue", []))
+    evidence = {run.id: Evidence(now=_now(reply), queue=queue) for run in runs}
+    by_folder = {run.folder: evidence[run.id] for run in runs}
     # Accounting lags behind, so it is believed only about endings, and the queue overrules it.
     ended = slurm.parse_jobs(reply.get("account", []))
     ended = [report for report in ended if report.state not in ("pending", "running")]
-    for report in (*ended, *slurm.parse_jobs(reply.get("queue", []))):
+    for report in (*ended, *queue):
         if found := by_folder.get(report.workdir):  # Slurm reuses job ids; folders are unique
             found.reports[report.job_id, report.task] = report
 
     for section in sections:
         run_id, _, body = section.partition("\n")
-        for line in read_reply(body).get("line", []):
-            path, _, text = line.partition(":")
-            parts_of_path = path.split("/")
-            depth = 2 if parts_of_path[0] == RunFolder.TASKS else 1
-            folder, name = "/".join(parts_of_path[:depth]), "/".join(parts_of_path[depth:])
-            evidence[run_id].folders[folder][name].append(text)
+        _add_files(evidence[run_id], read_reply(body))
     return evidence
+
+
+def gather_samples(cluster: Cluster, run: Run) -> Evidence:
+    """Only the notes and samples of the attempts that are running. Slurm is not asked."""
+    attempts = [
+        f"{RunFolder.task(index)}/{RunFolder.attempt(part.attempts)}"
+        for index, part in run.parts
+        if part.live
+    ]
+    reply = read_reply(cluster.host.call(_READ_SAMPLES, run.folder, *attempts))
+    evidence = Evidence(now=_now(reply))
+    _add_files(evidence, reply)
+    return evidence
+
+
+def _add_files(evidence: Evidence, reply: dict[str, list[str]]) -> None:
+    for line in reply.get("line", []):
+        path, _, text = line.partition(":")
+        parts_of_path = path.split("/")
+        depth = 2 if parts_of_path[0] == RunFolder.TASKS else 1
+        folder, name = "/".join(parts_of_path[:depth]), "/".join(parts_of_path[depth:])
+        evidence.folders[folder][name].append(text)
+
+
+def _now(reply: dict[str, list[str]]) -> int:
+    return whole_number(reply.get("now", [""])[0]) or int(time.time())
 
 
 def moment(epoch: int | None) -> datetime | None:
@@ -197,7 +240,3 @@ def moment(epoch: int | None) -> datetime | None:
 def _as_text(output: str) -> str:
     """A job's files may have bytes that are not UTF-8, and JSON cannot hold those."""
     return output.encode(errors="replace").decode()
-
-
-def _number(text: str | None) -> int | None:
-    return int(text) if text and text.isdecimal() and len(text) < 12 else None

@@ -17,7 +17,7 @@ report_task() {
         if ((${folder##*/} > last)); then last=${folder##*/}; fi
     done
     last=$1/attempts/$last
-    show_files "$1"/attempts/*/{jo[b],failur[e],gpus.*,use.*}
+    show_files "$1"/attempts/*/{jo[b],failur[e],gpus.*,use.*,live.*}
     if [[ -f $1/outputs/metrics.json ]]; then
         head -c "$METRICS_BYTES" "$1/outputs/metrics.json" | show "$1/metrics"
     fi
@@ -51,6 +51,7 @@ log_bytes=$2
 report=$(report_jobs "${job_ids[@]}")
 if (($? == 75)); then slurm_is_down; fi
 echo "$report"
+printf 'now %(%s)T\n' -1
 shift 2
 while (($#)); do
     echo "run ${1##*/}"
