@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import platform
 import tarfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ from ctk.clusters import transfer
 from ctk.clusters.cluster import Cluster
 from ctk.clusters.host import read_reply, script
 from ctk.common import locks, messages
+from ctk.common.target import this_architecture
 from ctk.images import build_folder
 
 _INSTALL = script(__file__, "install_tool")
@@ -24,7 +26,8 @@ class Tool:
     title: str
     folder: PurePosixPath
     packages: Sequence[str]  # from conda-forge
-    more_files: Callable[[Path], None] = lambda folder: None  # fills a folder that is laid over
+    # Fills a folder that is laid over the packages. A finish.sh in it is then run on the cluster.
+    more_files: Callable[[Path], None] = lambda folder: None
 
 
 def ensure(cluster: Cluster, tool: Tool) -> None:
@@ -39,12 +42,19 @@ def ensure(cluster: Cluster, tool: Tool) -> None:
     cluster.note_upload(tool.folder, present=True)
 
 
+def platform_of(cluster: Cluster) -> tuple[str, str]:
+    """Return the CPU and the version of glibc that programs for this cluster must suit."""
+    if cluster.is_local:
+        return this_architecture(), platform.libc_ver()[1] or OLDEST_GLIBC
+    assert cluster.facts
+    return cluster.facts.arch, cluster.facts.glibc or OLDEST_GLIBC
+
+
 def _download(cluster: Cluster, tool: Tool, scratch: Path) -> transfer.Files:
     """The packages travel packed, since a Mac's disk cannot hold names that differ only in case."""
     from ctk.images import conda
 
-    assert cluster.facts
-    arch, glibc = cluster.facts.arch, cluster.facts.glibc or OLDEST_GLIBC
+    arch, glibc = platform_of(cluster)
     records = conda.solve(tool.packages, arch=arch, glibc=glibc)
     installer = conda.solve(["micromamba"], arch=arch, glibc=glibc)
     (installer_record,) = (each for each in installer if each.name.normalized == "micromamba")

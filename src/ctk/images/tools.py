@@ -17,6 +17,7 @@ from ctk.images import build_folder
 # ctk depends on these programs' internals, so it installs only versions that it was tested with.
 # pyproject.toml has the same ranges for the last two, and ci/lift-bounds removes the upper ends.
 APPTAINER = "apptainer>=1.4,<1.5"
+OPENSSH = "openssh>=10,<11"
 SQUASHFS_TOOLS = "squashfs-tools>=4.6,<4.8"
 RATTLER = "py-rattler>=0.30,<0.31"
 UV = "uv>=0.13,<0.14"

@@ -16,7 +16,7 @@ install() {
         fail "No program can run from ${folder%/*}: that disk is mounted with noexec." \
             "Add the cluster again with --root DIR, on another disk."
     fi
-    link_packages && tar -xzf more.tgz --no-same-owner -C new && fetch_wheels && list_files || exit
+    link_packages && tar -xzf more.tgz --no-same-owner -C new && fetch_wheels && finish && list_files || exit
     # Another laptop may have been quicker, and its jobs may be using that copy already.
     if tool_is_sound "$folder"; then return 0; fi
     if [[ -e $folder ]]; then mv -T "$folder" damaged || exit; fi
@@ -38,6 +38,10 @@ fetch_wheels() {
     new/bin/python -I -m pip install --quiet --no-cache-dir --target new/packages \
         --requirement new/requirements.txt >&2 </dev/null
 }
+
+finish() (
+    if [[ -e new/finish.sh ]]; then cd new && bash finish.sh >&2 </dev/null; fi
+)
 
 # A purge goes by the files' times, which are those of the packages. Python rewrites its bytecode.
 list_files() (
