@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from ctk.builds import runtime, syntax, targets
+from ctk.builds.head_start import head_start
 from ctk.builds.obtain import obtain
 from ctk.clusters.cluster import Cluster
 from ctk.common import messages
@@ -26,14 +27,15 @@ def obtain_image(placement: Placement, *, extra_pip: tuple[str, ...] = ()) -> Im
     request = Request(
         source, experiment.project, target, script=script, extra_pip=extra_pip, asked_by="run"
     )
-    image = obtain(request, placement.cluster, run_options=placement.options)
-    if script and not placement.options.force:
-        syntax.check(script, image)
-    check_image(image, placement)
-    if not (placement.options.force or experiment.is_session):
-        from ctk.builds.preflight import check  # here, to keep other commands quick to start
+    with head_start(placement.cluster):
+        image = obtain(request, placement.cluster, run_options=placement.options)
+        if script and not placement.options.force:
+            syntax.check(script, image)
+        check_image(image, placement)
+        if not (placement.options.force or experiment.is_session):
+            from ctk.builds.preflight import check  # here, to keep other commands quick to start
 
-        check.check(placement, image)
+            check.check(placement, image)
     return image
 
 

@@ -2,6 +2,9 @@
 
 An image is cut wherever two particular bytes occur. In compressed data that happens about every
 64 kB, and because the cuts depend on content, an insertion changes only the chunk around it.
+
+An index lists each chunk's hash and length. The hash 0 stands for padding with zeros. A last entry
+of length 0 is no chunk, and holds the CRC of the whole image.
 """
 
 from __future__ import annotations
@@ -21,8 +24,9 @@ _MIN_BYTES, _MAX_BYTES = 32 << 10, 1 << 20
 _READ_BYTES = 4 << 20
 _HEADER = b"ctk chunks 1\n"
 _ENTRY = struct.Struct("<QI")
+_ZEROS = 0
 
-Chunk = tuple[int, int]  # hash and length; a collision is caught by the image's own digest
+Chunk = tuple[int, int]  # hash and length; a collision is caught by the check of the whole image
 
 
 @dataclass
@@ -32,6 +36,11 @@ class Piece:
     offset: int
     length: int
     base_offset: int | None
+    is_zeros: bool = False
+
+    @property
+    def is_missing(self) -> bool:
+        return self.base_offset is None and not self.is_zeros
 
 
 def index_path(digest: str) -> Path:
@@ -44,6 +53,19 @@ def index(source: Path | bytes, length: int | None = None) -> bytes:
         return _HEADER + b"".join(_ENTRY.pack(*chunk) for chunk in _cut(file, length))
 
 
+def index_of_zeros(length: int) -> bytes:
+    return _HEADER + (_ENTRY.pack(_ZEROS, length) if length else b"")
+
+
+def with_crc(data: bytes, crc: int) -> bytes:
+    return data + _ENTRY.pack(crc, 0)
+
+
+def crc_in(data: bytes) -> int | None:
+    """Return the CRC that an index holds, if it does."""
+    return next((crc for crc, length in _entries(data)[-1:] if not length), None)
+
+
 def join(indexes: Iterable[bytes]) -> bytes:
     """Return an index of the indexed parts, one after another."""
     return _HEADER + b"".join(part.removeprefix(_HEADER) for part in indexes)
@@ -54,10 +76,7 @@ def read_index(data: bytes) -> list[Chunk]:
 
     A damaged index, or one of another version, just shares nothing.
     """
-    entries = data.removeprefix(_HEADER)
-    if entries == data or len(entries) % _ENTRY.size:
-        return []
-    return list(_ENTRY.iter_unpack(entries))
+    return [chunk for chunk in _entries(data) if chunk[1]]
 
 
 def plan(new: list[Chunk], base: list[Chunk]) -> list[Piece]:
@@ -68,7 +87,10 @@ def plan(new: list[Chunk], base: list[Chunk]) -> list[Piece]:
     for offset, chunk in _with_offsets(new):
         last = pieces[-1] if pieces else None
         source = offset_in_base.get(chunk)
-        if last is None:
+        if chunk[0] == _ZEROS:
+            pieces.append(Piece(offset, chunk[1], None, is_zeros=True))
+            continue
+        if last is None or last.is_zeros:
             continues = False
         elif last.base_offset is None:
             continues = source is None
@@ -79,6 +101,13 @@ def plan(new: list[Chunk], base: list[Chunk]) -> list[Piece]:
         else:
             pieces.append(Piece(offset, chunk[1], source))
     return pieces
+
+
+def _entries(data: bytes) -> list[Chunk]:
+    entries = data.removeprefix(_HEADER)
+    if entries == data or len(entries) % _ENTRY.size:
+        return []
+    return list(_ENTRY.iter_unpack(entries))
 
 
 def _with_offsets(chunks: list[Chunk]) -> Iterator[tuple[int, Chunk]]:

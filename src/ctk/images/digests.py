@@ -50,25 +50,26 @@ def pieces(path: Path, length: int | None = None) -> Iterator[bytes]:
 
 def of_large_file(path: Path) -> str:
     """Return the same as `of_file`, cached for as long as the file is untouched."""
-    return _remembered(_identity(path.resolve()), lambda: of_file(path))
+    return _remembered(identity(path.resolve()), lambda: of_file(path))
 
 
 def of_files(folder: Path, names: Iterable[str]) -> str:
     """Return a digest of these files' names and contents, cached while they are untouched."""
     files = {name: folder / name for name in sorted(names) if (folder / name).is_file()}
     return _remembered(
-        [_identity(file) for file in files.values()],
+        [identity(file) for file in files.values()],
         lambda: of_data({name: of_file(file) for name, file in files.items()}),
     )
 
 
-def _identity(path: Path) -> list[object]:
+def identity(path: Path) -> list[object]:
+    """Return values that change whenever the file does."""
     status = path.stat()
     return [str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
-def _remembered(identity: Sequence[object], compute: Callable[[], str]) -> str:
-    memo = paths.cache_dir() / "digests" / of_data(*identity)[:32]
+def _remembered(key: Sequence[object], compute: Callable[[], str]) -> str:
+    memo = paths.cache_dir() / "digests" / of_data(*key)[:32]
     if not memo.exists():
         stored.write_atomically(memo, compute().encode())
     return memo.read_text()

@@ -94,6 +94,14 @@ def test_a_whiteout_deletes_and_files_are_for_everybody(tmp_path):
     assert [(tree / name).stat().st_mode & 0o777 for name in ("d", "d/kept")] == [0o755, 0o644]
 
 
+def test_a_small_input_more_leaves_the_start_of_the_join_as_it_was(tmp_path):
+    large = {"d": {f"file{n}": b"" for n in range(2100)}, "large": os.urandom(4_200_000)}
+    before = joined(tmp_path, [large]).read_bytes()
+    (tmp_path / "after").mkdir()
+    after = joined(tmp_path / "after", [large, {"d": {"new": b"1"}}]).read_bytes()
+    assert before != after and before[:4_200_000] == after[:4_200_000]
+
+
 @pytest.mark.parametrize("mount", [["squashfuse"], ["mount", "-t", "squashfs", "-o", "loop"]])
 def test_a_folder_of_many_files_from_two_layers_can_be_mounted(tmp_path, mount):
     halves = [{f"file{n:05}": b"%d" % n for n in range(start, 6000, 2)} for start in (0, 1)]

@@ -48,10 +48,13 @@ install_image() {
 
 stamp_of() { TZ=UTC stat -c '%s %y' "$1"; }
 
+# Whether the image $1 has the size and the time that it had when it was verified.
+is_as_verified() { [[ -f $1 && $(stamp_of "$1") == "$(cat "$1.verified" 2>/dev/null)" ]]; }
+
 # Whether the image $1 is there and still has the digest that names it.
 image_is_sound() {
     [[ -f $1 ]] || return
-    if [[ $(stamp_of "$1") == "$(cat "$1.verified" 2>/dev/null)" ]]; then return 0; fi
+    if is_as_verified "$1"; then return 0; fi
     [[ $(digest_of_input <"$1").sif == "${1##*/}" ]] && stamp_of "$1" >"$1.verified"
 }
 

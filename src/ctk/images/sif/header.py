@@ -49,7 +49,10 @@ class Contents:
 
 
 def make(*, arch: str, filesystem_bytes: int, definition: bytes) -> bytes:
-    """Return what precedes the filesystem. The definition file follows the filesystem."""
+    """Return what precedes the filesystem. The definition file follows the filesystem.
+
+    It depends only on their sizes, so that similar images can begin with the same bytes.
+    """
     code = _ARCH_CODES[arch]
     extra = _PARTITION_EXTRA.pack(_SQUASHFS, _PRIMARY_SYSTEM, code)
     objects = [(_PARTITION, FILESYSTEM_OFFSET, filesystem_bytes, extra)]
@@ -59,7 +62,7 @@ def make(*, arch: str, filesystem_bytes: int, definition: bytes) -> bytes:
         _DESCRIPTOR.pack(kind, True, id_, _FIRST_GROUP, 0, at, size, size, 0, 0, 0, 0, b"", extra)
         for id_, (kind, at, size, extra) in enumerate(objects, start=1)
     )
-    identity = hashlib.sha256(descriptors + definition).digest()[:16]
+    identity = hashlib.sha256(descriptors).digest()[:16]
     counts = (_DESCRIPTOR_COUNT - len(objects), _DESCRIPTOR_COUNT)
     table = (_DESCRIPTORS_OFFSET, _DESCRIPTOR_COUNT * _DESCRIPTOR.size)
     data = (FILESYSTEM_OFFSET, filesystem_bytes + len(definition))

@@ -11,13 +11,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ctk.common import chunks, stored
-from ctk.images import digests
-
 ALIGNMENT = 4096  # pieces whose sizes are multiples of this take the quick ways
 
 _CLONE_RANGE = 0x4020940D  # the FICLONERANGE ioctl
 _WINDOW_BYTES = 1 << 24
+_BLOCK_BYTES = 1 << 18  # small enough to stay in the CPU's cache between reading and hashing
 
 
 @dataclass(frozen=True)
@@ -31,24 +29,27 @@ class Extent:
         return self.length
 
 
-def content(pieces: Sequence[bytes | Extent]) -> Iterator[bytes]:
-    """Yield the bytes that `write` writes."""
+@dataclass(frozen=True)
+class Zeros:
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+
+Piece = bytes | Extent | Zeros
+
+
+def content(pieces: Sequence[Piece], start: int = 0, length: int | None = None) -> Iterator[bytes]:
+    """Yield the bytes that `write` writes, or `length` of them from `start` on."""
+    end = sum(map(len, pieces)) if length is None else start + length
     for piece in pieces:
-        yield from digests.pieces(piece.path, len(piece)) if isinstance(piece, Extent) else [piece]
+        if start < len(piece) and end > 0:
+            yield from _blocks(piece, max(start, 0), min(end, len(piece)))
+        start, end = start - len(piece), end - len(piece)
 
 
-def chunk_index(pieces: Sequence[bytes | Extent]) -> bytes:
-    """Return what shipping needs to know about those bytes.
-
-    Each extent is read for it only once.
-    """
-    return chunks.join(
-        _cached_index(piece) if isinstance(piece, Extent) else chunks.index(piece)
-        for piece in pieces
-    )
-
-
-def write(path: Path, pieces: Sequence[bytes | Extent]) -> None:
+def write(path: Path, pieces: Sequence[Piece]) -> None:
     position = 0
     with path.open("wb") as output:
         for piece in pieces:
@@ -63,11 +64,16 @@ def write(path: Path, pieces: Sequence[bytes | Extent]) -> None:
             position += len(piece)
 
 
-def _cached_index(extent: Extent) -> bytes:
-    memo = extent.path.with_suffix(f".{extent.path.stat().st_ctime_ns}.chunks")
-    if not memo.exists():
-        stored.write_atomically(memo, chunks.index(extent.path, extent.length))
-    return memo.read_bytes()
+def _blocks(piece: Piece, start: int, end: int) -> Iterator[bytes]:
+    sizes = (min(_BLOCK_BYTES, end - at) for at in range(start, end, _BLOCK_BYTES))
+    if isinstance(piece, Extent):
+        with piece.path.open("rb") as file:
+            file.seek(start)
+            yield from map(file.read, sizes)
+    elif isinstance(piece, Zeros):
+        yield from map(bytes, sizes)
+    else:
+        yield piece[start:end]
 
 
 def _clone_or_direct_copy(extent: Extent, path: Path, position: int) -> bool:

@@ -4,6 +4,9 @@ A squashfs is its files' compressed blocks, followed by tables that say where ea
 lie. So the join is every input's blocks, untouched, followed by new tables for the merged tree.
 mksquashfs can append too, but only whole top-level folders, and only to one existing file.
 
+Each size in the superblock is rounded up, and the parts are padded to match. So the superblock
+usually stays the same when a small input is added, and the image's hash can be resumed.
+
 The inputs come from mksquashfs with INPUT_OPTIONS, no fragments and one compression.
 """
 
@@ -16,12 +19,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ctk.common.files import FIXED_TIME
-from ctk.images.sif.splicing import ALIGNMENT, Extent
+from ctk.images.sif.splicing import ALIGNMENT, Extent, Piece, Zeros
 
 INPUT_OPTIONS = ("-noI", "-noId", "-no-hardlinks", "-b", "128K")
 WHITEOUT = ".wh."  # as in OCI layers, a file named .wh.NAME deletes NAME of the inputs before it
 
 _TABLE_BLOCK = 8192
+_DATA_BITS, _TABLE_BITS = 7, 4  # kept when rounding, which adds at most 1/64 and 1/8
 _UNCOMPRESSED = 0x8000
 _NO_TABLE, _NO_INDEX = 2**64 - 1, 2**32 - 1
 _DIRECTORY, _FILE, _SYMLINK = 1, 2, 3
@@ -82,7 +86,7 @@ def is_whole(path: Path) -> bool:
     return superblock.magic == b"hsqs" and superblock.bytes_used <= path.stat().st_size
 
 
-def join(inputs: Sequence[Path]) -> list[bytes | Extent]:
+def join(inputs: Sequence[Path]) -> list[Piece]:
     """Return the pieces of the joined filesystem, in order. Later inputs win over earlier ones."""
     # Only for its superblock and the compressor's options, which follow that.
     with inputs[0].open("rb") as file:
@@ -94,9 +98,10 @@ def join(inputs: Sequence[Path]) -> list[bytes | Extent]:
         _merge(root, _Reader(path, superblock, index, shift=position).node(superblock.root))
         extents.append(Extent(path, _round_up(superblock.inode_table)))
         position += extents[-1].length
-    tables, superblock = _write_tables(root, _superblock(inputs[0]), start=position)
+    start = _round_up(_round_coarsely(position, _DATA_BITS))
+    tables, superblock = _write_tables(root, _superblock(inputs[0]), start=start)
     head = _SUPERBLOCK.pack(*superblock) + head[_SUPERBLOCK.size :]
-    return [head, *extents, tables.ljust(_round_up(len(tables)), b"\0")]
+    return [head, *extents, Zeros(start - position), tables.ljust(_round_up(len(tables)), b"\0")]
 
 
 class _Reader:
@@ -167,6 +172,7 @@ def _write_tables(root: _Node, like: _Superblock, *, start: int) -> tuple[bytes,
     inodes, listings = bytearray(), bytearray()
     for node in nodes:
         kind = node.kind if node.kind == _SYMLINK else node.kind + _EXTENDED
+        inodes += bytes(node.position - len(inodes))
         inodes += _INODE.pack(kind, node.mode, 0, 0, node.mtime, node.number)
         if node.kind != _DIRECTORY:
             inodes += node.body
@@ -177,12 +183,13 @@ def _write_tables(root: _Node, like: _Superblock, *, start: int) -> tuple[bytes,
         links = 2 + sum(child.kind == _DIRECTORY for child in node.children.values())
         size = len(listing) + 3
         inodes += _FULL_DIRECTORY.pack(links, size, block, node.parent, 0, offset, _NO_INDEX)
+    listings += bytes(_table_size(len(listings)) - len(listings))
     inode_table, directory_table, only_root = _frame(inodes), _frame(listings), _frame(bytes(4))
     ids_at = start + len(inode_table) + len(directory_table)
     tables = inode_table + directory_table + only_root + struct.pack("<Q", ids_at)
     block, offset = _address(root.position)
     return tables, like._replace(
-        inodes=len(nodes),
+        inodes=root.parent - 1,
         ids=1,
         root=block << 16 | offset,
         bytes_used=start + len(tables),
@@ -201,17 +208,19 @@ def _lay_out(root: _Node) -> list[_Node]:
     for node in nodes:
         nodes.extend(node.children[name] for name in sorted(node.children))
     nodes.sort(key=lambda node: node.source)
-    root.parent = len(nodes) + 1
+    root.parent = _round_coarsely(len(nodes), _TABLE_BITS) + 1  # one more than the count of inodes
     for number, node in enumerate(nodes, start=1):
         node.number = number
         for child in node.children.values():
             child.parent = number
-    nodes.sort(key=lambda node: node.is_shared)
+    nodes.sort(key=lambda node: (node.is_shared, node is root))
     position = 0
     for node in nodes:
         node.position = position
         is_directory = node.kind == _DIRECTORY
         position += _INODE.size + (_FULL_DIRECTORY.size if is_directory else len(node.body))
+    # The superblock says where the root is, so that goes to the end of the padded table.
+    root.position += _table_size(position) - position
     return nodes
 
 
@@ -259,6 +268,16 @@ def _position(block: int, offset: int) -> int:
 
 def _round_up(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def _table_size(size: int) -> int:
+    return _round_up(_round_coarsely(size, _TABLE_BITS))
+
+
+def _round_coarsely(number: int, bits: int) -> int:
+    """Round up to a number of which only the first `bits` binary digits may be 1."""
+    step = 1 << max(number.bit_length() - bits, 0)
+    return -(-number // step) * step
 
 
 def _superblock(path: Path) -> _Superblock:
