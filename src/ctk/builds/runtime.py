@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from ctk.builds import cluster_tools
 from ctk.clusters import probe
 from ctk.clusters.cluster import Cluster
 from ctk.common import messages
@@ -18,6 +17,8 @@ ASK_THE_HELP_DESK = (
 
 def install(cluster: Cluster) -> None:
     """Put ctk's own Apptainer on the cluster, unless it is there and whole."""
+    from ctk.builds import cluster_tools
+
     assert cluster.facts
     tool = cluster_tools.Tool("Apptainer", cluster.facts.own_runtime, apptainer.PACKAGES)
     cluster_tools.ensure(cluster, tool)

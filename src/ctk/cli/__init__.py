@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import errno
 import gc
 import os
@@ -19,7 +20,10 @@ def main() -> None:
     if sys.getfilesystemencoding() != "utf-8" and not sys.flags.utf8_mode:
         # Scripts, records and the cluster all speak UTF-8, whatever this terminal's locale.
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
-    gc.set_threshold(100_000)  # start-up makes many objects and no garbage
+    gc.set_threshold(200_000)  # start-up makes many objects and no garbage
+    atexit.register(gc.freeze)  # or Python searches all of them for garbage before it exits
+    # Otherwise pydantic reads the metadata of every installed package.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # Being told to stop cleans up just as Ctrl-C does.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is signal.SIG_DFL:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import subprocess
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -16,6 +17,7 @@ from ctk.common.errors import CtkError, Unreachable
 Feed = session.Feed
 
 _SHARED_SCRIPT = Path(__file__).with_name("scripts") / "_shared.sh"
+_LOGIN_SHELL = ("bash", "-l")
 _LINK_FAILED = 255  # ssh's own exit status
 _TRY_LATER = 75  # how a script says that Slurm did not answer
 _DISK_IS_FULL = ("No space left on device", "Disk quota exceeded", "Wrote only")
@@ -70,12 +72,17 @@ class Host:
         self.name = name
         self._setup = setup
         self._uses_login_shell = uses_login_shell
+        self._ahead: list[tuple[subprocess.Popen[bytes], ExitStack]] = []
 
     def connect(self, *, may_ask: bool = True) -> None:
         """Make the host reachable, asking the user to log in where that is needed.
 
         Without `may_ask` it never prompts, and raises Unreachable within about five seconds.
         """
+
+    def is_connected(self) -> bool:
+        """Say whether a call would need no login."""
+        return True
 
     def reconnect(self) -> None:
         """Like `connect`, but test a connection that is open, and try even after a refusal."""
@@ -89,6 +96,27 @@ class Host:
     def command(self, words: Sequence[str], *, terminal: bool = False) -> list[str]:
         """The command line that runs these words on the host."""
         return list(words)
+
+    def command_if_connected(self, words: Sequence[str]) -> list[str] | None:
+        """Like `command`, but None unless a shared connection seems open. It never logs in."""
+        return None
+
+    @contextmanager
+    def shell_ahead(self) -> Iterator[None]:
+        """Start the next call's shell now, so that it gets ready while ctk does other work.
+
+        That hides two round trips and the user's start-up files. It is a login shell, which any
+        script can use: a server with MaxSessions 1 would refuse a second shell beside it.
+        """
+        with suppress(CtkError):  # the call itself will report it
+            if command := self.command_if_connected(_LOGIN_SHELL):
+                stop = ExitStack()
+                self._ahead.append((stop.enter_context(session.start_shell(command)), stop))
+        try:
+            yield
+        finally:
+            if self._ahead:
+                self._ahead.pop()[1].close()
 
     @contextmanager
     def tunnel(self, node: str, port: int) -> Iterator[str]:
@@ -115,7 +143,7 @@ class Host:
         )
         self.connect()
         messages.detail(f"{self.name}: {script.path.name}")
-        command = self.command(["bash", "-l"] if login else ["bash"])
+        command = self.command(_LOGIN_SHELL if login else ["bash"])
 
         def send(pipe: IO[bytes]) -> None:
             pipe.write(os.fsencode(program))
@@ -124,7 +152,10 @@ class Host:
                 feed(pipe)
 
         check = self.check_connection
-        with session.start(command, send, host=self.name, check_connection=check) as running:
+        with (
+            self._shell(command) as child,
+            session.start(child, send, host=self.name, check_connection=check) as running,
+        ):
             started = any(line.rstrip() == marker.encode() for line in running.output)
             try:
                 if started:
@@ -136,6 +167,21 @@ class Host:
             status, errors = running.finish()
             if status or not started:
                 raise self._failure(status, errors.rpartition(marker)[2])
+
+    @contextmanager
+    def _shell(self, command: list[str]) -> Iterator[subprocess.Popen[bytes]]:
+        """Take the shell that was started ahead, unless it has ended or uses another connection."""
+        try:
+            child, stop = self._ahead.pop()  # in one step, since threads may call at once
+        except IndexError:
+            pass
+        else:
+            with stop:
+                if child.poll() is None and child.args == self.command(_LOGIN_SHELL):
+                    yield child
+                    return
+        with session.start_shell(command) as child:
+            yield child
 
     def _connection_lost(self, said: str) -> Unreachable:
         return Unreachable(

@@ -13,7 +13,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import IO, Any
 
 from ctk.clusters import deadline
@@ -27,16 +27,16 @@ _SECONDS_BETWEEN_LOOKS = 0.2
 _PIPE_BYTES = 65_536
 
 
+def start_shell(command: Sequence[str]) -> AbstractContextManager[subprocess.Popen[bytes]]:
+    return process.start(command, stdin=process.PIPE, stdout=process.PIPE, stderr=process.PIPE)
+
+
 @contextmanager
 def start(
-    command: Sequence[str], feed: Feed, *, host: str, check_connection: Callable[[], None]
+    child: subprocess.Popen[bytes], feed: Feed, *, host: str, check_connection: Callable[[], None]
 ) -> Iterator[Session]:
-    """Start a command. `check_connection` is called in a silence, and may raise Unreachable."""
-    pipe = process.PIPE
-    with (
-        process.start(command, stdin=pipe, stdout=pipe, stderr=pipe) as child,
-        selectors.DefaultSelector() as selector,
-    ):
+    """Feed a shell. `check_connection` is called in a silence, and may raise Unreachable."""
+    with selectors.DefaultSelector() as selector:
         session = Session(child, selector, feed, host, check_connection)
         try:
             yield session

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -37,6 +36,8 @@ class LoginRefused(Unreachable):
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return the next step after an unknown name: the nearest known one, else all of them."""
+    import difflib
+
     choices = sorted(known)
     if nearest := difflib.get_close_matches(name, choices, n=1):
         return f"Did you mean '{nearest[0]}'?"

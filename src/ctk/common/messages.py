@@ -157,7 +157,8 @@ def _show(label: str, style: str, text: str) -> None:
     if _is_silent.get():
         return
     text = harmless(text)
-    if not sys.stderr.isatty():
+    # Importing rich takes longer than a short command. Once it draws, all text must go through it.
+    if not sys.stderr.isatty() or not (label or _console.cache_info().currsize):
         print(label + text, file=sys.stderr, flush=True)
         return
     from rich.text import Text

@@ -111,3 +111,44 @@ def test_a_quick_login_does_not_wait_for_another_ctks_prompt(failing, monkeypatc
 
     with locks.exclusive(sockets.place_for(f"{Cluster('far').host._key}.lock")):
         assert failing.connect(may_ask=False) == 0
+
+
+class _Shared(Host):
+    """This machine, as if it were behind a shared connection. Each shell notes its start."""
+
+    def __init__(self, starts):
+        super().__init__("here")
+        self.connection, self._starts = "first", starts
+
+    def command(self, words, *, terminal=False):
+        return ["bash", "-c", f"echo {self.connection} >>{self._starts}; exec bash"]
+
+    command_if_connected = command
+
+
+def test_a_shell_started_ahead_serves_the_next_call_only(script, tmp_path):
+    host = _Shared(tmp_path / "starts")
+
+    with host.shell_ahead():
+        early = host._ahead[0][0].pid
+        assert host.call(script("echo $$")) == f"{early}\n"
+        assert host.call(script("echo $$")) != f"{early}\n"
+
+    assert (tmp_path / "starts").read_text().split() == ["first", "first"]
+
+
+@pytest.mark.parametrize("what", ["it has ended", "the connection is another", "no call comes"])
+def test_a_shell_started_ahead_is_dropped_if(what, script, tmp_path):
+    host = _Shared(tmp_path / "starts")
+
+    with host.shell_ahead():
+        early = host._ahead[0][0]
+        if what == "it has ended":
+            early.kill()
+            early.wait()
+        elif what == "the connection is another":
+            host.connection = "second"
+        if what != "no call comes":
+            assert int(host.call(script("echo $$"))) != early.pid
+
+    assert early.returncode is not None

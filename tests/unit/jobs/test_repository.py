@@ -5,6 +5,7 @@ import tarfile
 
 import pytest
 
+from ctk.common import paths
 from ctk.jobs import snapshot
 from ctk.runs.launch import read_request
 
@@ -84,3 +85,14 @@ def test_an_edit_sends_no_part_of_the_repository_again(project):
     git(project, "git init -q; git add .; git commit -qm one")
     assert ".git/HEAD" in newest_layer("print(1)")
     assert newest_layer("print(2)") == ["train.py"]
+
+
+def test_the_kept_pack_follows_the_edited_files_and_may_be_damaged(project, workspace):
+    git(project, "git init -q; echo 1 >a; echo 2 >b; git add .; git commit -qm one; echo 3 >a")
+    workspace()
+    (project / "b").write_text("4")
+    assert git(workspace(), "git diff") == git(project, "git diff")
+
+    (kept,) = (paths.state_dir() / "snapshots").glob("*.git")
+    kept.write_text('{"format": 1')
+    assert git(workspace(), "git diff") == git(project, "git diff")

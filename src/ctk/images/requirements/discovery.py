@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ctk.common import userfiles
-from ctk.images.requirements import package_files, pipenv, project_files, pyproject, setup_files
-from ctk.images.requirements.conda import environments, pixi, pixi_lock
+from ctk.images.requirements import file_kinds, pyproject, setup_files
 
-_LOCKS = tuple(dict.fromkeys(lock for locks in project_files.LOCKS_OF.values() for lock in locks))
+_LOCKS = tuple(dict.fromkeys(lock for locks in file_kinds.LOCKS_OF.values() for lock in locks))
 _FIRST_NAMES = ("requirements.txt", "environment.yml", "environment.yaml")
 _FOLDERS = re.compile(
     r"\.?(binder|conda([-_]envs?)?|deps|docker|envs?|environments?|install|reqs|requirements?|setup)",
@@ -57,7 +56,7 @@ def find(root: Path, script: Path | None = None) -> Found:
     at_top = _lists_in(root)
     folders = [path for path in _children(root) if _FOLDERS.fullmatch(path.name)]
     below = sorted((path for folder in folders for path in _lists_in(folder)), key=_rank)
-    setups = [root / name for name in (setup_files.CONFIG, setup_files.SCRIPT)]
+    setups = [root / name for name in (file_kinds.SETUP_CONFIG, file_kinds.SETUP_SCRIPT)]
     setups = [path for path in setups if path.is_file() and setup_files.lists_packages(path)]
     beside = near(root, [script] if script else [])
     files = list(dict.fromkeys([*_of_tools(root), *at_top, *setups, *beside, *below]))
@@ -65,7 +64,7 @@ def find(root: Path, script: Path | None = None) -> Found:
     package = _package_file(root)
     read_too = {used, *(_manifests_of(used) if used else [])}
     if package:
-        read_too |= {root / name for name in package_files.NAMES}
+        read_too |= {root / name for name in file_kinds.PACKAGE_FILES}
     return Found(used, package, [path for path in files if path not in read_too])
 
 
@@ -82,10 +81,9 @@ def first_for_jobs(files: Iterable[Path]) -> Path | None:
 def _of_tools(folder: Path) -> list[Path]:
     """List the locks and the files of the packaging tools, in the order in which they count."""
     locks = [folder / name for name in _LOCKS if (folder / name).is_file()]
-    locks = [
-        lock for lock in locks if lock.name in ("uv.lock", pipenv.LOCK_NAME) or _manifests_of(lock)
-    ]
-    files = [folder / name for name in (pixi.NAME, pyproject.NAME, pipenv.NAME)]
+    readable_alone = (file_kinds.UV_LOCK, file_kinds.PIPFILE_LOCK)
+    locks = [lock for lock in locks if lock.name in readable_alone or _manifests_of(lock)]
+    files = [folder / name for name in (file_kinds.PIXI, pyproject.NAME, file_kinds.PIPFILE)]
     return [
         *locks,
         *(
@@ -97,9 +95,9 @@ def _of_tools(folder: Path) -> list[Path]:
 
 
 def _manifests_of(lock: Path) -> list[Path]:
-    if lock.name == pixi_lock.NAME:
-        return list(filter(None, [pixi.manifest_in(lock.parent)]))
-    names = [name for name, locks in project_files.LOCKS_OF.items() if lock.name in locks]
+    if lock.name == file_kinds.PIXI_LOCK:
+        return list(filter(None, [file_kinds.pixi_manifest_in(lock.parent)]))
+    names = [name for name, locks in file_kinds.LOCKS_OF.items() if lock.name in locks]
     return [path for path in map(lock.with_name, names) if path.is_file()]
 
 
@@ -107,7 +105,7 @@ def _package_file(root: Path) -> Path | None:
     path = root / pyproject.NAME
     if path.is_file() and pyproject.names_a_package(path):
         return path
-    setups = (root / name for name in (setup_files.SCRIPT, setup_files.CONFIG))
+    setups = (root / name for name in (file_kinds.SETUP_SCRIPT, file_kinds.SETUP_CONFIG))
     return next((path for path in setups if path.is_file() and setup_files.is_package(path)), None)
 
 
@@ -129,7 +127,7 @@ def _is_list(path: Path) -> bool:
         is_named_so = bool(_CONDA_WORDS & {*_words(path), path.parent.name.lstrip(".")})
         is_lock = path.name.startswith("conda-lock")
         return is_lock or ("dependencies" in keys and ("channels" in keys or is_named_so))
-    return bool(_CONDA_LIST_NAME.fullmatch(path.name)) and environments.is_list(_start_of(path))
+    return bool(_CONDA_LIST_NAME.fullmatch(path.name)) and file_kinds.is_conda_list(_start_of(path))
 
 
 def _rank(path: Path) -> tuple[object, ...]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ctk.common import messages
 from ctk.common.project import CONFIG_NAME, Project
-from ctk.images.requirements import discovery, packages, project_files
+from ctk.images.requirements import discovery, file_kinds, packages, project_files
 from ctk.images.requirements.conda import forge
 from ctk.images.requirements.imported import Imports
 from ctk.images.requirements.model import Requirements
@@ -166,7 +166,7 @@ def _table_of(
     requirements = Requirements(root)
     for path in files:
         project_files.read(requirements, path)
-    is_read = any(path.parent == root and path.name in project_files.OF_PACKAGE for path in files)
+    is_read = any(path.parent == root and path.name in file_kinds.OF_PACKAGE for path in files)
     if package and not is_read and root not in requirements.own_code:
         project_files.read(requirements, package)
         files = [*files, package]

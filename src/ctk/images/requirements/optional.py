@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from packaging.utils import canonicalize_name
 
 from ctk.common.errors import UsageError, suggest
-from ctk.images.requirements import manifests, package_files, pipenv, project_files
-from ctk.images.requirements.conda import pixi
-from ctk.images.requirements.declared import Declared
+from ctk.images.requirements import file_kinds, project_files
 from ctk.images.requirements.model import Requirements, name_of
+
+if TYPE_CHECKING:
+    from ctk.images.requirements.declared import Declared
 
 Key = Literal["extras", "groups"]
 
@@ -61,15 +62,20 @@ def _refuse(key: str, name: str, offered: set[tuple[str, str]]) -> None:
 
 def _offers(root: Path) -> Iterator[tuple[Path, Choice]]:
     """Yield each choice with its file. A damaged file is reported only if the image reads it."""
-    package = [root / name for name in package_files.NAMES if (root / name).is_file()]
+    from ctk.images.requirements import manifests, pipenv
+    from ctk.images.requirements.conda import pixi
+
+    package = [root / name for name in file_kinds.PACKAGE_FILES if (root / name).is_file()]
     if package:
         with suppress(UsageError):
             yield from _declared_offers(package[0], manifests.of_package(root))
-    if (root / pipenv.NAME).is_file():
+    if (root / file_kinds.PIPFILE).is_file():
         with suppress(UsageError):
-            yield from _declared_offers(root / pipenv.NAME, pipenv.declared_in(root / pipenv.NAME))
+            yield from _declared_offers(
+                root / file_kinds.PIPFILE, pipenv.declared_in(root / file_kinds.PIPFILE)
+            )
     with suppress(UsageError):
-        if path := pixi.manifest_in(root):
+        if path := file_kinds.pixi_manifest_in(root):
             workspace = pixi.read(path, "x86_64")
             for name in dict.fromkeys(workspace.groups()):
                 features = set(workspace.features_of([name])) - set(workspace.features_of([]))

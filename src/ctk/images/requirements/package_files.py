@@ -7,6 +7,7 @@ from pathlib import Path
 from ctk.common import userfiles
 from ctk.common.errors import UsageError
 from ctk.images.requirements import (
+    file_kinds,
     manifests,
     own_code,
     pdm,
@@ -14,13 +15,14 @@ from ctk.images.requirements import (
     pip_lines,
     poetry,
     pyproject,
-    setup_files,
 )
 from ctk.images.requirements.declared import Declared
 from ctk.images.requirements.model import Requirements
 
-NAMES = (pyproject.NAME, setup_files.SCRIPT, setup_files.CONFIG)
-LOCKS = {"poetry.lock": (poetry.read_lock, "poetry lock"), "pdm.lock": (pdm.read_lock, "pdm lock")}
+_LOCKS = {
+    file_kinds.POETRY_LOCK: (poetry.read_lock, "poetry lock"),
+    file_kinds.PDM_LOCK: (pdm.read_lock, "pdm lock"),
+}
 
 
 def read(requirements: Requirements, path: Path) -> None:
@@ -42,7 +44,7 @@ def read(requirements: Requirements, path: Path) -> None:
 
 
 def read_lock(requirements: Requirements, path: Path) -> None:
-    read_it, command = LOCKS[path.name]
+    read_it, command = _LOCKS[path.name]
     lock = read_it(path)
     if not path.with_name(pyproject.NAME).is_file():
         raise UsageError(
@@ -73,5 +75,5 @@ def _add_listed(
 
 def _has_only_groups(found: Declared) -> bool:
     """PEP 735 lets a project that is no package have a pyproject.toml with nothing else."""
-    has_setup = any(found.path.with_name(name).exists() for name in NAMES[1:])
+    has_setup = any(found.path.with_name(name).exists() for name in file_kinds.PACKAGE_FILES[1:])
     return bool(found.groups) and not (found.name or found.always or has_setup)

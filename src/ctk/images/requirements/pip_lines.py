@@ -12,7 +12,6 @@ from packaging.requirements import InvalidRequirement, Requirement
 from ctk.common import userfiles
 from ctk.common.errors import UsageError
 from ctk.images import digests
-from ctk.images.requirements import own_code
 from ctk.images.requirements.model import Requirements, name_of, without_credentials
 
 MAX_NESTING = 20
@@ -181,6 +180,8 @@ def _local(
         prefix = f"{name} @ " if name else ""
         return f"{prefix}{path.as_uri()}{bracket}{extras} {semicolon}{marker}".strip()
     if path.is_dir():
+        from ctk.images.requirements import own_code
+
         own_code.add(
             requirements, path, bracket + extras or "".join((name or "").partition("[")[1:])
         )

@@ -13,11 +13,9 @@ from ctk.common import userfiles
 from ctk.common.errors import UsageError
 from ctk.images.requirements import declared, markers, pins, pip_lines, summaries
 from ctk.images.requirements.declared import Declared
+from ctk.images.requirements.file_kinds import PIPFILE, PIPFILE_LOCK
 from ctk.images.requirements.model import Requirements
 from ctk.images.requirements.pins import Lock, Package
-
-NAME = "Pipfile"
-LOCK_NAME = "Pipfile.lock"
 
 _NOT_PACKAGES = ("source", "requires", "scripts", "pipenv", "pipfile", "_meta")
 _ALWAYS = ("packages", "default")  # in the Pipfile, and in its lock
@@ -27,11 +25,11 @@ _MARKER_KEYS = tuple(markers.values("3.0", ""))
 
 def read(requirements: Requirements, path: Path) -> None:
     """Add the packages of a Pipfile, or of a lock with the Pipfile that is beside it."""
-    manifest = path.with_name(NAME)
-    found = declared_in(manifest if path.name == NAME or manifest.exists() else path)
+    manifest = path.with_name(PIPFILE)
+    found = declared_in(manifest if path.name == PIPFILE or manifest.exists() else path)
     groups = requirements.chosen("groups", found.groups)
     lines = found.lines(groups=groups)
-    if path.name == LOCK_NAME:
+    if path.name == PIPFILE_LOCK:
         lock = _read_lock(path, groups)
         pins.warn_if_stale(requirements, path, lock.unmet(lines), "pipenv lock")
         lines = pins.keep(requirements, lock, lines, also=lock.by_name)
@@ -40,7 +38,7 @@ def read(requirements: Requirements, path: Path) -> None:
 
 
 def declared_in(path: Path) -> Declared:
-    table = userfiles.read_toml(path) if path.name == NAME else _read_json(path)
+    table = userfiles.read_toml(path) if path.name == PIPFILE else _read_json(path)
     with summaries.trusting_shape(f"{path} has a value of the wrong type.", "Run `pipenv lock`."):
         settings = table.get("_meta", table)
         groups = {

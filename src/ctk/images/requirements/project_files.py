@@ -7,50 +7,42 @@ from pathlib import Path
 
 from ctk.common import userfiles
 from ctk.common.errors import UsageError
-from ctk.images.requirements import package_files, pip_lines, pipenv, pyproject, uv_lock
-from ctk.images.requirements.conda import environments, pixi, pixi_lock, workspaces
+from ctk.images.requirements import file_kinds, pip_lines, pyproject
 from ctk.images.requirements.model import Requirements
-
-# The locks that a file can have beside it.
-LOCKS_OF = {
-    pyproject.NAME: (uv_lock.NAME, *package_files.LOCKS, pixi_lock.NAME),
-    pixi.NAME: (pixi_lock.NAME,),
-    pipenv.NAME: (pipenv.LOCK_NAME,),
-}
-# Reading one of these settles whether the package beside it is installed.
-OF_PACKAGE = (*package_files.NAMES, uv_lock.NAME, *package_files.LOCKS)
 
 _METADATA_ONWARDS = re.compile(r"^# /// script[^\S\n]*\n+((?:#.*\n?)*)", re.MULTILINE)
 _METADATA_END = re.compile(r"\n# ///[^\S\n]*$", re.MULTILINE)
 
 
 def read(requirements: Requirements, path: Path) -> None:
+    """Each reader is imported when its file comes, since together they would slow every run."""
     userfiles.checked_path(path)
-    if path.name == uv_lock.NAME:
-        uv_lock.read(requirements, path)
-    elif path.name in package_files.LOCKS:
-        package_files.read_lock(requirements, path)
-    elif path.name in (pipenv.NAME, pipenv.LOCK_NAME):
-        pipenv.read(requirements, path)
-    elif path.name in (pixi.NAME, pixi_lock.NAME) or _needs_pixi(path, requirements):
-        workspaces.read(requirements, path)
-    elif path.name in package_files.NAMES:
-        package_files.read(requirements, path)
+    if path.name == file_kinds.UV_LOCK:
+        from ctk.images.requirements.uv_lock import read as reader
+    elif path.name in (file_kinds.POETRY_LOCK, file_kinds.PDM_LOCK):
+        from ctk.images.requirements.package_files import read_lock as reader
+    elif path.name in (file_kinds.PIPFILE, file_kinds.PIPFILE_LOCK):
+        from ctk.images.requirements.pipenv import read as reader
+    elif path.name in (file_kinds.PIXI, file_kinds.PIXI_LOCK) or _needs_pixi(path, requirements):
+        from ctk.images.requirements.conda.workspaces import read as reader
+    elif path.name in file_kinds.PACKAGE_FILES:
+        from ctk.images.requirements.package_files import read as reader
     elif path.suffix.lower() in (".yml", ".yaml"):
-        environments.read_yaml(requirements, path)
+        from ctk.images.requirements.conda.environments import read_yaml as reader
     elif path.suffix == ".py":
-        _read_script(requirements, path)
-    elif environments.is_list(userfiles.read_text(path, max_bytes=pip_lines.MAX_FILE_BYTES)):
-        environments.read_list(requirements, path)
+        reader = _read_script
+    elif file_kinds.is_conda_list(userfiles.read_text(path, max_bytes=pip_lines.MAX_FILE_BYTES)):
+        from ctk.images.requirements.conda.environments import read_list as reader
     else:
-        pip_lines.read_file(requirements, path)
+        from ctk.images.requirements.pip_lines import read_file as reader
+    reader(requirements, path)
     requirements.files_named.append(requirements.relative(path))
 
 
 def note_unused_locks(requirements: Requirements) -> None:
     """Say where the recipe names a file, and not the lock that is beside it."""
     for name in requirements.files_named:
-        for lock in map(Path(name).with_name, LOCKS_OF.get(Path(name).name, ())):
+        for lock in map(Path(name).with_name, file_kinds.LOCKS_OF.get(Path(name).name, ())):
             if str(lock) not in requirements.files_named and (requirements.root / lock).is_file():
                 requirements.notes.append(
                     f"{lock} is not used. To keep its versions, name it in place of {name}."
@@ -72,8 +64,10 @@ def script_metadata(path: Path) -> pyproject.Dependencies | None:
 
 def _needs_pixi(path: Path, requirements: Requirements) -> bool:
     """Say whether a pyproject.toml lists more for pixi than Python and the project itself."""
-    if path.name != pyproject.NAME or pixi.manifest_in(path.parent) != path:
+    if path.name != pyproject.NAME or file_kinds.pixi_manifest_in(path.parent) != path:
         return False
+    from ctk.images.requirements.conda import pixi
+
     workspace, itself = pixi.read(path, requirements.arch), f" @ {path.parent.as_uri()}"
     features = workspace.features_of(requirements.chosen("groups", workspace.groups()))
     wanted = workspace.merged(features)

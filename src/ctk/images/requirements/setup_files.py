@@ -12,21 +12,19 @@ from ctk.common import python_imports, userfiles
 from ctk.common.errors import UsageError
 from ctk.images.requirements import declared
 from ctk.images.requirements.declared import Declared
-
-CONFIG = "setup.cfg"
-SCRIPT = "setup.py"
+from ctk.images.requirements.file_kinds import SETUP_CONFIG, SETUP_SCRIPT
 
 
 def declared_in(folder: Path) -> Declared:
     """Return what is known of the dependencies. The package's build may add to them."""
-    config, found = _read_config(folder), Declared(folder / CONFIG)
+    config, found = _read_config(folder), Declared(folder / SETUP_CONFIG)
     if config.has_section("options"):
         found.always = _lines(config["options"].get("install_requires", ""))
         found.python = config["options"].get("python_requires", "").strip() or None
     if config.has_section("options.extras_require"):
         extras = config["options.extras_require"]
         found.extras = declared.by_canonical_name({name: _lines(extras[name]) for name in extras})
-    arguments = _arguments_of_setup(folder / SCRIPT)
+    arguments = _arguments_of_setup(folder / SETUP_SCRIPT)
     with suppress(KeyError, TypeError, ValueError, RecursionError):
         found.always = declared.texts(ast.literal_eval(arguments["install_requires"]))
     with suppress(KeyError, TypeError, ValueError, AttributeError, RecursionError):
@@ -41,14 +39,14 @@ def declared_in(folder: Path) -> Declared:
 
 def is_package(path: Path) -> bool:
     """Say whether the file makes a package. Often it only configures a linter, or is a script."""
-    if path.name == SCRIPT:
+    if path.name == SETUP_SCRIPT:
         return bool(re.search(r"setuptools|distutils|skbuild", _script_text(path.parent)))
     text = userfiles.read_text(path, errors="replace")
     return bool(re.search(r"(?m)^\[options\]|^\[metadata\][^\[]*^name\s*[=:]", text))
 
 
 def lists_packages(path: Path) -> bool:
-    if path.name == CONFIG:
+    if path.name == SETUP_CONFIG:
         text = userfiles.read_text(path, errors="replace")
         return bool(re.search(r"(?m)^install[_-]requires\s*[=:]", text))
     text = re.sub(r"install_requires\s*=\s*\[\s*\]\s*[,)]", "", _script_text(path.parent))
@@ -56,7 +54,7 @@ def lists_packages(path: Path) -> bool:
 
 
 def _read_config(folder: Path) -> configparser.ConfigParser:
-    config, path = configparser.ConfigParser(interpolation=None), folder / CONFIG
+    config, path = configparser.ConfigParser(interpolation=None), folder / SETUP_CONFIG
     try:
         if path.is_file():
             config.read_string(userfiles.read_text(path))
@@ -78,7 +76,7 @@ def _lines(value: str) -> list[str]:
 
 
 def _script_text(folder: Path) -> str:
-    path, limit = folder / SCRIPT, userfiles.MAX_GENERATED_BYTES
+    path, limit = folder / SETUP_SCRIPT, userfiles.MAX_GENERATED_BYTES
     return userfiles.read_text(path, errors="replace", max_bytes=limit) if path.is_file() else ""
 
 

@@ -25,8 +25,6 @@ from ctk.images.requirements.declared import Declared
 from ctk.images.requirements.model import Requirements, name_of
 from ctk.images.requirements.pins import Lock, Package
 
-NAME = "uv.lock"
-
 _LOCAL_SOURCES = ("editable", "virtual", "directory")
 
 

@@ -15,9 +15,7 @@ from ctk.images.requirements.model import CondaChanges, Requirements
 MAX_ENVIRONMENT_BYTES = 100_000  # YAML is slow to parse, and this is about 2,000 packages
 
 _NOT_CHANNELS = ("defaults", "nodefaults", "anaconda", "main")
-_LIST_HEADER = re.compile(r"^(@EXPLICIT\s*$|# \$ conda create --name <env> --file)", re.MULTILINE)
 _EXPORTED = re.compile(r"([\w.-]+=[^=]+)=([^=]+)")
-_LISTED = re.compile(r"^[\w.-]+=[\w.!+]+=[\w.]+[ \t]*$", re.MULTILINE)
 _SELECTOR = re.compile(r"sel\((\w+)\)")  # mamba's
 
 
@@ -40,12 +38,6 @@ def read_yaml(requirements: Requirements, path: Path) -> None:
     pip_lines.count_lines(requirements, len(found.pip), path)
     for line in found.pip:
         pip_lines.add(requirements, line, path.parent, f"{path}, under pip")
-
-
-def is_list(text: str) -> bool:
-    """Say whether `conda list` wrote this text. People often name it requirements.txt."""
-    first = re.search(r"^[^#\s].*", text, re.MULTILINE)
-    return bool(_LIST_HEADER.search(text) or (first and _LISTED.match(first[0])))
 
 
 def read_list(requirements: Requirements, path: Path) -> None:

@@ -11,11 +11,9 @@ from packaging.utils import canonicalize_name
 
 from ctk.common import userfiles
 from ctk.common.errors import UsageError
-from ctk.images.requirements import declared, pyproject, summaries
+from ctk.images.requirements import declared, file_kinds, summaries
 from ctk.images.requirements.conda import forge, specs
 from ctk.images.requirements.conda.specs import Spec
-
-NAME = "pixi.toml"
 
 _DEFAULT = "default"
 _SUBDIRS = {"x86_64": "linux-64"}
@@ -62,18 +60,11 @@ def subdir(arch: str) -> str:
     return _SUBDIRS.get(arch, f"linux-{arch}")
 
 
-def manifest_in(folder: Path) -> Path | None:
-    """Find the file that pixi would read."""
-    if (folder / NAME).is_file():
-        return folder / NAME
-    return folder / pyproject.NAME if "pixi" in pyproject.read(folder).get("tool", {}) else None
-
-
 def read(path: Path, arch: str) -> Workspace:
     table = userfiles.read_toml(path)
     problem = f"{path}: one of pixi's values has the wrong type."
     with summaries.trusting_shape(problem, "Run `pixi info` to find it."):
-        table = table if path.name == NAME else table["tool"]["pixi"]
+        table = table if path.name == file_kinds.PIXI else table["tool"]["pixi"]
         settings = table.get("workspace") or table.get("project", {})
         tables = {**table.get("feature", {}), _DEFAULT: {**settings, **table}}
         features = {

@@ -15,8 +15,6 @@ from ctk.images.requirements.conda import specs
 from ctk.images.requirements.conda.specs import Spec
 from ctk.images.requirements.pins import Lock, Package
 
-NAME = "pixi.lock"
-
 _OLDEST_FORMAT = 4  # the first with environments
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from ctk.common.errors import UsageError
-from ctk.images.requirements import manifests, own_code, pins, pip_lines, pyproject
+from ctk.images.requirements import file_kinds, manifests, own_code, pins, pip_lines, pyproject
 from ctk.images.requirements.conda import environments, pixi, pixi_lock, specs
 from ctk.images.requirements.conda.pixi import Feature, Workspace
 from ctk.images.requirements.conda.pixi_lock import Locked
@@ -15,12 +15,12 @@ from ctk.images.requirements.model import Requirements, name_of
 
 def read(requirements: Requirements, path: Path) -> None:
     """`path` is pixi.toml, a pyproject.toml with [tool.pixi], or pixi.lock."""
-    is_locked = path.name == pixi_lock.NAME
+    is_locked = path.name == file_kinds.PIXI_LOCK
     locks = pixi_lock.read(path) if is_locked else {}
-    manifest = pixi.manifest_in(path.parent) if is_locked else path
+    manifest = file_kinds.pixi_manifest_in(path.parent) if is_locked else path
     if manifest is None:
         raise UsageError(
-            f"{path} has no {pixi.NAME} beside it, which says what the project needs of it.",
+            f"{path} has no {file_kinds.PIXI} beside it, which says what the project needs of it.",
             "Restore that file, or name another under `requirements`.",
         )
     workspace = pixi.read(manifest, requirements.arch)
