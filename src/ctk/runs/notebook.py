@@ -1,53 +1,62 @@
-"""JupyterLab in the container, in an allocation."""
+"""JupyterLab in the container, in a job of its own or in one that runs."""
 
 from __future__ import annotations
 
-import re
 import secrets
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from ctk.builds.for_jobs import obtain_image, runtime_on
 from ctk.clusters import shipping
 from ctk.clusters.cluster import Cluster
-from ctk.common import messages, stored
-from ctk.common.errors import CtkError
+from ctk.common import messages
+from ctk.common.errors import CtkError, UsageError
 from ctk.common.project import Project
 from ctk.jobs import combining
-from ctk.jobs.options import Use
+from ctk.jobs.options import Use, flag_of
 from ctk.jobs.spec import JobSpec
-from ctk.runs import lookup, projects
+from ctk.runs import jupyter, lookup, notebook_inside, projects, visit
 from ctk.runs.cancel import cancel
 from ctk.runs.control import Watcher
+from ctk.runs.jupyter import Notebook
 from ctk.runs.launch import place_session
 from ctk.runs.log_reader import Filter
 from ctk.runs.model import Run
-from ctk.runs.records import RunRecord
+from ctk.runs.records import RunRecord, RunRef
 from ctk.runs.state import status
 from ctk.runs.submit import submit
 
 _NAME = "notebook"
 _TOKEN = "JUPYTER_TOKEN"
-_START = Path(__file__).with_name("scripts") / "start_jupyter.py"
-_PORT_LINE = re.compile(rb"ctk: notebook port (\d+)\s")
-_REFUSALS = (401, 403)
-_SECONDS_TO_ANSWER = 300
-
-
-class Notebook(stored.Record):
-    id: str  # of its run
-    url: str
 
 
 @contextmanager
-def notebook(**options: Any) -> Iterator[Notebook]:
+def notebook(
+    *, inside: RunRef = None, task: int | None = None, node: str | None = None, **options: Any
+) -> Iterator[Notebook]:
     """Start the project's JupyterLab unless it is running, and open a tunnel to it.
 
     Use it in a `with` block, which gives its `id` and `url`. The job goes on after the block.
+    `inside` is an allocation or a running job to start it in. It then ends with the block.
     """
+    if inside is None:
+        if task is not None or node:
+            raise UsageError("--task and --node choose a part of a running job.", "Add --in RUN.")
+        opening = _in_own_job(options)
+    else:
+        for name in combining.parse_flags(options, Use.SESSION).model_fields_set:
+            raise UsageError(
+                f"{flag_of(name)} cannot go with --in: the notebook gets what that job has.",
+                "Leave out one of them.",
+            )
+        opening = notebook_inside.opened(visit.find(inside, task=task, node=node))
+    with opening as opened:
+        yield opened
+
+
+@contextmanager
+def _in_own_job(options: Mapping[str, Any]) -> Iterator[Notebook]:
     project = Project.find()
     cluster = Cluster.choose(combining.parse_flags(options, Use.SESSION).cluster, project)
     record = _running_notebook(project, cluster) or _start_notebook(options, cluster)
@@ -57,9 +66,10 @@ def notebook(**options: Any) -> Iterator[Notebook]:
         looks = _while_active(Watcher(record, cluster, Filter(), log.extend), record)
         node, port = _wait_for_port(looks, log, run_id)
         with cluster.host.tunnel(cluster.scheduler.address_of(node), port) as address:
-            _require_refusal(_wait_for_answer(looks, address, run_id), run_id)
-            token = _read_token(record, cluster)
-            yield Notebook(id=run_id, url=f"http://{address}/lab?token={token}")
+            advice = f"See `ctk logs {run_id}`."
+            if danger := jupyter.find_danger(address, lambda: next(looks), advice):
+                raise _cancel_because(danger, run_id)
+            yield Notebook.at(address, _read_token(record, cluster), run_id)
     finally:
         if (record.on_disk() or record).run.is_active:
             messages.say(f"`ctk notebook` reconnects, and `ctk cancel {run_id}` ends it.")
@@ -78,11 +88,10 @@ def _running_notebook(project: Project, cluster: Cluster) -> RunRecord | None:
 
 
 def _start_notebook(options: Mapping[str, Any], cluster: Cluster) -> RunRecord:
-    command = ["python", "-c", _START.read_text("utf-8"), cluster.scheduler.listen_address]
-    placement = place_session(_NAME, command, options)
-    image = obtain_image(placement, extra_pip=("jupyterlab",))
-    if "jupyterlab" not in image.packages and not placement.options.force:
-        raise CtkError(f"image '{image.name}' has no jupyterlab.", "Add it to the image.")
+    placement = place_session(_NAME, jupyter.command(cluster), options)
+    image = obtain_image(placement, extra_pip=(jupyter.PACKAGE,))
+    if not placement.options.force:
+        jupyter.require_in(image)
     token = {_TOKEN: secrets.token_hex(24)}
     runtime = runtime_on(placement.cluster)
     run = submit(JobSpec(placement, image, runtime, kind="server", own_secrets=token))
@@ -100,45 +109,20 @@ def _wait_for_port(looks: Iterator[Run], log: bytearray, run_id: str) -> tuple[s
         while True:
             run = next(looks)
             nodes = run.history[-1].nodes if run.state == "running" and run.history else []
-            if nodes and (ports := _PORT_LINE.findall(log)):
+            if nodes and (ports := jupyter.PORT_LINE.findall(log)):
                 return nodes[0], int(ports[-1])
             show(run.reason or run.state)
 
 
-def _wait_for_answer(looks: Iterator[Run], address: str, run_id: str) -> int:
-    """Return the HTTP status with which JupyterLab answers a stranger who asks for the files."""
-    import requests
-
-    end = time.monotonic() + _SECONDS_TO_ANSWER
-    with requests.Session() as session:
-        session.trust_env = False  # a proxy cannot reach the tunnel, and ~/.netrc may have a login
-        while time.monotonic() < end:
-            try:
-                url = f"http://{address}/api/contents"
-                return session.get(url, timeout=5, allow_redirects=False).status_code
-            except requests.RequestException:
-                next(looks)
-    raise CtkError("JupyterLab does not answer.", f"See `ctk logs {run_id}`.")
-
-
-def _require_refusal(http_status: int, run_id: str) -> None:
-    if http_status in _REFUSALS:
-        return
-    danger = (
-        f"JupyterLab did not refuse a request with no token (HTTP {http_status}), so other "
-        "accounts could use it as you."
-    )
+def _cancel_because(danger: str, run_id: str) -> CtkError:
+    """Cancel the run, and return the error that says so."""
     try:
         cancel(run_id)
     except CtkError as error:
-        raise CtkError(
+        return CtkError(
             f"{danger}\nIt could not be cancelled: {error.cause}", f"Run `ctk cancel {run_id}`."
-        ) from None
-    raise CtkError(
-        f"{danger} Run {run_id} has been cancelled.",
-        "Run `ctk notebook` again. If this comes back, look in ~/.jupyter and in the image for "
-        "code or an extension that turns authentication off.",
-    )
+        )
+    return CtkError(f"{danger} Run {run_id} has been cancelled.", jupyter.OPEN_ADVICE)
 
 
 def _read_token(record: RunRecord, cluster: Cluster) -> str:

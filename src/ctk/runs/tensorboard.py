@@ -124,8 +124,8 @@ class _Shown:
 
 
 def _say_what_is_shown(shown: _Shown) -> None:
-    found = [each.run.id for each in shown.runs if each.view.shown]
-    empty = [each for each in shown.runs if not each.view.shown]
+    found = [each.run.id for each in shown.runs if not each.view.is_empty]
+    empty = [each for each in shown.runs if each.view.is_empty]
     gone = [each.run.id for each in empty if each.search.is_gone and not each.run.is_active]
     waiting = [each.run.id for each in empty if each.run.id not in gone]
     if found:

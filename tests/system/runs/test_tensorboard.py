@@ -6,6 +6,7 @@ import re
 import signal
 import urllib.error
 import urllib.request
+from pathlib import Path
 from urllib.parse import urlencode, urlsplit
 
 import psutil
@@ -71,6 +72,17 @@ def server_of(process):
     return server
 
 
+def network_of(process):
+    return Path(f"/proc/{process.pid}/ns/net").readlink()
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 def test_an_ended_and_a_running_run_are_side_by_side_and_the_curve_grows(user, cluster, tmp_path):
     write_script(user, TRAIN, "train.py")
     running = user.json("run", "--mem", "1G", "train.py", "/outputs/tb", "123", "waits")
@@ -82,20 +94,22 @@ def test_an_ended_and_a_running_run_are_side_by_side_and_the_curve_grows(user, c
     wait_until(lambda: losses(url, growing) == [900, 800])
     cluster.login.write(f"{running['folder']}/outputs/go", "")
     wait_until(lambda: losses(url, growing) == [900, 800, 123])
-    page = page_in_browser(url, tmp_path, "--window-size=1600,1000")
+    page = page_in_browser(f"{url}?forceSVG=true", tmp_path, "--window-size=1600,1000")
 
     card = re.search(r"<scalar-card-data-table.*</scalar-card-data-table>", page, re.S)[0]
     assert {growing, "123", complete, "456"} <= set(re.sub(r"<[^>]*>", " ", card).split())
+    lines_of_three_points = re.findall(r'<path d="M[^"L]+L[^"L]+L[^"L]+" style="fill: none', page)
+    assert len(lines_of_three_points) == 4  # each run's values, and the same smoothed
 
     address, server = urlsplit(url), server_of(board)
     with pytest.raises(urllib.error.HTTPError, match="403") as refusal:
         DIRECT.open(f"http://{address.netloc}/data/runs")
     refusal.value.close()
-    listening = [each.laddr for each in server.net_connections() if each.status == "LISTEN"]
-    assert listening == [("127.0.0.1", address.port)] and not server.children()
+    (fast_loader,) = server.children()
+    assert network_of(fast_loader) != network_of(board)
     assert address.path.strip("/") not in " ".join(server.cmdline())
     os.kill(board.pid, signal.SIGKILL)
-    wait_until(lambda: not server.is_running() or server.status() == psutil.STATUS_ZOMBIE)
+    wait_until(lambda: has_ended(server) and has_ended(fast_loader))
 
 
 @pytest.mark.full
@@ -116,6 +130,7 @@ def test_on_a_login_node_a_colleague_cannot_read_it(login_user, cluster, proxy):
         answer = get(path)
         assert " 403 " in answer and secret not in answer and run["id"] not in answer
     server = server_of(board)
+    assert all(network_of(child) != network_of(cluster.login) for child in server.children())
     assert colleague.run(["ls", server.cmdline()[-1]], check=False).returncode != 0
     assert secret not in colleague.run(["ps", "-eww", "e"]).stdout
     assert not colleague.run(["grep", "-rsl", "-D", "skip", secret, "/tmp"], check=False).stdout

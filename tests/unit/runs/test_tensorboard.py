@@ -38,8 +38,9 @@ def start(run, task="."):
 
 
 def files_in(folder):
+    """Leave out the number at the end of each link's name."""
     links = (path for path in folder.rglob("*") if path.is_symlink())
-    return {str(path.relative_to(folder)): path.read_bytes() for path in links}
+    return {str(path.relative_to(folder).with_suffix("")): path.read_bytes() for path in links}
 
 
 class Board:

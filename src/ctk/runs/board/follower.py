@@ -128,6 +128,8 @@ def _copy_news(runs: list[FollowedRun], host: Host, shows_progress: bool) -> Non
             run, name, end = wanted[path]
             if run.copies.receive(name, end.offset, pipe, length, advance):
                 _finish(run, name)
+            else:  # the next look copies all of it
+                run.view.hide(name)
 
         Source(host, "/").read(ends, [], receive)
 

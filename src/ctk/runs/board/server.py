@@ -23,6 +23,12 @@ from ctk.images.requirements.model import without_credentials
 _PACKAGES = ("tensorboard>=2.22,<3", "google-crc32c")
 _SERVE = Path(__file__).with_name("scripts") / "serve.py"
 _ADDRESS = b"ctk: address "
+_VARIABLES = {
+    # NumPy and the fast loader would start a thread for each core, which a login node may forbid.
+    "OPENBLAS_NUM_THREADS": "1",
+    "RAYON_NUM_THREADS": "4",
+    "no_grpc_proxy": "localhost",  # a proxy cannot reach the fast loader
+}
 _USE_YOUR_OWN = "Install TensorBoard yourself, so that the command `tensorboard` is on your PATH."
 
 
@@ -59,8 +65,7 @@ def serving(logdir: Path, project: Path) -> Iterator[Server]:
 @contextmanager
 def _start(python: Path, logdir: Path, advice: str = "") -> Iterator[Server]:
     secret, pipe = secrets.token_hex(24), process.PIPE
-    # NumPy would start a thread for each core, which a login node may not allow.
-    env = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    env = os.environ | _VARIABLES
     with (
         tempfile.TemporaryFile("a+b") as errors,
         process.start(

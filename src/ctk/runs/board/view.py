@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from ctk.runs.model import Run
 from ctk.runs.results.listing import task_of, within_task
 
-_LONGEST_NAME_BYTES = 255
+_LONGEST_NAME_BYTES = 240  # of 255, which leaves room for a link's number
+
+
+class _Link(NamedTuple):
+    path: Path
+    target: Path
 
 
 class RunView:
@@ -17,16 +24,26 @@ class RunView:
     def __init__(self, logdir: Path, run: Run) -> None:
         self._folder = logdir / _as_name(f"{_as_name(run.name, 100)}-{run.id}@{run.cluster}")
         self._parameters = {str(task.index): task.parameters for task in run.tasks}
-        self.shown: dict[str, Path] = {}  # by the name in the run's folder
+        self._links: dict[str, _Link] = {}  # by the name in the run's folder
+        self._numbers = itertools.count()
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._links
 
     def show(self, name: str, file: Path) -> None:
-        if self.shown.get(name) != file:
-            link = self._place_of(name)
-            link.parent.mkdir(parents=True, exist_ok=True)
-            fresh = link.with_name(".link")  # TensorBoard would read a name like the file's own
-            fresh.symlink_to(file)
-            fresh.replace(link)
-            self.shown[name] = file
+        """TensorBoard keeps a file open, so a link to another file gets another name."""
+        if name in self._links and self._links[name].target == file:
+            return
+        self.hide(name)
+        path = Path(f"{self._place_of(name)}.{next(self._numbers)}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.symlink_to(file)
+        self._links[name] = _Link(path, file)
+
+    def hide(self, name: str) -> None:
+        if link := self._links.pop(name, None):
+            link.path.unlink(missing_ok=True)
 
     def _place_of(self, name: str) -> Path:
         parts = within_task(name).removeprefix("outputs/").split("/")

@@ -3,16 +3,26 @@
 Its argument is the address to listen on. Other accounts can reach that address, while the user's
 Jupyter settings may have been written for a laptop. So those about access are left out. Options
 could not override them: the token must stay off the command line, which `ps` shows to everyone.
+
+With the further argument `visit`, the token is the first line on stdin, and JupyterLab ends when
+stdin does. With `allocation` too, each use of a kernel keeps the allocation from its release.
 """
 # mypy: ignore-errors
 
+import contextlib
 import os
 import re
+import signal
 import sys
+import threading
+import time
 
 from traitlets.config import Config, Configurable
 
 RUNTIME_FOLDER = "/tmp/.ctk/jupyter"
+LAST_USE = "/.ctk/visited"  # as jobs/lib/visitor.sh writes it
+SECONDS_BETWEEN_LOOKS = 5
+SECONDS_TO_STOP = 8
 
 # Each setting has several spellings: under ServerApp, NotebookApp, LabApp, their base classes, ...
 SECTIONS = re.compile(r".*(App|Application|Configurable|IdentityProvider|KernelManager|Mixin)")
@@ -52,17 +62,49 @@ def enforce(required):
     Configurable.update_config = update_safely
 
 
+def end_with_input():
+    while os.read(0, 1024):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(SECONDS_TO_STOP)
+    os._exit(1)
+
+
+def report_use():
+    """A visit counts only while it takes CPU time, which a few short cells do not."""
+    from jupyter_server.serverapp import ServerApp
+
+    reported = None
+    while True:
+        time.sleep(SECONDS_BETWEEN_LOOKS)
+        server = ServerApp.instance() if ServerApp.initialized() else None
+        used_at = getattr(getattr(server, "kernel_manager", None), "last_kernel_activity", None)
+        if used_at != reported:
+            with contextlib.suppress(OSError), open(LAST_USE, "w") as file:  # noqa: PTH123
+                print(int(time.time()), file=file)
+            reported = used_at
+
+
 def main():
-    address, port = sys.argv.pop(), int(os.environ["MASTER_PORT"])
+    address, *flags = sys.argv[1:]
+    del sys.argv[1:]
+    port = int(os.environ["MASTER_PORT"])
+    if "visit" in flags:
+        os.environ["JUPYTER_TOKEN"] = sys.stdin.readline().strip() or sys.exit("no token came")
+        threading.Thread(target=end_with_input, daemon=True).start()
     server = {"ip": address, "port": port, "port_retries": 0, "allow_unauthenticated_access": False}
     # Over TCP, anyone on the node could read what a kernel prints. These sockets are files.
     enforce({"ServerApp": server, "KernelManager": {"transport": "ipc"}})
     os.makedirs(RUNTIME_FOLDER, mode=0o700, exist_ok=True)  # noqa: PTH103
     os.environ["JUPYTER_RUNTIME_DIR"] = RUNTIME_FOLDER
     print("ctk: notebook port", port, flush=True)
+    if "visit" in flags:
+        os.dup2(2, 1)  # ctk reads no more of stdout, and a full pipe would stop the kernels
 
     from jupyterlab.labapp import main as run_jupyterlab
 
+    if "allocation" in flags:
+        threading.Thread(target=report_use, daemon=True).start()
     run_jupyterlab(["--no-browser", "--allow-root"])
 
 
