@@ -3,9 +3,21 @@
 import argparse
 import json
 import sys
+from functools import partial
 from pathlib import Path
 
-from benchmarks import growth, on_the_cluster, other_ways, report, scaling, staging, with_ctk
+from benchmarks import (
+    allocation,
+    changes,
+    growth,
+    on_the_cluster,
+    other_ways,
+    report,
+    scaling,
+    staging,
+    sweep,
+    with_ctk,
+)
 from benchmarks.bench import FULL, SMALL, open_bench
 
 CASES = (
@@ -13,6 +25,9 @@ CASES = (
     "rebuild",
     "ship",
     "loop",
+    "disk",
+    "alloc",
+    "sweep",
     "noop",
     "edit",
     "import",
@@ -35,15 +50,30 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--only", nargs="+", choices=CASES, default=CASES, help="these cases")
     parser.add_argument("--skip", nargs="+", choices=OTHER_SIDES, default=(), help="these sides")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every sample here")
+    parser.add_argument(
+        "--reuse", type=Path, metavar="FILE", help="take the skipped sides from an earlier --json"
+    )
     return parser.parse_args()
 
 
 def main() -> None:
     arguments = parse_arguments()
-    steps = [with_ctk.measure, scaling.measure, growth.measure, staging.measure]
+    same_project = [allocation.measure, sweep.measure, changes.measure]
+    steps = [
+        partial(with_ctk.measure, more=same_project),
+        scaling.measure,
+        growth.measure,
+        staging.measure,
+    ]
     steps += [step for side, step in OTHER_SIDES.items() if side not in arguments.skip]
     steps.append(on_the_cluster.measure)  # last, since it changes the site
     with open_bench(SMALL if arguments.small else FULL, arguments.only) as bench:
+        if arguments.reuse:
+            bench.figures.samples |= {
+                name: samples
+                for name, samples in json.loads(arguments.reuse.read_text()).items()
+                if name.partition(".")[0] in arguments.skip
+            }
         try:
             for step in steps:
                 step(bench)

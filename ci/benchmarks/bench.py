@@ -3,7 +3,9 @@
 import compileall
 import os
 import shutil
+import socket
 import subprocess
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -11,17 +13,24 @@ from functools import cached_property
 from pathlib import Path
 
 from support import CHECKOUT, VENV, Cluster, Laptop, bed
-from support.layout import SOFTWARE
+from support.layout import LOGIN_ADDRESS, SOFTWARE
 from support.network import Link
 
+from benchmarks import latency
 from benchmarks.figures import Figures
 
 LINK_MBIT = 100
 REPEATS = 7  # of whatever takes a few seconds or less
 PYTHON = "3.11"  # Debian 12's
 FIRST_LINE = "the job has started"
-# Small, and needed by nothing else in the image: one for each time that a package is added.
-ADDED = ("einops", "tabulate")
+# These packages are small, and needed by nothing else in the image.
+ADDED = "einops"
+CHANGES = (
+    *("tabulate", "termcolor", "colorama", "humanize", "idna", "iniconfig"),
+    *("toolz", "tqdm", "cachetools", "decorator", "tomli-w"),
+)
+# What a figure's name gets for each kind of link.
+PROMPT, DELAYED = LINKS = ("", "_delayed")
 
 
 @dataclass(frozen=True)
@@ -77,10 +86,10 @@ class Bench:
 
     @cached_property
     def wheels(self) -> Path:
-        folder = self.laptop.folder / "wheels"
+        folder = SOFTWARE / "benchmark-wheels"  # kept for the next run
         download = [VENV / "bin/pip", "download", "--quiet", "--dest", folder]
         target = ["--only-binary", ":all:", "--python-version", PYTHON]
-        packages = ["pip", *self.workload.packages, *self.workload.tenth, *ADDED]
+        packages = ["pip", *self.workload.packages, *self.workload.tenth, ADDED, *CHANGES]
         subprocess.run([*download, *target, *packages], check=True)
         return folder
 
@@ -121,8 +130,8 @@ class Bench:
             shutil.rmtree(home, ignore_errors=True)
             shutil.rmtree(self.cluster.login.path(remote), ignore_errors=True)
 
-    def edit_code(self) -> None:
-        with (self.laptop.cwd / "train.py").open("a") as script:
+    def edit_code(self, name: str = "train.py") -> None:
+        with (self.laptop.cwd / name).open("a") as script:
             script.write("# another edit\n")
 
     @contextmanager
@@ -141,12 +150,38 @@ class Bench:
                 action()
 
     @contextmanager
-    def slow_link(self) -> Iterator[Link]:
-        with (
-            bed.turn("cluster", exclusive=True),
-            (link := Link(self.cluster)).limited(mbit=LINK_MBIT),
-        ):
+    def slow_link(self, kind: str = PROMPT) -> Iterator[Link]:
+        with ExitStack() as stack:
+            stack.enter_context(bed.turn("cluster", exclusive=True))
+            link = Link(self.cluster)
+            if kind == DELAYED:
+                stack.enter_context(latency.delayed(self.cluster, mbit=LINK_MBIT))
+                with self.figures.timing("link.round_trip"):
+                    socket.create_connection((LOGIN_ADDRESS, 22)).close()
+            else:
+                stack.enter_context(link.limited(mbit=LINK_MBIT))
+            os.sync()
             yield link
+
+    @property
+    def shared_ssh(self) -> list[str]:
+        """The start of an `ssh` command whose connection stays open for the next."""
+        socket_path = str(self.laptop.runtime_dir / "shared")
+        options = ["-o", "ControlMaster=auto", "-o", "ControlPersist=600", "-S", socket_path]
+        return ["ssh", *options, "testcluster"]
+
+    def time_job(self, name: str, *command: object) -> None:
+        """Time a command to the job's first line, as `name`, and to its exit, as `name`_exit."""
+        start = time.perf_counter()
+        process = self.laptop.spawn(command)
+        self.read_first_line(process)
+        first_line = time.perf_counter()
+        _, errors = process.communicate()
+        end = time.perf_counter()
+        if process.returncode != 0:
+            raise RuntimeError(f"the job failed:\n{errors}")
+        self.figures.add(name, first_line - start)
+        self.figures.add(f"{name}_exit", end - start)
 
     def time_import(self, side: str, image: Path, python: str) -> None:
         command = ["apptainer", "exec", image, python, "-c", f"import {self.workload.module}"]

@@ -40,7 +40,7 @@ def _measure_builds(bench: Bench, laptop: Laptop, cluster: Cluster) -> None:
     before = _login_cpu_seconds(cluster)
     build("remote.build", *bench.workload.packages)
     bench.figures.add("remote.login_cpu", _login_cpu_seconds(cluster) - before)
-    build("remote.rebuild", *bench.workload.packages, ADDED[0])
+    build("remote.rebuild", *bench.workload.packages, ADDED)
 
 
 def _login_cpu_seconds(cluster: Cluster) -> float:

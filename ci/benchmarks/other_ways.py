@@ -8,7 +8,7 @@ from support import VENV, bed, wait_until
 from support.docker import CLIENTS, DOCKER_HOST
 from support.network import free_ports
 
-from benchmarks.bench import ADDED, Bench
+from benchmarks.bench import ADDED, LINKS, Bench
 
 HOUR_S = 3600
 DEFINITION = """\
@@ -52,21 +52,23 @@ def measure_by_hand(bench: Bench) -> None:
         image = bench.laptop.cwd.parent / "image.sif"
         bench.laptop.write("job.sh", JOB.format(remote=remote))
         if bench.wants("build", "rebuild", "ship", "loop", "import"):
-            _build(bench, "hand.build", image, WITH_PIP, [*bench.workload.packages, ADDED[0]])
+            _build(bench, "hand.build", image, WITH_PIP, [*bench.workload.packages, ADDED])
             bench.figures.add("hand.image_bytes", image.stat().st_size)
         if bench.wants("import"):
             bench.time_import("hand", image, "/opt/venv/bin/python")
-        with bench.slow_link():
-            if bench.wants("ship", "loop"):
-                with bench.timing("hand.ship"):
-                    bench.laptop.run(["scp", image, f"testcluster:{remote}"], timeout=HOUR_S)
-                with bench.timing("hand.start"):
-                    _submit(bench, remote)
-                    follow = f"tail -n +1 -s 0.05 -F {remote}/job.log"
-                    bench.read_first_line(bench.laptop.spawn(["ssh", "testcluster", follow]))
-            if bench.wants("edit"):
+        if bench.wants("edit"):
+            with bench.slow_link():
                 bench.repeat("hand.edit", lambda: _submit(bench, remote, "--hold"))
-                bench.cluster.cancel_jobs()
+            bench.cluster.cancel_jobs()
+        if bench.wants("ship", "loop"):
+            with bench.slow_link(), bench.timing("hand.ship"):
+                bench.laptop.run(["scp", image, f"testcluster:{remote}"], timeout=HOUR_S)
+        for link in LINKS if bench.wants("loop") else ():
+            bench.cluster.login.path(remote / "job.log").unlink(missing_ok=True)
+            with bench.slow_link(link), bench.timing(f"hand.start{link}"):
+                _submit(bench, remote)
+                follow = f"tail -n +1 -s 0.05 -F {remote}/job.log"
+                bench.read_first_line(bench.laptop.spawn(["ssh", "testcluster", follow]))
 
 
 def measure_tuned(bench: Bench) -> None:
@@ -80,7 +82,7 @@ def measure_tuned(bench: Bench) -> None:
         if not bench.wants("rebuild", "ship"):
             return
         bench.laptop.run(["scp", image, f"testcluster:{remote}"])
-        _build(bench, "tuned.rebuild", image, WITH_UV, [*bench.workload.packages, ADDED[0]], zstd)
+        _build(bench, "tuned.rebuild", image, WITH_UV, [*bench.workload.packages, ADDED], zstd)
         if bench.wants("ship"):
             with bench.slow_link() as link:
                 before = link.bytes_sent + link.bytes_received
@@ -118,9 +120,7 @@ def measure_docker_route(bench: Bench) -> None:
         try:
             laptop.write("Dockerfile", dockerfile)
             docker(*build)
-            laptop.write(
-                "Dockerfile", dockerfile + ADDED_LAYER.format(wheels=wheels, name=ADDED[0])
-            )
+            laptop.write("Dockerfile", dockerfile + ADDED_LAYER.format(wheels=wheels, name=ADDED))
             with bench.timing("docker.rebuild"):
                 docker(*build)
                 convert = [

@@ -3,9 +3,11 @@
 import operator
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from benchmarks.bench import DELAYED, PROMPT
 from benchmarks.figures import Figures
+from benchmarks.latency import ROUND_TRIP_MS
 
 COMPARISONS = {"≥": operator.ge, "≤": operator.le, "<": operator.lt, ">": operator.gt}
 
@@ -32,6 +34,7 @@ class Row:
     target: str = ""  # for the ratio, or for `ours` itself in a row with no other side
     speedup: bool = False  # the ratio is other / ours, not ours / other
     unit: Callable[[float], str] = seconds
+    goal: float | None = None  # a further limit for the ratio, beyond the target
 
     def cells(self, figures: Figures) -> list[str]:
         ours = _evaluate(self.ours, figures)
@@ -48,7 +51,12 @@ class Row:
             return ["", ""]
         sign, limit = self.target.split()
         met = COMPARISONS[sign](value, float(limit))
-        return [f"{sign} {show(float(limit))}", "yes" if met else "**no**"]
+        target, verdict = f"{sign} {show(float(limit))}", "yes" if met else "**no**"
+        if self.goal:
+            target += f", goal {self.goal:g}×"
+            if met:
+                verdict += ", and the goal" if COMPARISONS[sign](value, self.goal) else ""
+        return [target, verdict]
 
 
 def _fraction(ratio: float) -> str:
@@ -64,7 +72,8 @@ def _evaluate(expression: str, figures: Figures) -> float:
 
 
 def _value(name: str, figures: Figures) -> float:
-    return max(figures.samples[name]) if name.endswith("peak_bytes") else figures[name]
+    is_maximum = name.endswith(("peak_bytes", "most_copies"))
+    return max(figures.samples[name]) if is_maximum else figures[name]
 
 
 def faster(case: str, title: str, ours: str, other_title: str, other: str, target: str = "") -> Row:
@@ -79,12 +88,21 @@ def growth(title: str, figure: str, tenth: str) -> list[Row]:
     ]
 
 
+def at_both_latencies(row: Row) -> list[Row]:
+    """The row twice. In its figures' names, `{}` marks those that are timed again with latency."""
+    return [
+        replace(row, title=title, ours=row.ours.format(link), other=row.other.format(link))
+        for link, title in ((PROMPT, row.title), (DELAYED, f"the same with {ROUND_TRIP_MS} ms"))
+    ]
+
+
 TASKS, BAR = "a tenth of the tasks", "a tenth of the bar"
 ADDING = "rebuild after adding a package"
 SHIPPING = "shipping that rebuild"
 WIRE = "its bytes on the wire"
 TRUE = ("`apptainer exec IMAGE true`", "apptainer.true", "≤ 4")
-BY_HAND_LOOP = "hand.build + hand.ship + hand.start"
+BY_HAND_LOOP = "hand.build + hand.ship + hand.start{}"
+BARE = "`ssh srun --overlap apptainer exec`"
 # fmt: off
 ROWS = [
     faster("build", "first build", "ctk.build", "by hand", "hand.build", "≥ 5"),
@@ -99,7 +117,18 @@ ROWS = [
     Row("ship", WIRE, "ctk.ship_bytes", "tuned", "tuned.ship_bytes", unit=size),
     Row("ship", WIRE, "ctk.ship_bytes", "the floor", "floor.ship_bytes", unit=size),
     Row("ship", "rebuild and shipping", "ctk.rebuild + ctk.ship", "the floor", "floor.ship"),
-    faster("loop", "add a package → job's first line", "ctk.loop", "by hand", BY_HAND_LOOP, "≥ 15"),
+    *at_both_latencies(Row("loop", "add a package → job's first line", "ctk.loop{}",
+        "by hand", BY_HAND_LOOP, "≥ 75", speedup=True, goal=100)),
+    Row("disk", "disk on the cluster after ten dependency changes", "ctk.disk_bytes",
+        "one image", "ctk.last_image_bytes", "≤ 3", unit=size, goal=1.2),
+    *at_both_latencies(Row("alloc", "edit → first line, in a held allocation", "ctk.inside{}",
+        BARE, "bare.inside{}", "≤ 3", goal=1.5)),
+    *at_both_latencies(Row("alloc", "edit → exit, in a held allocation", "ctk.inside{}_exit",
+        BARE, "bare.inside{}_exit", "≤ 3", goal=1.5)),
+    *at_both_latencies(Row("sweep", "job start → first line, in a 16-task sweep", "ctk.sweep{}",
+        "a hand-written array", "array.sweep{}", "≤ 1.5", goal=1.1)),
+    Row("sweep", "its copies of the image on one node", "ctk.most_copies",
+        target="≤ 1", unit=count),
     Row("noop", "build with nothing changed", "ctk.noop", *TRUE),
     Row("noop", "`ctk --help`", "ctk.help", *TRUE),
     Row("edit", "edit code → job queued", "ctk.edit", "by hand", "hand.edit", "≤ 1.5"),

@@ -26,7 +26,7 @@ def measure(bench: Bench) -> None:
     if not bench.wants("stage"):
         return
     with ctk_project(bench, "stage") as remote:
-        tar, folder = _make_dataset(bench, remote)
+        tar, folder = make_dataset(bench, remote, bench.workload.dataset_files)
         bench.laptop.ctk("ship")
         node = f"--nodelist={bench.cluster.nodes[0].name}"
 
@@ -51,10 +51,10 @@ def measure(bench: Bench) -> None:
                 bench.figures.add(name, _seconds_on_the_node(bench, job))
 
 
-def _make_dataset(bench: Bench, remote: Path) -> tuple[Path, Path]:
+def make_dataset(bench: Bench, remote: Path, files: int) -> tuple[Path, Path]:
     login, tar, content = bench.cluster.login, remote / "dataset.tar", random.Random(0)
     with tarfile.open(login.path(tar), "w", format=tarfile.GNU_FORMAT) as archive:
-        for index in range(bench.workload.dataset_files):
+        for index in range(files):
             member = tarfile.TarInfo(f"dataset/class{index // 1000}/sample{index}.jpg")
             member.size = FILE_BYTES
             archive.addfile(member, io.BytesIO(content.randbytes(FILE_BYTES)))

@@ -2,10 +2,11 @@
 
 import json
 import re
+import shlex
 import subprocess
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -41,10 +42,16 @@ def submit_held(bench: Bench, *options: str) -> Any:
     return bench.laptop.json("run", "--sbatch=--hold", *options, "train.py")
 
 
-def measure(bench: Bench) -> None:
-    if not bench.wants("build", "rebuild", "ship", "loop", "noop", "edit", "import", "memory"):
+def image_on_cluster(bench: Bench) -> Path:
+    return Path(bench.laptop.json("ship")["remote_path"])
+
+
+def measure(bench: Bench, more: Sequence[Callable[[Bench, Path], None]]) -> None:
+    """`more` are steps that go on in the same project, to spare another first build."""
+    own_cases = ("build", "rebuild", "ship", "noop", "edit", "import", "memory")
+    if not bench.wants(*own_cases, "loop", "disk", "alloc", "sweep"):
         return
-    with ctk_project(bench, "ctk", bench.workload.packages):
+    with ctk_project(bench, "ctk", bench.workload.packages) as remote:
         with bench.timing("ctk.build"):
             image = _watched_json(bench, "ctk.peak_bytes", "build")
         bench.figures.add("ctk.image_bytes", image["size"])
@@ -52,14 +59,14 @@ def measure(bench: Bench) -> None:
             bench.time_import("ctk", Path(image["path"]), "python")
         if bench.wants("noop"):
             _measure_doing_nothing(bench, Path(image["path"]))
-        if bench.wants("ship", "loop", "edit", "memory"):
+        if bench.wants("ship", "edit", "memory"):
             _watched_json(bench, "ctk.peak_bytes", "ship")
         if bench.wants("rebuild", "ship"):
             _measure_adding_a_package(bench)
-        if bench.wants("loop"):
-            _measure_the_whole_loop(bench)
         if bench.wants("edit"):
             _measure_editing_code(bench)
+        for step in more:
+            step(bench, remote)
     if bench.wants("memory"):
         with ctk_project(bench, "tenth", bench.workload.tenth):
             image = _watched_json(bench, "tenth.peak_bytes", "build")
@@ -74,7 +81,7 @@ def _measure_doing_nothing(bench: Bench, image: Path) -> None:
 
 
 def _measure_adding_a_package(bench: Bench) -> None:
-    write_recipe(bench, [*bench.workload.packages, ADDED[0]])
+    write_recipe(bench, [*bench.workload.packages, ADDED])
     with bench.timing("ctk.rebuild"):
         _watched_json(bench, "ctk.peak_bytes", "build")
     if not bench.wants("ship"):
@@ -89,22 +96,11 @@ def _measure_adding_a_package(bench: Bench) -> None:
 
 def _measure_the_floor(bench: Bench) -> None:
     """The added wheel alone: hashed, sent over an open connection, and hashed again."""
-    wheel = next(bench.wheels.glob(f"{ADDED[0]}-*.whl"))
-    shared = f"-o ControlMaster=auto -o ControlPersist=60 -S {bench.laptop.runtime_dir}/floor"
+    wheel = next(bench.wheels.glob(f"{ADDED}-*.whl"))
     receive = f"tee {bench.cluster.scratch}/wheel | sha256sum"
-    send = f"sha256sum {wheel} && ssh {shared} testcluster '{receive}' <{wheel}"
+    send = f"sha256sum {wheel} && {shlex.join(bench.shared_ssh)} '{receive}' <{wheel}"
     bench.repeat("floor.ship", lambda: bench.laptop.sh(send))
     bench.figures.add("floor.ship_bytes", wheel.stat().st_size)
-
-
-def _measure_the_whole_loop(bench: Bench) -> None:
-    bench.laptop.ctk("run", "--follow", "train.py")
-    write_recipe(bench, [*bench.workload.packages, *ADDED])
-    with bench.slow_link():
-        with bench.timing("ctk.loop"):
-            process = bench.laptop.start("run", "--follow", "train.py")
-            bench.read_first_line(process)
-        process.communicate()
 
 
 def _measure_editing_code(bench: Bench) -> None:
@@ -117,6 +113,7 @@ def _measure_editing_code(bench: Bench) -> None:
         meter = Meter(bench.cluster)
         edit_and_submit()
         used = meter.read()
+    bench.cluster.cancel_jobs()
     bench.figures.add("ctk.edit_sessions", used.sessions)
     bench.figures.add("ctk.edit_login_shells", used.login_shells)
 
