@@ -20,10 +20,8 @@ from ctk.common.image import Image
 from ctk.common.target import Target, this_architecture
 from ctk.images import apptainer, build_folder, compressions, digests, names, sources, store
 from ctk.images import build as local
-from ctk.images.imported import pulling
 from ctk.images.recipes import lock
 from ctk.images.recipes.plan import BuildPlan
-from ctk.images.registry import artefacts
 from ctk.images.request import Request
 from ctk.jobs.options import RunOptions
 
@@ -106,6 +104,8 @@ def bring_here(image: Image, cluster: Cluster) -> Image:
     """The same image in this machine's store."""
     found = store.find(image.digest)
     if found is None:
+        from ctk.images.imported import pulling
+
         found = pulling.fetch(image.uri) if image.uri else _download(image, cluster)
         store.tag(found, image.name, None)
     return image.model_copy(update={"path": found.path})
@@ -113,6 +113,8 @@ def bring_here(image: Image, cluster: Cluster) -> Image:
 
 def _published(uri: str, request: Request, cluster: Cluster) -> Image | None:
     """Describe an image that ctk pushed, from its manifest alone. Nothing is downloaded."""
+    from ctk.images.registry import artefacts
+
     image = artefacts.look_up(uri).image
     if image is None or request.compression not in ("auto", image.compression):
         return None

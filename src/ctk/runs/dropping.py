@@ -142,8 +142,9 @@ def _drop_there(digests: list[str], cluster: Cluster) -> tuple[list[str], dict[s
     needed: dict[str, list[str]] = {}
     for run_id, _, name in (line.rpartition(" ") for line in reply.get("needed", [])):
         needed.setdefault(by_name[name], []).append(run_id)
-    # No record will tell when any other job ends, so asking again would repeat at each command.
-    waiting = {digest: runs for digest, runs in needed.items() if _are_active(runs)}
+    # Nothing tells when a job without a record ends, so each later command would ask again.
+    known = {entry.run_id for entry in records.entries()}
+    waiting = {digest: runs for digest, runs in needed.items() if known.issuperset(runs)}
     return dropped, waiting | {digest: [] for digest in later}
 
 
