@@ -94,12 +94,14 @@ def shell(inside: Inside = None, task: Task = None, node: Node = None, **options
     raise typer.Exit(ctk.shell(inside=inside, task=task, node=node, **options))
 
 
-def notebook(inside: Inside = None, json: Json = False, **options: Any) -> None:
+def notebook(
+    inside: Inside = None, task: Task = None, node: Node = None, json: Json = False, **options: Any
+) -> None:
     """Start JupyterLab in the container, or reconnect to it.
 
-    Ctrl-C closes only the tunnel.
+    Ctrl-C closes only the tunnel. With --in, it ends JupyterLab, but not the job.
     """
-    with ctk.notebook(inside=inside, **options) as opened:
+    with ctk.notebook(inside=inside, task=task, node=node, **options) as opened:
         print_result(opened, opened.url, as_json=json)
         sys.stdout.flush()
         ctk.wait(opened.id)

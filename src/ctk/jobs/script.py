@@ -11,6 +11,7 @@ import jinja2
 
 from ctk.clusters import slurm
 from ctk.common import shell
+from ctk.common.templates import CompiledTemplates
 from ctk.jobs import directives
 from ctk.jobs.command import WORKSPACE
 from ctk.jobs.folder import RunFolder
@@ -235,10 +236,12 @@ def _insert(value: object) -> str:
 @cache
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATE.parent),
+        bytecode_cache=CompiledTemplates(),
         finalize=_insert,
         undefined=jinja2.StrictUndefined,
         line_statement_prefix="%",
         keep_trailing_newline=True,
     )
     environment.filters |= {"code": _Code, "words": _words, "rows": _rows, "path": _path}
-    return environment.from_string(_TEMPLATE.read_text("utf-8"))
+    return environment.get_template(_TEMPLATE.name)

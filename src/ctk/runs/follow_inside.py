@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import io
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import cast
 
 from ctk.clusters.cluster import Cluster
@@ -27,8 +27,10 @@ _SECONDS = 8  # in a longer silence, ctk would test the connection
 def follow(record: RunRecord, cluster: Cluster) -> Run:
     """Show the run's output until it ends."""
     shown, started = 0, time.monotonic()
-    with control.saying_how_to_go_on(record), suppress(Unreachable):  # `watch` tries again
+    # After a break in the connection, `watch` tries again.
+    with control.saying_how_to_go_on(record), suppress(Unreachable), ExitStack() as stack:
         with cluster.host.stream(_FOLLOW, record.run.folder, _SECONDS) as output:
+            stack.enter_context(cluster.host.shell_ahead())  # for the question at the end
             while block := cast(io.BufferedReader, output).read1():
                 log_reader.show(block)
                 shown += len(block)

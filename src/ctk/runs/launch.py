@@ -36,11 +36,14 @@ def run(
     `inside` is a held allocation to run in. `interactive` gives the script this terminal.
     """
     held = _held(inside)
-    experiment, cluster = read_request(command, options, inside=held)
-    placement = _place_run(experiment, cluster, held, interactive)
-    image = obtain_image(placement)
-    spec = JobSpec(placement, image, runtime_on(cluster), "terminal" if interactive else "batch")
-    started = submit(spec, after=lambda: smoke.run_to_wait_for(spec))
+    project, flags, cluster = _read_flags(options, held)
+    with cluster.host.shell_ahead():
+        experiment = read_experiment(command, flags, project, cluster)
+        placement = _place_run(experiment, cluster, held, interactive)
+        image = obtain_image(placement)
+        runtime = runtime_on(cluster)
+        spec = JobSpec(placement, image, runtime, "terminal" if interactive else "batch")
+        started = submit(spec, after=lambda: smoke.run_to_wait_for(spec))
     return follow_if_asked(started, spec)
 
 
@@ -70,12 +73,19 @@ def read_request(
     is_dry_run: bool = False,
 ) -> tuple[Experiment, Cluster]:
     """Turn a command line into what is to run, and where. This probes the cluster if need be."""
+    project, flags, cluster = _read_flags(options, inside)
+    return read_experiment(command, flags, project, cluster, is_dry_run=is_dry_run), cluster
+
+
+def _read_flags(
+    options: Mapping[str, Any], inside: Held | None
+) -> tuple[Project, RunOptions, Cluster]:
     project, flags = Project.find(), combining.parse_flags(options)
     if inside:
         inside.check(flags)
         flags = combining.overlay(inside.inherited_flags, flags)
     cluster = Cluster(inside.cluster) if inside else Cluster.choose(flags.cluster, project)
-    return read_experiment(command, flags, project, cluster, is_dry_run=is_dry_run), cluster
+    return project, flags, cluster
 
 
 def read_experiment(
@@ -138,7 +148,7 @@ def _place_run(
 
 
 def _held(run: RunRef) -> Held | None:
-    """The allocation as this machine last saw it. The submission finds out if it has ended since."""
+    """The allocation as this machine last saw it. The submission finds out if it has ended."""
     if run is None:
         return None
     record = lookup.find_cached(run)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import os
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -74,20 +73,14 @@ def find(run: RunRef, *, task: int | None = None, node: str | None = None) -> Vi
     record = _latest_active() if run is None else status.current(run)
     cluster = Cluster(record.run.cluster)
     task = _choose_task(record.run, task)
+    if visit := _if_ready(record, cluster, task, node):
+        return visit
     with messages.step(f"Waiting for run {record.run.id} to start") as show:
         looks = Watcher(record, cluster, Filter(), None).looks()
-        while True:
-            part = _active_part(record.run, task)
-            attempt = part.history[-1] if part.state == "running" and part.history else None
-            if attempt and attempt.nodes and not attempt.ended_at:
-                visit = Visit(record, cluster, task, _choose_node(attempt.nodes, node))
-                if _is_ready(visit):
-                    return visit
-            elif part.state == "running":  # its notes are just being written
-                time.sleep(1)
-                status.refresh([record], cluster)
-            show(part.reason or "")
+        while not (visit := _if_ready(record, cluster, task, node)):
+            show(record.run.reason or "")
             next(looks, None)
+    return visit
 
 
 def skip_greeting(output: IO[bytes]) -> bool:
@@ -130,13 +123,19 @@ def _choose_node(nodes: Sequence[str], node: str | None) -> str:
     return node or nodes[0]
 
 
-def _is_ready(visit: Visit) -> bool:
-    """A node is not, while it stages the job's data."""
-    run = visit.record.run
-    answer = visit.cluster.host.call(_IS_READY, run.folder, visit.attempt_folder, visit.node)
+def _if_ready(
+    record: RunRecord, cluster: Cluster, task: int | None, node: str | None
+) -> Visit | None:
+    """A node that still stages the job's data takes no visit."""
+    run, part = record.run, _active_part(record.run, task)
+    attempt = part.history[-1] if part.state == "running" and part.history else None
+    if not attempt or not attempt.nodes or attempt.ended_at:
+        return None
+    visit = Visit(record, cluster, task, _choose_node(attempt.nodes, node))
+    answer = cluster.host.call(_IS_READY, run.folder, visit.attempt_folder, visit.node)
     if answer.strip() == "old":
         raise CtkError(
             f"run {run.id} was submitted by an earlier ctk, whose jobs have no way in.",
             "Runs that you submit or resume from now on have one.",
         )
-    return answer.strip() == "yes"
+    return visit if answer.strip() == "yes" else None

@@ -25,7 +25,8 @@ def bash(tmp_path):
     library = shutil.copytree(Path(script.__file__).with_name("lib"), tmp_path / "lib")
     (tmp_path / "attempts/1").mkdir(parents=True)
     (tmp_path / "private").mkdir()
-    sources = [f"source lib/{path.name}" for path in library.glob("*.sh") if path.name != "node.sh"]
+    functions = [path for path in library.glob("*.sh") if not path.read_text().startswith("#!")]
+    sources = [f"source lib/{path.name}" for path in functions]
 
     def run(code):
         text = "\n".join([*sources, "shopt -s nullglob", SETTINGS, code])

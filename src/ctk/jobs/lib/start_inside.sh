@@ -40,7 +40,7 @@ start_step() {
     if [[ $on_terminal == yes ]]; then
         srun "${options[@]}" --pty bash "$run_dir/job.sh"
     else
-        # shellcheck disable=SC2016  # for the inner shell to expand
+        # shellcheck disable=SC2016,SC2094  # for the inner shell to expand; both only append
         srun "${options[@]}" bash -c 'exec bash "$0" >>"$1" 2>&1' "$run_dir/job.sh" "$task_dir/log.txt" \
             >>"$task_dir/log.txt" 2>&1
     fi

@@ -25,6 +25,7 @@ welcome_visitors() {
 # Takes the job's place on this node, as a single process with no peers.
 # shellcheck disable=SC1091,SC2034  # these are the job's settings
 become_visitor() {
+    local found_dir
     eval "$(base64 -d <<<"$1")"
     find_scratch "$attempt_dir" && use_scratch "$found_dir" || return
     source "${BASH_SOURCE[0]%/*}/inherited.sh" 2>/dev/null
@@ -44,13 +45,23 @@ visit() {
     withhold PYTHON_EXEC # it would report to the job as one of its ranks
     pass SLURM_JOB_NAME=interactive # in such a job, Lightning starts its processes itself
     choose_flags
-    if is_allocation; then (exec &>/dev/null && report_use) & fi
+    if [[ $other_image && -d $private_dir/image ]]; then flags+=(--unsquash); fi # as the job's is
+    if ! on_slurm; then end_with_job &>/dev/null & fi
+    if is_allocation; then report_use &>/dev/null & fi
 
     set -- "$runtime" --quiet exec "${flags[@]}" "${mounts[@]}" --pwd "$workdir" \
         "${other_image:-$(image_to_run)}" "${entrypoint[@]}" /bin/sh /tmp/.ctk/enter.sh visit "${words[@]}"
     trap : INT # Ctrl-C is for the command
     # srun --unbuffered gives its task a terminal to write to, and programs would format for that.
     if [[ $on_terminal == no && -t 1 ]]; then "$@" | cat; else "$@"; fi
+}
+
+# Slurm ends a job's visits with it. Without Slurm, this does.
+end_with_job() {
+    local children
+    while kill -0 $$ && [[ -d $private_dir ]]; do sleep 1; done
+    read -ra children <"/proc/$$/task/$$/children"
+    kill -HUP "${children[@]}"
 }
 
 # Keeps the allocation from its release, but only while the visit is in use. A shell or an editor

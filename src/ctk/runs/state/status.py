@@ -16,7 +16,7 @@ from ctk.common.project import Project
 from ctk.runs import dropping, lookup, projects, records, sync
 from ctk.runs.model import Run
 from ctk.runs.records import Commands, RunRecord, RunRef
-from ctk.runs.state import closing, evidence, outcome
+from ctk.runs.state import closing, evidence, live, outcome
 from ctk.runs.state.evidence import Evidence
 
 _RECENT = 6
@@ -82,6 +82,8 @@ def refresh_all(found: Sequence[RunRecord]) -> None:
             messages.warn(str(error))
             for record in group:
                 record.run.state, record.run.reason = "unknown", f"{name} could not be asked"
+                for part in (record.run, *record.run.tasks):
+                    part.live = None
 
 
 def refresh(group: Sequence[RunRecord], cluster: Cluster) -> None:
@@ -92,6 +94,7 @@ def refresh(group: Sequence[RunRecord], cluster: Cluster) -> None:
     for record in filter(_is_current, group):
         found, had_job = gathered[record.run.id], bool(record.run.job_id)
         outcome.update(record, found, cluster.scheduler)
+        live.update(record, found)
         commands = Commands(by_attempt=found.of_task(evidence.first_task(record.run)).commands())
         if record.settled or (found.has_secrets and not record.run.is_active and found.is_quiet):
             endings.append(closing.Ending(record, commands, had_job or record.settled))

@@ -9,7 +9,7 @@ report_jobs() {
     forget_slurm_settings
     export SLURM_TIME_FORMAT=%s
     queue=$(squeue --noheader --all --array --states=all --user="$(id -u)" \
-        --format='%i|%T|%r|%S|%Z') || slurm_is_down
+        --format='%i|%T|%r|%S,%e|%Z') || slurm_is_down
     # shellcheck disable=SC2001  # bash's own replacement takes quadratic time
     sed 's/^/queue /' <<<"$queue"
     report_runs_inside queue <<<"$queue"
