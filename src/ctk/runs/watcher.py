@@ -27,6 +27,7 @@ class Watcher:
         self._stamps: dict[str, _Stamp] = {}
         self._recent: dict[str, None] = {}
         self._rest: Iterator[str] = iter(())
+        self._without_code: set[str] = set()
 
     def follow(self, files: Iterable[str], roots: Iterable[str]) -> bool:
         """Watch these files and the folders in which new ones may appear.
@@ -38,7 +39,8 @@ class Watcher:
         for path in paths:
             while (path := path.rpartition("/")[0]) and path not in folders:
                 folders.add(path)
-        paths |= dict.fromkeys([*folders, *_folders_without_code(folders)])
+        self._without_code = set(_folders_without_code(folders))
+        paths |= dict.fromkeys([*folders, *self._without_code])
         new = {path: _stamp(path) for path in paths if path not in self._stamps}
         self._stamps = {path: self._stamps.get(path) for path in paths} | new
         self._recent = {path: None for path in self._recent if path in paths}
@@ -47,9 +49,12 @@ class Watcher:
 
     def wait(self, stop: threading.Event, seconds: float) -> None:
         """Return when a change is complete, after `seconds`, or at `stop`."""
-        end = time.monotonic() + seconds
-        while not stop.wait(_SECONDS_BETWEEN_LOOKS) and time.monotonic() < end:
-            if self._look(self._recent) or self._look(self._next_share()):
+        start = time.monotonic()
+        while not stop.wait(_SECONDS_BETWEEN_LOOKS) and time.monotonic() < start + seconds:
+            # A program may be filling an ignored folder, so such folders count only after a while.
+            skipped = self._without_code if time.monotonic() < start + seconds / 10 else set()
+            paths = itertools.chain(self._recent, self._next_share())
+            if self._look(path for path in paths if path not in skipped):
                 self._look(self._stamps)
                 for _ in range(_WAITS_FOR_QUIET):
                     if stop.wait(_SECONDS_OF_QUIET) or not self._look(self._recent):

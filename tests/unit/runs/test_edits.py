@@ -1,5 +1,7 @@
 """Edits reach a session's workspace. The scripts are real, and Slurm is a stand-in."""
 
+import hashlib
+import json
 import os
 import subprocess
 import sys
@@ -224,3 +226,25 @@ def test_a_later_layer_replaces_a_link(sim, here):
     session = Session(sim).call("unpack_code")
 
     assert len(session.layers) == 3 and tree(session.workspace) == tree(here)
+
+
+def test_a_layer_of_format_1_still_removes_files(sim, here):
+    snapshot.take(here)
+    write(here, {".ctk-removed": "old/c.py\0"})
+
+    session = Session(sim).call("unpack_code")
+
+    assert not {".ctk-removed", "old"} & set(tree(session.workspace))
+
+
+def test_what_an_earlier_ctk_noted_of_a_workspace_is_read(sim, here):
+    session = Session(sim).call("unpack_code")
+    write(session.workspace, {"a.py": "sent", "b.py": "submitted"})
+    sent, submitted = (f"f{hashlib.sha256(text).hexdigest()}" for text in (b"sent", b"submitted"))
+    start = {"submitted": {"b.py": submitted}, "seen": {"b.py": [9, 1, submitted]}, "seen_ns": 1}
+    notes = {"code.json": start, "edits.json": {"submission": 1, "versions": {"a.py": [sent]}}}
+    write(session.record.folder, {n: json.dumps({"format": 1, **it}) for n, it in notes.items()})
+
+    session.send()
+
+    assert tree(session.workspace) == tree(here)
