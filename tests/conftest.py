@@ -82,9 +82,19 @@ def is_wanted(item):
     return item.config.getoption("--full") or not item.get_closest_marker("full")
 
 
+def starts_early(item):
+    """Whether the test would leave the other workers idle if it came late.
+
+    One that needs the laptop alone stops them all, and the upgrade test is among the longest.
+    """
+    needs_laptop_alone = item.get_closest_marker("exclusive") and "cluster" not in item.fixturenames
+    return bool(needs_laptop_alone) or item.path.name == "test_upgrade.py"
+
+
 def pytest_collection_modifyitems(config, items):
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
-    items[:] = sorted(filter(is_wanted, items), key=site_of)  # so that the site changes only once
+    items[:] = sorted(filter(is_wanted, items), key=starts_early, reverse=True)
+    items.sort(key=site_of)  # so that the site changes only once
     if not Path("/dev/nvidiactl").exists():
         for item in items:
             if item.get_closest_marker("gpu"):

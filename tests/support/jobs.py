@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from support import bed
+from support import bed, checks
 from support.host import wait_until
 from support.layout import CHECKOUT
 
@@ -43,7 +43,8 @@ def user(laptop, cluster):
         runtime = _shared_runtime(laptop, cluster, images.parent)
         cluster.login.sh(f"mkdir {root}/tools && ln -s {runtime} {root}/tools")
     add_cluster(laptop, "--root", root)
-    return laptop
+    with checks.shared(laptop):
+        yield laptop
 
 
 def _shared_runtime(laptop, cluster, root):

@@ -25,6 +25,7 @@ def train_twice(laptop, cluster):
     return laptop.json("build")["packages"]
 
 
+@pytest.mark.full
 @pytest.mark.exclusive
 def test_with_the_real_cpu_wheel_standing_in_for_a_cuda_build(laptop, cluster):
     packages = train_twice(laptop, cluster)

@@ -83,6 +83,7 @@ def test_only_the_ctk_user_of_the_login_node_sees_ctk(cluster):
     assert cluster.login.run(find, check=False).returncode == 127
 
 
+@pytest.mark.full
 def test_docker_builds_with_buildkit(laptop, docker):
     laptop.write("Dockerfile", "FROM debian:bookworm-slim\nRUN --mount=type=tmpfs,dst=/t id >/id\n")
     image = laptop.sh("docker buildx build --quiet .").stdout.strip()
@@ -111,6 +112,7 @@ def test_the_private_registry_wants_a_login(laptop, docker, private_registry):
     assert b"testbed/debian" in private_registry.get("/v2/_catalog")
 
 
+@pytest.mark.full
 def test_only_the_login_node_can_use_the_proxy(cluster, proxy):
     update = "mkdir -p lists/partial && apt-get -o Dir::State::Lists=$PWD/lists update"
     assert "Get:" in cluster.login.sh(update, env=proxy, cwd=cluster.scratch, check=False).stdout
@@ -118,6 +120,7 @@ def test_only_the_login_node_can_use_the_proxy(cluster, proxy):
     assert attempt.returncode == 7  # could not connect
 
 
+@pytest.mark.full
 def test_ssh_aliases_reach_accounts_with_their_own_habits(laptop, cluster):
     def over(alias, command):
         return laptop.run(["ssh", f"testcluster-{alias}", command], check=False)
@@ -133,6 +136,7 @@ def test_ssh_aliases_reach_accounts_with_their_own_habits(laptop, cluster):
     assert over("agent", "whoami").stdout == "researcher\n"
 
 
+@pytest.mark.full
 @pytest.mark.exclusive
 def test_a_second_factor_is_really_needed_and_logins_are_counted(laptop, cluster, ssh_meter):
     assert laptop.sh("ssh -o BatchMode=yes testcluster-mfa true", check=False).returncode == 255
@@ -146,6 +150,7 @@ def test_a_second_factor_is_really_needed_and_logins_are_counted(laptop, cluster
     assert ssh_meter.read() == ssh.Usage(authentications=3, sessions=3, login_shells=2)
 
 
+@pytest.mark.full
 @pytest.mark.exclusive
 def test_the_link_can_be_measured_limited_and_cut(laptop, link):
     before = link.bytes_sent
@@ -161,6 +166,7 @@ def test_the_link_can_be_measured_limited_and_cut(laptop, link):
     laptop.sh("ssh testcluster true")
 
 
+@pytest.mark.full
 def test_a_small_disk_fills_up_on_every_cluster_host(cluster):
     with faults.small_disk(cluster.login, cluster.scratch / "small", megabytes=1) as disk:
         fill = f"head -c 2000000 /dev/zero >{disk.path}/file"
@@ -170,6 +176,7 @@ def test_a_small_disk_fills_up_on_every_cluster_host(cluster):
         assert cluster.login.path(disk.path / "file").stat().st_size == 2_000_000
 
 
+@pytest.mark.full
 @pytest.mark.exclusive
 def test_a_node_can_lose_a_file_and_gain_a_driver(cluster):
     node, other = cluster.nodes
@@ -186,6 +193,7 @@ def submit(cluster, options):
     return cluster.login.sh(f"sbatch --parsable {options}", cwd=cluster.scratch).stdout.strip()
 
 
+@pytest.mark.full
 @pytest.mark.exclusive
 def test_cgroups_enforce_memory_on_each_node(cluster):
     with slurm.with_cgroups(cluster):
@@ -206,6 +214,7 @@ def test_accounting_remembers_a_job_that_the_controller_forgot(cluster):
         wait_until(lambda: cluster.slurm(*sacct) == "FAILED|3:0", timeout=30)
 
 
+@pytest.mark.full
 @pytest.mark.exclusive
 def test_a_job_outlives_the_controller_but_not_its_node(cluster):
     node = cluster.nodes[1]
@@ -310,6 +319,7 @@ CRASHES = """
 """
 
 
+@pytest.mark.full
 def test_a_crashed_bed_starts_again_and_leaves_nothing(testbed, tmp_path):
     """On a second bed, inside namespaces that hide the one that the other tests are using."""
     bed.control("install")

@@ -107,6 +107,7 @@ def test_a_sif_is_shipped_unchanged(user, cluster):
     assert "active=yes" in run(user, "theirs.sif", "sh", "-c", "echo active=$ACTIVE").stdout
 
 
+@pytest.mark.full
 def test_a_build_ignores_the_partition_that_the_user_keeps_for_jobs(user, cluster):
     set_in_profile(user, setup="export SBATCH_PARTITION=no-such-partition")
     tiny.write_definition(user, "")

@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import requests
 from support.docker import SECRETS
+from support.marks import only_in_full
 
 BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 NOWHERE = "127.0.0.1:9"
@@ -23,6 +24,7 @@ def test_the_base_comes_from_a_registry_is_pinned_and_gets_certificates(builder)
     assert can_use_https(builder, image)
 
 
+@pytest.mark.full
 def test_a_built_in_recipe_gets_certificates_on_a_base_of_the_users_too(builder, debian_mirror):
     base = f"docker://{debian_mirror.host}/library/debian:bookworm-slim"
     assert not can_use_https(builder, builder.build(base=base))
@@ -46,7 +48,7 @@ def test_an_unreachable_registry_means_bootstrapping_unless_it_was_asked_for(bui
     assert builder.lock["variants"][0]["base"].startswith("debian:bookworm@sha256:")
 
 
-@pytest.mark.parametrize("options", [(), ("--update",)])
+@pytest.mark.parametrize("options", [(), *only_in_full(["--update"])])
 def test_a_registry_that_fails_never_replaces_a_pinned_base(builder, laptop, options):
     builder.build(env={"A": "1"})
     lock = builder.lock
@@ -93,7 +95,7 @@ def unreliable(registry, *, passes_ranges):
             server.shutdown()
 
 
-@pytest.mark.parametrize("passes_ranges", [True, False])
+@pytest.mark.parametrize("passes_ranges", [True, *only_in_full(False)])
 def test_a_download_is_retried_and_resumed(laptop, debian_mirror, passes_ranges):
     fetch = """
 import hashlib, sys

@@ -35,8 +35,8 @@ def processes_of(laptop):
     ("keys", "words"),
     [
         ({"run": ["echo last words; false"]}, ["step `echo last words; false`", "  last words"]),
-        ({"test": ["echo last words; exit 3"]}, ["test `echo", "exit code 3", "  last words"]),
         *only_in_full(
+            ({"test": ["echo last words; exit 3"]}, ["test `echo", "exit code 3", "  last words"]),
             ({"pip": ["ctk-absent"]}, ["resolving the Python packages", "ctk-absent"]),
             ({"apt": ["ctk-absent"]}, ["installing ctk-absent", "Unable to locate"]),
         ),
@@ -56,7 +56,7 @@ def test_a_failure_names_its_step_and_keeps_the_previous_image(builder, laptop, 
     assert not litter(builder)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("stop", [signal.SIGINT, *only_in_full(signal.SIGKILL)])
 @pytest.mark.parametrize("key", ["run", *only_in_full("test")])
 def test_an_interrupted_build_leaves_nothing_and_can_be_repeated(builder, laptop, stop, key):
     builder.recipe(**{key: ["touch /tmp/started; until test -e /tmp/go; do sleep 0.1; done"]})
@@ -107,7 +107,7 @@ def test_a_disk_that_is_too_small_or_fills_up_is_named(builder, laptop):
         assert not list(laptop.path(disk.path).glob("cache/building/*"))
 
 
-@pytest.mark.parametrize("damage", ["truncated", "altered", "deleted", "touched"])
+@pytest.mark.parametrize("damage", ["altered", *only_in_full("truncated", "deleted", "touched")])
 def test_a_damaged_image_is_noticed_and_built_again(builder, laptop, damage):
     image = builder.build(env={"A": "1"})
     path = Path(image["path"])

@@ -5,6 +5,7 @@ import json
 import pytest
 from support import tiny
 from support.layout import SOFTWARE
+from support.marks import only_in_full
 
 SECTIONS = """\
 %labels
@@ -66,6 +67,7 @@ def test_inspect_shows_what_the_author_wrote_whoever_packed_it(builder, laptop, 
     assert laptop.json("images") == [described]
 
 
+@pytest.mark.full
 def test_inspect_takes_an_apptainer_that_is_not_also_called_singularity(laptop, described):
     folder = SOFTWARE / "apptainer/1.1.3/bin"
     assert not (folder / "singularity").exists()
@@ -74,7 +76,7 @@ def test_inspect_takes_an_apptainer_that_is_not_also_called_singularity(laptop, 
     assert "Trains a model." in laptop.json("inspect", gzipped["digest"], env=env)["help"]
 
 
-@pytest.mark.parametrize("cause", ["no Apptainer", "out of order"])
+@pytest.mark.parametrize("cause", ["no Apptainer", *only_in_full("out of order")])
 def test_inspect_shows_the_rest_where_apptainer_cannot_tell(laptop, described, cause):
     if cause == "out of order":
         laptop.write("bin/apptainer", "#!/bin/sh\necho out of order >&2; exit 255\n").chmod(0o755)

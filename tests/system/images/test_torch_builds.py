@@ -61,7 +61,9 @@ def test_each_target_gets_the_whole_family_from_one_build(build_for, builder, in
     assert {"g++", "libibverbs1"} <= set(builder.lock["variants"][0]["apt"])
 
 
-@pytest.mark.parametrize("frozen", [["torch==2.14.1", RUNTIME], ["torch==2.14.1+cu126"]])
+@pytest.mark.parametrize(
+    "frozen", [["torch==2.14.1", RUNTIME], *only_in_full(["torch==2.14.1+cu126"])]
+)
 def test_a_frozen_torch_gets_its_companions_and_no_others_libraries(build_for, builder, frozen):
     assert build_for(V100, pip=[*frozen, "torchvision"]) == CU126
     assert set(pins(builder, "12.6")) == {"torch", "torchvision", "triton"}
@@ -106,6 +108,7 @@ def test_an_update_takes_the_build_for_the_known_driver(build_for):
     assert build_for(H100, {"update": True}) == build_for(H100) == CU130
 
 
+@pytest.mark.full
 def test_a_lock_that_mixes_builds_is_repaired(build_for, builder, laptop, index):
     build_for(V100, pip=["torch", "torchvision"])
     lock = builder.lock

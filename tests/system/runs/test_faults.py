@@ -46,7 +46,7 @@ def test_a_job_whose_answer_is_lost_is_found(user, cluster, fault):
     assert jobs_named(cluster, user.folder.name) == [run["job_id"]]
 
 
-@pytest.mark.parametrize("moment", ["before", "after"])
+@pytest.mark.parametrize("moment", [*only_in_full("before"), "after"])
 @pytest.mark.parametrize("fault", ["cut", *only_in_full("SIGINT", "SIGKILL")])
 def test_an_interrupted_submission_is_finished_by_the_same_command(user, cluster, fault, moment):
     mark, go = cluster.scratch / "reached", cluster.scratch / "go"
@@ -121,6 +121,7 @@ def test_a_node_that_dies_is_named_and_the_run_resumes(user, cluster):
     assert user.json("resume", "--follow")["attempts"] == 2
 
 
+@pytest.mark.full
 @pytest.mark.exclusive
 def test_a_job_is_queued_while_a_node_that_it_needs_is_down(user, cluster):
     write_script(user, "pass")

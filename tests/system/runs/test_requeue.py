@@ -39,6 +39,7 @@ def test_training_stopped_by_a_time_limit_and_a_preemption_ends_as_if_it_never_w
     assert_same_weights(user, run, undisturbed, tolerance=0)
 
 
+@pytest.mark.full
 @pytest.mark.exclusive
 def test_a_preemptions_grace_time_is_used_where_only_the_task_is_told(user, cluster):
     write_script(
@@ -140,7 +141,7 @@ def test_a_script_that_ignores_the_stop_file_is_stopped_and_requeued(user):
     assert "DUE TO TIME LIMIT" not in run["log"]
 
 
-@pytest.mark.parametrize("place", ["tc", "local"])
+@pytest.mark.parametrize("place", ["tc", *only_in_full("local")])
 def test_requeues_run_out_and_resume_goes_on(user, place):
     write_script(
         user, ATTEMPT + "print(attempt, file=open('/outputs/n', 'a'))\nsys.exit(75 * (attempt < 3))"

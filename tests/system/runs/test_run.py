@@ -18,6 +18,7 @@ from support.jobs import (
     wait_for_output,
     write_script,
 )
+from support.marks import only_in_full
 
 REPORT = """
     import json, os, site, socket, sys
@@ -110,7 +111,7 @@ def test_the_submitters_environment_changes_nothing(login_user, cluster):
     assert (env["LANG"], second["user_site"]) == ("C.UTF-8", False)
 
 
-@pytest.mark.parametrize("partition", ["main", "notmpdir"])
+@pytest.mark.parametrize("partition", [*only_in_full("main"), "notmpdir"])
 def test_each_node_has_scratch_that_is_gone_afterwards(user, cluster, partition):
     write_script(
         user,
@@ -176,7 +177,7 @@ def test_the_script_runs_again_without_ctk(user, cluster):
     wait_for_output(cluster, run, "attempt 2 says hello")
 
 
-@pytest.mark.parametrize("place", ["tc", "local"])
+@pytest.mark.parametrize("place", ["tc", *only_in_full("local")])
 def test_a_dry_run_is_the_submitted_script_but_for_the_names_of_what_it_skips(user, place):
     write_script(user, "pass")
     user.write("set/a.txt", "A")

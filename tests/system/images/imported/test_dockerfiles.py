@@ -3,6 +3,7 @@ import signal
 
 import pytest
 from support import faults, tiny, wait_until
+from support.marks import only_in_full
 from support.tiny import inside
 
 EVERYTHING = r"""
@@ -97,6 +98,7 @@ def test_an_entrypoint_that_never_ends_is_stopped_and_skipped(with_docker):
     assert mark not in with_docker.run(["ps", "-eo", "args"]).stdout
 
 
+@pytest.mark.full
 def test_a_client_from_before_buildx_still_uses_buildkit(with_docker):
     user = with_docker
     # A stand-in that only hides the plugin from the engine's own, older client.
@@ -173,6 +175,7 @@ def test_a_disk_that_is_too_small_is_noticed(with_docker):
     assert "free" in failed.stderr and "ctk gc" in failed.stderr
 
 
+@pytest.mark.full
 def test_eight_builds_at_once_build_once(with_docker):
     tiny.write_dockerfile(with_docker)
     builds = [with_docker.start("build", "--json", "Dockerfile") for _ in range(8)]
@@ -190,6 +193,9 @@ def test_without_an_engine_it_says_what_to_install(user):
         assert expected in failed.stderr
 
 
+@pytest.mark.parametrize(
+    "with_engine", ["docker", *only_in_full("buildah", "podman")], indirect=True
+)
 def test_plain_apptainer_builds_the_dry_run(with_engine):
     user = with_engine
     tiny.write_dockerfile(user, "ARG WORD\nRUN echo $WORD >/opt/a")
