@@ -39,6 +39,15 @@ class SshHost(Host):
     def command(self, words: Sequence[str], *, terminal: bool = False) -> list[str]:
         return self._connected().command(words, "-tt" if terminal else "-T")
 
+    def command_if_connected(self, words: Sequence[str]) -> list[str] | None:
+        master = self._master or self._ctks_master()
+        if not master and not sockets.has_note(self._silence_note):
+            master = self._users_master
+        return master.command(words, "-T") if master and master.socket.is_socket() else None
+
+    def is_connected(self) -> bool:
+        return bool(self._master or self._running_master(second_chance=False))
+
     def connect(self, *, may_ask: bool = True) -> None:
         if self._master:
             return
