@@ -127,7 +127,12 @@ def test_any_login_shell_and_an_image_with_no_bash(laptop, cluster, account):
     for protocol in ("-O", "-s"):
         laptop.run(["scp", protocol, *ssh.config, "image.def", f"{ssh.host}:copy{protocol}"])
     assert ssh("cat copy-O copy-s").stdout == 2 * laptop.path("image.def").read_text()
+    if account == "local":
+        forward = laptop.start("forward", "1")
+        assert forward.stdout.readline() == "http://127.0.0.1:1\n"
     laptop.ctk("cancel")
+    if account == "local":
+        assert "Nothing listens" in forward.communicate(timeout=60)[1] and not forward.returncode
 
 
 @pytest.mark.full
@@ -137,3 +142,25 @@ def test_a_purged_server_is_installed_again(user, cluster):
     (libc,) = cluster.login.path(run["folder"]).parent.parent.glob("tools/ssh-*/lib/libc.so.6")
     libc.unlink()
     assert ssh("pwd").stdout == "/workspace\n"
+
+
+@pytest.mark.full
+def test_code_is_given_a_host_that_plain_ssh_knows(user, cluster):
+    """The `code` here is a stand-in, which starts ssh as Remote-SSH does, with no variables."""
+    stand_in = """#!/bin/sh
+        host=${2#vscode-remote://ssh-remote+}
+        echo "cd /${host#*/} && pwd" | env -i /usr/bin/ssh -T "${host%%/*}" bash >opened
+    """
+    user.env["PATH"] += f":{user.write(user.folder / 'bin/code', stand_in, mode=0o755).parent}"
+    # All tests share the home folder, so this one gets a copy of its SSH settings.
+    user.run(["cp", "-a", user.home / ".ssh", own := user.folder / "ssh"])
+    bind = f'mount --bind {own} {user.home}/.ssh && exec "$@"'
+    user._before_dropping_root = lambda: ["unshare", "-m", "sh", "-c", bind, "sh"]
+    before = (own / "config").read_text()
+    user.ctk("alloc")
+
+    assert "--yes" in user.ctk("code", check=False).stderr
+    assert (own / "config").read_text() == before
+    user.ctk("code", "--yes")
+    assert user.path("opened").read_text() == "/workspace\n"
+    assert (own / "config").read_text().endswith(f"\nInclude ctk/*.conf\n\n{before}")

@@ -6,11 +6,13 @@ It brings its own glibc and accounts, so that any image will do: see scripts/fin
 
 from __future__ import annotations
 
+import os
 import shutil
 from pathlib import Path, PurePosixPath
 
 from ctk.builds import cluster_tools
 from ctk.clusters.cluster import Cluster
+from ctk.common.errors import CtkError
 from ctk.images import digests, tools
 from ctk.runs.visit import Visit
 
@@ -22,6 +24,11 @@ _ACCOUNT_FILES = ("passwd", "group", "nsswitch.conf")
 
 def install(cluster: Cluster) -> PurePosixPath:
     """Put the server on the cluster, unless it is there and whole. Return its folder."""
+    if cluster.is_local and os.getuid() == 0:  # sshd would want rights that a container lacks
+        raise CtkError(
+            "ctk's SSH server cannot run as root.",
+            "Start the run as an ordinary user, or enter it with `ctk exec`.",
+        )
     cluster.ensure_probed()
     scripts = [path.read_text("utf-8") for path in sorted(_SCRIPTS.iterdir())]
     version = digests.of_data(tools.OPENSSH, scripts, cluster_tools.platform_of(cluster)[0])
