@@ -25,6 +25,7 @@ class Held:
     cluster: str
     resources: Resources
     flags: RunOptions
+    library: str = ""  # the fingerprint of its lib/
 
     @property
     def inherited_flags(self) -> RunOptions:
@@ -73,6 +74,15 @@ class Held:
                 "seconds": seconds or whole.seconds,
             }
         )
+
+    def check_own_choice(self, part: Resources) -> None:
+        """For code that names its GPUs by itself, which knows nothing of the other runs."""
+        if 0 < part.gpus_per_node < self.resources.gpus_per_node:
+            raise UsageError(
+                "the code or --env sets CUDA_VISIBLE_DEVICES, so it could take the GPU of another "
+                f"run in allocation {self.folder.run_id}.",
+                "Remove that setting, or leave out --gpus to take all of them, or pass --force.",
+            )
 
     def _split(self, wanted: GpuRequest, nodes: int | None) -> tuple[int, int]:
         """Return the nodes and the GPUs on each: the fewest nodes that split them evenly."""

@@ -82,6 +82,10 @@ def place(
     launcher, usable = launchers.choose(options, wanted, experiment)
     if not options.force and not inside:
         limits.check(usable, cluster, highest_task=max(experiment.tasks, default=None))
+    variables = _checked_variables(experiment, options)
+    chooses_gpus = "chooses_gpus" in experiment.signs or "CUDA_VISIBLE_DEVICES" in variables
+    if inside and chooses_gpus and not options.force:
+        inside.check_own_choice(usable)
     if options.mem and site.mem_option == "none":
         messages.warn(f"{cluster.name} gives memory with the GPUs, so --mem is left out.")
 
@@ -109,7 +113,7 @@ def place(
             **(_OFFLINE_VARIABLES if site.internet is False else {}),
             **(_INTERACTIVE if _starts_ranks_by_hand(experiment, launcher, usable) else {}),
             **{dataset.variable: f"/data/{dataset.name}" for dataset in found},
-            **_checked_variables(experiment, options),
+            **variables,
         },
         inside=inside,
     )

@@ -12,7 +12,7 @@ import jinja2
 from ctk.clusters import slurm
 from ctk.common import shell
 from ctk.common.templates import CompiledTemplates
-from ctk.jobs import directives
+from ctk.jobs import directives, library
 from ctk.jobs.command import WORKSPACE
 from ctk.jobs.folder import RunFolder
 from ctk.jobs.held import Held
@@ -20,7 +20,6 @@ from ctk.jobs.placement import Placement
 from ctk.jobs.spec import JobSpec
 
 _TEMPLATE = Path(__file__).with_name("job.sh.j2")
-_LIBRARY = Path(__file__).with_name("lib")
 _TASKS_SHOWN = 3
 
 
@@ -78,12 +77,10 @@ def render(spec: JobSpec, folder: RunFolder) -> str:
 
 def other_files(spec: JobSpec, folder: RunFolder) -> dict[str, str]:
     """The files that go beside job.sh, by their paths from the run's folder."""
-    # The patterns leave out hidden and backup files.
-    library = [_LIBRARY / "README.md", *_LIBRARY.glob("**/[!.]*.sh"), *_LIBRARY.glob("*/[!.]*.py")]
-    files = {
-        f"{folder.LIBRARY}/{path.relative_to(_LIBRARY)}": path.read_text("utf-8")
-        for path in library
-    }
+    files, inside = {}, spec.placement.inside
+    # A run copies its allocation's lib/ if that is the same, which saves several round trips.
+    if not inside or inside.library != library.fingerprint():
+        files = {f"{folder.LIBRARY}/{name}": text for name, text in library.files().items()}
     for task in spec.tasks:
         command = shell.join(spec.experiment.command_of(task))
         files[f"{folder.task(task)}/{folder.COMMAND}"] = f"command=({command})\n"
@@ -97,8 +94,8 @@ def other_files(spec: JobSpec, folder: RunFolder) -> dict[str, str]:
         files[f"{folder.QUEUE}/README"] = (
             "Runs wait here. The job removes this file as it starts.\n"
         )
-    if spec.placement.inside:
-        files[folder.REQUEST] = _request(spec, spec.placement.inside)
+    if inside:
+        files[folder.REQUEST] = _request(spec, inside)
     return files
 
 

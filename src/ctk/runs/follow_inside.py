@@ -34,7 +34,7 @@ def follow(record: RunRecord, cluster: Cluster) -> Run:
             while block := cast(io.BufferedReader, output).read1():
                 log_reader.show(block)
                 shown += len(block)
-        if time.monotonic() - started < _SECONDS - 1:  # so it was the run's end that ended the call
+        if shown and time.monotonic() - started < _SECONDS - 1:  # so the log is whole
             status.refresh([record], cluster)
             if not record.run.is_active:
                 return record.run

@@ -162,4 +162,4 @@ def _held(run: RunRef) -> Held | None:
         raise CtkError(f"allocation {found.id} has ended.", "`ctk alloc` holds a new one.")
     job = lookup.job_of(record)
     flags = combining.from_record(job.experiment.flags)
-    return Held(record.run_folder, found.cluster, job.resources, flags)
+    return Held(record.run_folder, found.cluster, job.resources, flags, record.library)

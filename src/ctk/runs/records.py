@@ -70,6 +70,7 @@ class RunRecord(stored.Record):
     machine: str | None = None  # that started the run. Records without one are this machine's
     repeats: str | None = None  # the run that this one is a rerun of
     is_allocation: bool = False  # whether it only holds nodes, for other runs
+    library: str = ""  # the fingerprint of an allocation's lib/
     fingerprint: str = ""  # only records of format 1 have one, and nothing reads it
     submission: int = 1  # `ctk resume` makes further ones
     token: str = ""  # random, and new for each try at a submission. The cluster keeps the winner's

@@ -15,6 +15,7 @@ from ctk.clusters.cluster import Cluster
 from ctk.common import messages, paths, stored
 from ctk.common.errors import CtkError, Unreachable, UsageError
 from ctk.common.project import project_key
+from ctk.jobs import library
 from ctk.jobs.folder import RunFolder
 from ctk.jobs.spec import JobSpec
 from ctk.runs import dropping, interrupted, log_reader, projects
@@ -118,6 +119,7 @@ def _new_record(spec: JobSpec, earlier: RunRecord | None, repeats: str | None) -
         machine=paths.machine_id(),
         repeats=repeats,
         is_allocation=spec.kind == "allocation",
+        library=library.fingerprint() if spec.kind == "allocation" else "",
         token=_new_token(),
     )
 

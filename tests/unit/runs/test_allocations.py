@@ -58,9 +58,11 @@ def hold(sim, state="RUNNING", **options):
     return held
 
 
-def spec_inside(sim, held, **options):
+def spec_inside(sim, held, *command, **options):
     inside = launch._held(held)
-    placement = place(*launch.read_request(["true"], options, inside=inside), inside=inside)
+    placement = place(
+        *launch.read_request(command or ["true"], options, inside=inside), inside=inside
+    )
     return JobSpec(placement, sim.image, sim.runtime)
 
 
@@ -78,6 +80,23 @@ def test_an_allocations_flags_come_between_ctk_toml_and_the_runs(sim):
     assert (placement.resources.gpus_per_node, placement.stop) == (2, None)
     with pytest.raises(UsageError, match="--requeue needs a Slurm job of the run's own"):
         spec_inside(sim, held, requeue=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.py", "import os\nos.environ['CUDA_VISIBLE_DEVICES'] = '0'"),
+        ("a.sh", "CUDA_VISIBLE_DEVICES=0 python train.py"),
+        ("a.sh", "export CUDA_VISIBLE_DEVICES=0\npython train.py"),
+    ],
+)
+def test_code_that_chooses_its_gpus_gets_whole_nodes_only(sim, name, text):
+    Path(name).write_text(text)
+    held = hold(sim, gpus=2)
+
+    assert spec_inside(sim, held, name).placement.resources.gpus_per_node == 2
+    with pytest.raises(UsageError, match="could take the GPU of another run"):
+        spec_inside(sim, held, name, gpus=1)
 
 
 @pytest.mark.parametrize(

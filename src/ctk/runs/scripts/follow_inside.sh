@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Prints the log of a run in a held allocation as it grows, and ends as soon as the run does.
-# A run that takes longer than $2 seconds is left to be followed in a way that burdens the site less.
+# A run that takes longer than $2 seconds, or has to wait, is left to be followed in a way
+# that burdens the site less.
 # shellcheck disable=SC2154  # request.sh sets $wanted_allocation
 run=$1 seconds=$2
 shopt -s nullglob
@@ -20,5 +21,6 @@ while ((SECONDS < seconds)); do
     entries=("$wanted_allocation"/queue/*-"${run##*/}")
     print_news || exit
     if [[ ! ${entries[0]} ]]; then break; fi
+    if [[ ! $log ]] && ((SECONDS >= 2)); then break; fi # it waits, and the user is told why
     if ((SECONDS < 3)); then sleep 0.02; else sleep 0.1; fi
 done

@@ -19,6 +19,7 @@ queue_job() {
         echo released
         return 1
     fi
+    if [[ ! -d $1/lib ]]; then cp -R "$wanted_allocation/lib" "$1" || exit; fi
     for entry in "${entries[@]:-$entry}"; do
         if ! : >"$entry"; then
             rm -f "${entry%/*}"/*-"${1##*/}"*
