@@ -5,8 +5,8 @@ import json
 import pexpect
 import pytest
 from support import wait_until
-from support.faults import stand_in_nvidia_driver
-from support.jobs import log_of, wait_for_output, write_script
+from support.faults import STAND_INS
+from support.jobs import add_cluster, log_of, wait_for_output, write_script
 from support.layout import VENV
 
 WORK = """
@@ -67,11 +67,45 @@ def test_a_watch_on_a_terminal_outlives_its_connection(user, cluster):
 
 
 @pytest.mark.full
-@pytest.mark.exclusive
 def test_only_the_jobs_own_gpus_are_called_idle(user, cluster):
-    """The driver is a stand-in, whose nvidia-smi lists four idle GPUs."""
-    with stand_in_nvidia_driver(*cluster.nodes):
-        run = start(user, cluster, "--gpus", "2", "--procs", "1", "--mem", "1G")
-        wait_until(lambda: "GPUs 0, 1 have had no work" in user.ctk("status").stdout, timeout=120)
-        assert len(user.json("status")["history"][0]["gpus"]) == 2
-        user.ctk("cancel", run["id"])
+    """nvidia-smi is a stand-in, which lists four idle GPUs."""
+    stand_in = (STAND_INS / "nvidia-smi").read_text().replace("@VERSION@", "580.65.06")
+    cluster.login.write(cluster.scratch / "bin/nvidia-smi", stand_in, mode=0o755)
+    add_cluster(user, "--setup", f"PATH={cluster.scratch}/bin:$PATH")
+    run = start(user, cluster, "--gpus", "2", "--procs", "1", "--mem", "1G")
+
+    wait_until(lambda: "GPUs 0, 1 have had no work" in user.ctk("status").stdout, timeout=120)
+
+    assert len(user.json("cancel", run["id"])["history"][0]["gpus"]) == 2
+
+
+@pytest.mark.full
+def test_an_allocation_and_a_run_inside_know_of_each_other(user, cluster):
+    held = user.json("alloc", "--time", "20m", "--idle", "10m", "--mem", "1G")
+    run = start(user, cluster, "--in", held["id"])
+
+    inside, outside = (user.json("status", each["id"])["live"] for each in (run, held))
+    assert inside["ends_at"] and inside["ends_at"] == outside["ends_at"]
+    assert (outside["runs"], outside["released_at"]) == ({run["id"]: "running"}, None)
+    assert f"allocation {held['id']}" in user.ctk("status", run["id"]).stdout
+
+    stop(cluster, run)
+    wait_until(lambda: "if it stays idle" in user.ctk("status", held["id"]).stdout)
+    user.ctk("cancel", held["id"])
+
+
+@pytest.mark.full
+@pytest.mark.second_site
+def test_shards_and_slices_are_counted(user, cluster):
+    run = start(user, cluster, "--sbatch=--gres=shard:3", "--mem", "1G")
+
+    (listed,) = user.json("cluster", "list", "--free")
+
+    counts = {gpus["type"]: (gpus["free"], gpus["total"]) for gpus in listed["free_gpus"]}
+    assert {kind: total for kind, (_, total) in counts.items()} == {
+        "a100": 8,
+        "a100_1g.5gb": 28,
+        "shard:a100": 32,
+    }
+    assert counts["a100"][0] <= 7 and counts["shard:a100"][0] <= 29  # other tests may have some
+    user.ctk("cancel", run["id"])
