@@ -18,7 +18,6 @@ from ctk.images.recipes.own_packages import OwnPackage
 from ctk.images.recipes.python_choice import allowed_pythons
 from ctk.images.request import Request
 from ctk.images.requirements import optional, pip_lines, project_files
-from ctk.images.requirements.conda import forge, specs
 from ctk.images.requirements.model import Requirements, without_credentials
 
 DEFAULT_BASE = "debian:bookworm"
@@ -247,6 +246,8 @@ class BuildPlan:
         if not self.requirements.conda_changes:
             return
         if all(variant.inputs != self.package_inputs() for variant in self.variants()):
+            from ctk.images.requirements.conda import forge
+
             forge.apply(self.requirements, has_gpus=self.cuda != "none")
             if not self.python:  # torch may now come from pip
                 self._choose_python(chain)
@@ -272,8 +273,10 @@ class BuildPlan:
         texts = " ".join([*parsed.conda, *parsed.pip])
         self.follows_cuda |= parsed.gpu is not None or "{cuda" in texts
         for group in groups:
-            filled = [self._fill(spec) for spec in group.conda]
-            self.requirements.conda += specs.normalized(filled, f"{file.where}: conda")
+            if filled := [self._fill(spec) for spec in group.conda]:
+                from ctk.images.requirements.conda import specs
+
+                self.requirements.conda += specs.normalized(filled, f"{file.where}: conda")
             for line in group.pip:
                 pip_lines.add(
                     self.requirements, self._fill(line), file.folder, f"{file.where}: pip"
