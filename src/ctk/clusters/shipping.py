@@ -57,7 +57,8 @@ def ship_if_little(cluster: Cluster, image: Draft, *, is_wanted: Callable[[], bo
 
     The cluster puts it together at once, but keeps it only when `is_wanted` has returned True.
     """
-    cluster.host.connect(may_ask=False)
+    if not cluster.host.is_connected():  # a login may need a second factor
+        return
     remote = cluster.image_path(image.digest)
     with locks.exclusive(_lock_path(cluster, image.digest), seconds=0):
         survey = read_reply(cluster.host.call(_SURVEY, remote))

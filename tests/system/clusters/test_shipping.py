@@ -3,6 +3,7 @@
 import hashlib
 import os
 import signal
+from pathlib import Path
 
 import pytest
 from support import faults, wait_until
@@ -43,6 +44,21 @@ def test_a_rebuild_sends_only_its_changes_even_without_rsync(newcomer, cluster, 
         old["digest"],
         new["digest"],
     ]
+
+
+def test_a_run_sends_a_small_change_while_it_builds(newcomer, cluster):
+    old = newcomer.json("ship", "python")
+    write_script(newcomer, "print(open('/opt/note').read())")
+    note = f"new in {cluster.scratch.name}"  # so that no other test has built this image
+    newcomer.write("ctk.toml", f'[image]\nextends = "python"\nfiles."/opt/note" = "{note}"\n')
+
+    log = finish(newcomer, "job.py", env={"CTK_VERBOSE": "1"})["log"]
+
+    assert note in log
+    assert log.count(": submit.sh") == 1  # an upload after the build has a check before it
+    digest = newcomer.json("show")["image"]["digest"]
+    path = Path(old["remote_path"]).with_stem(digest.removeprefix("sha256:"))
+    assert digest_there(cluster, {"remote_path": path}) == digest != old["digest"]
 
 
 @pytest.mark.exclusive
