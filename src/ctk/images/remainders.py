@@ -22,13 +22,14 @@ from ctk.images.sif import splicing
 
 _BLOCK_BYTES = splicing.ALIGNMENT
 _DATA_END_FIELD = slice(64, 72)  # of a squashfs superblock: where the inode table starts
+_ZEROS = bytes(16 * _BLOCK_BYTES)
 _MOST_BYTES_BETWEEN_LAYERS = 64 << 20
 
 
 class Place(stored.Record):
-    """At `offset`, the image holds the first `length` bytes of a layer."""
+    """At `offset`, the image holds the first `length` bytes of a layer, or else zeros."""
 
-    layer: str  # its file, relative to the cache
+    layer: str | None  # its file, relative to the cache
     offset: int
     length: int
 
@@ -46,6 +47,7 @@ def keep(image: Image, made_from: Sequence[str]) -> bool:
     with suppress(FileNotFoundError), image.path.open("rb") as file:
         if not (places := _places_in(file, layers)):
             return False
+        places += _zeros_in(file, places[-1].offset + places[-1].length)
         rest, position = bytearray(), 0
         for place in places:
             file.seek(position)
@@ -114,23 +116,40 @@ def _places_in(image: IO[bytes], layers: Sequence[str]) -> list[Place]:
     return places
 
 
+def _zeros_in(image: IO[bytes], start: int) -> list[Place]:
+    """Find the padding after the layers. It grows with the image, so it is not held in memory."""
+    places: list[Place] = []
+    image.seek(offset := start)
+    while block := image.read(len(_ZEROS)):
+        if block == _ZEROS:
+            if not places or places[-1].offset + places[-1].length != offset:
+                places.append(Place(layer=None, offset=offset, length=0))
+            places[-1].length += len(block)
+        offset += len(block)
+    return places
+
+
 def _block_at(file: IO[bytes], offset: int) -> bytes:
     file.seek(offset)
     return file.read(_BLOCK_BYTES)
 
 
-def _load(digest: str) -> tuple[Remainder, list[bytes | splicing.Extent]] | None:
+def _load(digest: str) -> tuple[Remainder, list[splicing.Piece]] | None:
     """Return the image's pieces too, or None if any of them is missing or cut short."""
     record, content = files(digest)
     with suppress(FileNotFoundError, stored.Unreadable, zlib.error):
         remainder, rest = stored.load(Remainder, record), zlib.decompress(content.read_bytes())
-        pieces: list[bytes | splicing.Extent] = []
+        pieces: list[splicing.Piece] = []
         position = taken = 0
         for place in remainder.places:
-            layer, gap = paths.cache_dir() / place.layer, place.offset - position
-            if layer.stat().st_size < place.length:
+            gap = place.offset - position
+            pieces.append(rest[taken : taken + gap])
+            if place.layer is None:
+                pieces.append(splicing.Zeros(place.length))
+            elif (layer := paths.cache_dir() / place.layer).stat().st_size >= place.length:
+                pieces.append(splicing.Extent(layer, place.length))
+            else:
                 return None
-            pieces += [rest[taken : taken + gap], splicing.Extent(layer, place.length)]
             position, taken = place.offset + place.length, taken + gap
         return remainder, [*pieces, rest[taken:]]
     return None

@@ -115,7 +115,8 @@ def _drop(due: set[str], cluster: Cluster, say: Callable[[str], None]) -> dict[s
     ready = [digest for digest in sorted(unused.difference(waiting)) if dropping.prepare(digest)]
     waiting |= _local_runs_of(ready)
     ready = [digest for digest in ready if digest not in waiting]
-    here, there = [digest for digest in ready if dropping.drop(digest)], []
+    here = [digest for digest in ready if dropping.drop(digest)]
+    there: list[str] = []
     if sent := [digest for digest in ready if digest in images.sent]:
         there, needed = _drop_there(sent, cluster)
         waiting |= needed

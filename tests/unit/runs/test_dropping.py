@@ -41,7 +41,8 @@ def layer(name):
 def stand_in_builder(plan, name, compression):
     layers = [layer("base"), layer(f"package-{plan.env.get('V') or plan.package_inputs()}")]
     sif = paths.cache_dir() / "new.sif"
-    sif.write_bytes(bytes(8192) + b"".join(file.read_bytes() for file in layers) + b"tables")
+    data = b"".join(file.read_bytes() for file in layers)
+    sif.write_bytes(bytes(8192) + data + bytes(LAYER_BYTES) + b"tables")
     facts = {"digest": digests.of_file(sif), "size": sif.stat().st_size}
     image = Image(name=name, path=sif, compression=compression, **facts)
     return store.add(sif, image, made_from=[file.parent for file in layers])
