@@ -52,13 +52,13 @@ def code(
 
 def forward(
     words: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(
             metavar="[RUN] PORT",
             help="The run is by default the latest active one.",
             show_default=False,
         ),
-    ],
+    ] = None,
     task: Task = None,
     node: Node = None,
     json: Json = False,
@@ -67,6 +67,8 @@ def forward(
 
     Ctrl-C closes only the tunnel.
     """
+    if not words:
+        raise UsageError("name the port to reach.", "For example: ctk forward 8000")
     *runs, port = words
     if len(runs) > 1 or not port.isdecimal():
         raise UsageError(

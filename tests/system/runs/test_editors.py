@@ -1,6 +1,7 @@
 """`ctk ssh-config` with real OpenSSH, and `ctk forward`. VS Code itself is not run."""
 
 import os
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -164,3 +165,21 @@ def test_code_is_given_a_host_that_plain_ssh_knows(user, cluster):
     user.ctk("code", "--yes")
     assert user.path("opened").read_text() == "/workspace\n"
     assert (own / "config").read_text().endswith(f"\nInclude ctk/*.conf\n\n{before}")
+
+
+@pytest.mark.full
+def test_typing_and_saving_keep_an_allocation_in_use(user, cluster):
+    run = user.json("alloc")
+    ssh = Ssh(user)
+    terminal = user.spawn(ssh.argv("echo in; cat", options=["-tt"]), stdin=subprocess.PIPE)
+    assert terminal.stdout.readline() == "in\n"
+    (visited,) = cluster.login.path(run["folder"]).glob("**/visited")
+
+    def is_noticed(act):
+        visited.write_text("0")
+        act()
+        return wait_until(lambda: visited.read_text() not in ("", "0"))
+
+    assert is_noticed(lambda: None)  # the terminal is new
+    assert is_noticed(lambda: print("a key", file=terminal.stdin, flush=True))
+    assert is_noticed(cluster.login.path(f"{run['folder']}/workspace/saved.py").touch)

@@ -42,7 +42,8 @@ def command(visit: Visit) -> list[str]:
     """The command that serves one connection. serve.sh says what it reads first."""
     folder = install(visit.cluster)
     binds = [(str(folder / "etc" / name), f"/etc/{name}") for name in _ACCOUNT_FILES]
-    return visit.command([str(PLACE / "serve.sh")], binds=[(str(folder), str(PLACE)), *binds])
+    words = [str(PLACE / "serve.sh"), f"allocation={'yes' if visit.record.is_allocation else 'no'}"]
+    return visit.command(words, binds=[(str(folder), str(PLACE)), *binds])
 
 
 def _add_scripts(folder: Path) -> None:

@@ -54,7 +54,7 @@ for program in bin/{sshd,scp} libexec/sshd-{session,auth}; do
     cp -L "$program" kept/programs
     install -m 700 own/load.sh "kept/bin/${program##*/}"
 done
-install -m 700 own/{serve,shell,await_port}.sh own/sshd_config kept
+install -m 700 own/{serve,shell,await_port,note_use}.sh own/sshd_config kept
 list_users >kept/etc/passwd
 list_groups >kept/etc/group
 printf '%s\n' 'passwd: files' 'group: files' 'shadow: files' 'hosts: files dns' >kept/etc/nsswitch.conf

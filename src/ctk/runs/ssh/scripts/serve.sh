@@ -1,4 +1,6 @@
 #!/bin/sh
+# serve.sh allocation=yes|no
+#
 # Serves one SSH connection on stdin and stdout, in the container. Two keys come first on stdin: a
 # line with the client's public key, then the server's private key, up to an empty line.
 # The variables have a prefix, so that they replace none of the user's.
@@ -15,9 +17,10 @@ save_environment() {
     export -p >"$ctk_folder/environment"
 }
 
-trap 'rm -rf "$ctk_folder"' EXIT
+trap 'rm -rf "$ctk_folder"; kill "$!" 2>/dev/null' EXIT
 trap 'exit 143' HUP TERM
 (umask 077 && mkdir -p "$ctk_folder" && receive_keys && save_environment) || exit
+if [ "$1" = allocation=yes ]; then /.ctk-ssh/note_use.sh "$ctk_folder" >/dev/null 2>&1 & fi
 env -i /.ctk-ssh/bin/sshd -i -e -f /.ctk-ssh/sshd_config -h "$ctk_folder/host_key" \
     -o "AuthorizedKeysFile=$ctk_folder/authorized_keys" \
-    -o "SetEnv=CTK_SSH_ENVIRONMENT=$ctk_folder/environment"
+    -o "SetEnv=CTK_SSH_FOLDER=$ctk_folder"
