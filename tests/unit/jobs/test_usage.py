@@ -77,6 +77,13 @@ def test_idle_time_counts_from_a_gpus_last_work(bash, tmp_path):
     assert busy == samples.GpuSample("GPU-bb", 60, 9, 40960, 0) and idle.idle_seconds >= 90
 
 
+def test_the_average_weighs_a_sample_by_the_time_that_it_covers(bash, tmp_path):
+    idle = f"CUDA_VISIBLE_DEVICES=2; measure_usage; {SAMPLE}; {SAMPLE}; {SAMPLE}"
+    bash(NODE, f"{idle}; CUDA_VISIBLE_DEVICES=0 last_uptime=$((last_uptime - 60000)); {SAMPLE}")
+
+    assert int((tmp_path / "use.0.n1").read_text().split()[2]) > 90
+
+
 @pytest.mark.parametrize(("visible", "names"), [("1", ["B"]), ("MIG-1", ["A", "B"])])
 def test_the_noted_gpus_are_the_jobs(bash, tmp_path, visible, names):
     bash(["GPU-a, 580.1, A", "GPU-b, 580.1, B"], f"CUDA_VISIBLE_DEVICES={visible}; check_driver")

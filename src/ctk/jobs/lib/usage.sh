@@ -5,7 +5,7 @@ source "${BASH_SOURCE[0]%/*}/common.sh"
 source "${BASH_SOURCE[0]%/*}/gpus.sh"
 
 TICKS_PER_SECOND=100 # in /proc, on every Linux
-page_bytes='' peak_pages=0 gpu_percent_sum=0 gpu_sample_count=0
+page_bytes='' peak_pages=0 gpu_percent_sum=0 gpu_ticks=0
 last_ticks=0 last_uptime='' # of the sample before, both in ticks
 declare -A gpu_busy_at      # the uptime at which each GPU last had work, by its id
 
@@ -24,7 +24,7 @@ measure_usage() {
     fi
     last_ticks=$ticks last_uptime=$uptime
 
-    local gpu_percent=$((gpu_sample_count > 0 ? gpu_percent_sum / gpu_sample_count : 0))
+    local gpu_percent=$((gpu_ticks > 0 ? gpu_percent_sum / gpu_ticks : 0))
     echo "$((ticks / TICKS_PER_SECOND)) $((peak_pages * page_bytes >> 20)) $gpu_percent" \
         >"$attempt_dir/use.$own"
 }
@@ -45,8 +45,10 @@ measure_gpus() {
         fi
         gpu_words+=("$id,$percent,${used//[!0-9]/},${total//[!0-9]/},$idle")
     done
+    # A sample counts for the time since the one before, since the first minute has many more.
     if ((count > 0)); then
-        gpu_percent_sum=$((gpu_percent_sum + sum / count)) gpu_sample_count=$((gpu_sample_count + 1))
+        gpu_percent_sum=$((gpu_percent_sum + sum * (uptime - last_uptime) / count))
+        gpu_ticks=$((gpu_ticks + uptime - last_uptime))
     fi
 }
 
