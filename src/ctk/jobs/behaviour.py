@@ -72,6 +72,7 @@ def _signs_of_calls(found: list[Call]) -> list[str]:
         "shell_script": not all(call.is_whole_command for call in found),
         "uv": any("uv run" in call.wrappers or call.program == "uv" for call in found),
         "mpirun": any(call.launcher == "mpirun" for call in found),
+        "chooses_gpus": any("CUDA_VISIBLE_DEVICES" in call.variables for call in found),
         "node_rank": any(map(_NODE_RANK.search, texts)),
         # Transformers' trainer needs a process group for these, also in a single process.
         "needs_rank": any(re.match(r"--(deepspeed|fsdp)", text) for text in texts),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 from ctk.common import units
@@ -55,8 +54,8 @@ class Held:
         else:
             nodes, gpus = self._split(parse_gpus(options.gpus), options.nodes)
         all_cpus = whole.cpus_per_node or 1
-        share = all_cpus * gpus // whole.gpus_per_node if gpus else all_cpus
-        seconds = options.time and math.ceil(units.parse_seconds(options.time) / 60) * 60
+        share = gpus / whole.gpus_per_node if gpus else 1
+        seconds = options.time and units.parse_seconds(options.time)
         if nodes > whole.nodes:
             raise self._too_much(f"--nodes {nodes}")
         if (options.cpus or 0) > all_cpus:
@@ -70,7 +69,8 @@ class Held:
                 "gpus_per_node": gpus,
                 "gpu_type": whole.gpu_type if gpus else None,
                 "procs_per_node": procs,
-                "cpus_per_node": options.cpus or max(share, procs),
+                "cpus_per_node": options.cpus or max(int(all_cpus * share), procs),
+                "megabytes_per_node": int((whole.megabytes_per_node or 0) * share) or None,
                 "seconds": seconds or whole.seconds,
             }
         )

@@ -106,6 +106,7 @@ def _request(spec: JobSpec, held: Held) -> str:
     most_at_once = spec.placement.options.max_parallel or (0 if resources.gpus_per_node else 1)
     values = {
         "wanted_allocation": held.folder.path,
+        "allocation_cores": held.resources.cpus_per_node or 1,
         "wanted_tasks": " ".join(map(str, spec.tasks)),
         "wanted_nodes": resources.nodes,
         "wanted_gpus": resources.gpus_per_node,

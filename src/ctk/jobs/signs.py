@@ -33,6 +33,7 @@ _FEATURES = {
     "mpi": "COMM_WORLD horovod",
     "mpi4py": "mpi4py",
     "local_rank_as_rank": "init_process_group(rank=local_rank)",
+    "chooses_gpus": "CUDA_VISIBLE_DEVICES=",
     "stop_file": "CTK_STOP_FILE",
 }
 # These start a process group whenever they are used, also in a single process.

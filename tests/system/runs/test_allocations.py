@@ -225,6 +225,36 @@ def test_a_run_that_is_out_of_memory_or_time_spares_its_allocation(user, cluster
         held = alloc(user, "--mem", "300M")
         inside = ("--in", held["id"])
         finish(user, *inside, "--", "python", "-c", "b'x' * 2**30", state="out_of_memory")
-        finish(user, *inside, "--time", "1m", "--", "sleep", "600", state="timeout")
+        finish(user, *inside, "--time", "3s", "--", "sleep", "600", state="timeout")
         finish(user, *inside, "--", "true")
         user.ctk("cancel", held["id"])
+
+
+@pytest.mark.full
+def test_a_closed_terminal_and_a_time_limit_free_the_gpus(user, cluster):
+    held = alloc(user, "--gpus", "2", *TWO_NODES)
+    inside = ("--in", held["id"])
+    write_script(user, "breakpoint()")
+    with on_terminal(user, "run", "-i", *inside, "--gpus", "1", "job.py") as terminal:
+        terminal.expect_exact("(Pdb) ")
+    wait(user, user.json("status"), "cancelled")
+
+    work = ("--", "sh", "-c", "echo saved >/tmp/model; exec sleep 600")
+    ended = finish(user, *inside, "--time", "15s", "--keep", "model", *work, state="timeout")
+
+    assert (fetched(user, ended) / "outputs/model").read_text() == "saved\n"
+    user.ctk("cancel", held["id"])
+
+
+@pytest.mark.full
+@pytest.mark.exclusive
+def test_a_run_is_preempted_with_its_allocation(user, cluster):
+    held = alloc(user, "--partition", "low", "--gpus", "8", *TWO_NODES)
+    write_script(user, HOLD_GPUS)
+    run = user.json("run", "--in", held["id"], "job.py")
+    wait_for_output(cluster, run, "gpus ", count=2)
+
+    user.ctk("run", "--partition", "high", "--gpus", "4", "--", "true")
+
+    wait(user, run, "preempted")
+    wait(user, held, "preempted")

@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 import pytest
 
 import ctk
+from ctk.clusters.cluster import Cluster
 from ctk.common.errors import CtkError, UsageError
 from ctk.jobs import script
 from ctk.jobs.folder import RunFolder
@@ -30,7 +31,7 @@ HELD = Held(RunFolder(PurePosixPath("/r/runs/bcdfghjk")), "sim", WHOLE, RunOptio
         ({"gpus": "1"}, 1, 1, 4, 3600),
         ({"gpus": "A100:6"}, 2, 3, 12, 3600),
         ({"gpus": "2", "nodes": 2, "cpus": 2}, 2, 1, 2, 3600),
-        ({"gpus": "0", "time": "90s"}, 1, 0, 16, 120),
+        ({"gpus": "0", "time": "90s"}, 1, 0, 16, 90),
     ],
 )
 def test_a_run_gets_all_of_an_allocation_or_the_part_that_it_names(
@@ -139,6 +140,35 @@ def test_a_cancelled_run_leaves_the_queue_and_continues_as_a_job_of_its_own(sim)
     assert resumed.allocation is None and resumed.job_id != held.job_id
 
 
+@pytest.mark.parametrize("state", ["timeout", "preempted", "cancelled"])
+def test_a_run_that_has_left_its_allocation_says_what_ended_it(sim, state):
+    held = hold(sim)
+    run = submit(spec_inside(sim, held))
+    entries(held)[0].unlink()
+    Path(run.folder, "attempts/1").mkdir(parents=True)
+    notes = f"job_id {run.job_id}\nterminated yes\nexit_code 143\nended_by {state}\n"
+    Path(run.folder, "attempts/1/job").write_text(notes)
+
+    assert ctk.status(run).state == state
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({}, "needs Slurm 22.05"),
+        ({"idle": "0"}, "would end as it"),
+        ({"cluster": "local"}, "no queue"),
+    ],
+)
+def test_an_allocation_that_could_not_work_is_refused(sim, options, cause):
+    cluster = Cluster("sim")
+    cluster.facts.slurm = "21.08.8"
+    cluster.save_facts()
+
+    with pytest.raises(CtkError, match=cause):
+        ctk.alloc(**options)
+
+
 def test_what_is_no_living_allocation_takes_no_run(sim):
     held = hold(sim, "TIMEOUT")
     with pytest.raises(CtkError, match=f"allocation {held.id} has ended"):
@@ -199,7 +229,7 @@ def bash(folder, files, code):
 def test_no_gpu_is_granted_twice(tmp_path, granted, requests, expected):
     for name in ("queue", "granted"):
         (tmp_path / "held" / name).mkdir(parents=True)
-    (tmp_path / "held/granted/0-old").write_text(f"7 {granted}\n")
+    (tmp_path / "held/granted/0-old").write_text(f"7 0 {granted}\n")
     for number, request in enumerate(requests, 1):
         nodes, gpus = request.split()
         (tmp_path / f"r{number}").mkdir()
@@ -212,7 +242,7 @@ def test_no_gpu_is_granted_twice(tmp_path, granted, requests, expected):
     bash(tmp_path, ["hold"], f"{settings}; start_what_fits; start_what_fits")
 
     grants = [tmp_path / f"held/granted/{n}-r{n}" for n in range(1, len(requests) + 1)]
-    assert [path.read_text()[2:-1] if path.exists() else None for path in grants] == expected
+    assert [path.read_text()[4:-1] if path.exists() else None for path in grants] == expected
 
 
 @pytest.mark.linux

@@ -7,12 +7,14 @@ source "${BASH_SOURCE[0]%/*}/entries.sh"
 START_SCRIPT=${BASH_SOURCE[0]%/*}/start_inside.sh
 SECONDS_BETWEEN_TURNS=2
 SECONDS_TO_OBEY_TERM=30
-SECONDS_BETWEEN_LOOKS_AT_TERMINALS=60
+SECONDS_BETWEEN_LOOKS_FOR_LOST_RUNS=60
+
+declare wanted_nodes wanted_gpus wanted_seconds most_at_once on_terminal # from read_request
 
 # hold IDLE_SECONDS
 hold() {
     local idle_seconds=$1 now idle_until='' last_visit='' was_woken='' looked_at=0
-    local -A told_at=() was_missing=()
+    local -A told_at=() was_missing=() starter=()
     trap 'was_woken=yes' URG # sent by a submission, a cancellation, and a run's end
     export CTK_HOLDER=$$ SLURM_OVERLAP=1
     mkdir -p "$run_dir"/{queue,granted} && rm -f "$run_dir/queue/README" || return
@@ -22,8 +24,8 @@ hold() {
         printf -v now '%(%s)T' -1
         was_woken=''
         start_what_fits
-        stop_cancelled_runs
-        forget_lost_terminals
+        stop_what_is_due
+        forget_lost_runs
         if release_if_idle; then return 0; fi
         if [[ $was_woken ]]; then continue; fi
         sleep $SECONDS_BETWEEN_TURNS & # in the background, so that a signal ends the wait
@@ -34,13 +36,13 @@ hold() {
 
 # Once Slurm ends a job it starts no more steps. So a step waits on each node, to clean up then.
 guard_nodes() {
-    run_step --mem=0 --ntasks="$node_count" --ntasks-per-node=1 bash "$NODE_SCRIPT" guard "$attempt_dir" &
+    run_step --mem=0 --ntasks="$node_count" --ntasks-per-node=1 "$(cores_option 1)" \
+        bash "$NODE_SCRIPT" guard "$attempt_dir" &
 }
 
 # Runs get GPUs in the order of their submission, so that small ones cannot starve a large one.
 start_what_fits() {
     local path entry entry_run entry_task place gpus_are_awaited=''
-    local wanted_nodes wanted_gpus most_at_once on_terminal
     local -A is_granted=() is_taken=() running_tasks=() has_to_wait=()
     for path in "$run_dir"/granted/*; do count_grant "${path##*/}"; done
     for path in "$run_dir"/queue/*; do
@@ -62,7 +64,7 @@ start_what_fits() {
 count_grant() {
     local places part slot
     name_entry "$1"
-    read -r _ places 2>/dev/null <"$run_dir/granted/$entry" || return 0 # it has just ended
+    read -r _ _ places 2>/dev/null <"$run_dir/granted/$entry" || return 0 # it has just ended
     is_granted[$entry]=yes
     running_tasks[$entry_run]=$((${running_tasks[$entry_run]:-0} + 1))
     for part in $places; do
@@ -91,21 +93,25 @@ find_place() {
 grant() {
     # The entry may have ended since the queue was listed. On a full disk it has to wait.
     if [[ ! -e $run_dir/queue/$entry ]]; then return; fi
-    if ! echo "$SLURM_JOB_ID $place" >"$run_dir/granted/$entry"; then
+    if ! echo "$SLURM_JOB_ID $((wanted_seconds ? now + wanted_seconds : 0)) $place" >"$run_dir/granted/$entry"; then
         rm -f "$run_dir/granted/$entry"
         return
     fi
     say "run $entry_run${entry_task:+, task $entry_task}: ${place//=/:}"
     # Outside this script's process tree, for the reason that run_step gives.
-    if [[ $on_terminal == no ]]; then (bash "$START_SCRIPT" "$run_dir" "$entry" </dev/null &); fi
+    if [[ $on_terminal == no ]]; then
+        starter[$entry]=$(bash "$START_SCRIPT" "$run_dir" "$entry" </dev/null >&2 & echo $!)
+    fi
     count_grant "$entry"
 }
 
-stop_cancelled_runs() {
-    local path entry entry_run entry_task
+# Stops the runs that were cancelled, or have reached a time limit of their own.
+stop_what_is_due() {
+    local path entry entry_run entry_task ends_at
     for path in "$run_dir"/granted/*; do
         name_entry "${path##*/}"
-        if ! is_cancelled; then continue; fi
+        read -r _ ends_at _ 2>/dev/null <"$path" || continue
+        if ((ends_at == 0 || now < ends_at)) && ! is_cancelled; then continue; fi
         if [[ ! ${told_at[$entry]} ]]; then
             if signal_steps TERM; then told_at[$entry]=$now; fi
         elif ((now >= ${told_at[$entry]} + SECONDS_TO_OBEY_TERM)); then
@@ -114,14 +120,14 @@ stop_cancelled_runs() {
     done
 }
 
-# What runs on the login node can be killed before it gives its GPUs back.
-forget_lost_terminals() {
-    local path entry entry_run entry_task steps wanted_nodes wanted_gpus most_at_once on_terminal
-    if ((now < looked_at + SECONDS_BETWEEN_LOOKS_AT_TERMINALS)); then return; fi
+# start_inside.sh can be killed before it gives the GPUs back, most easily on the login node.
+forget_lost_runs() {
+    local path entry entry_run entry_task steps
+    if ((now < looked_at + SECONDS_BETWEEN_LOOKS_FOR_LOST_RUNS)); then return; fi
     looked_at=$now
     for path in "$run_dir"/granted/*; do
         name_entry "${path##*/}"
-        if read_request "$run_dir" && [[ $on_terminal == no ]]; then continue; fi
+        if kill -0 "${starter[$entry]}" 2>/dev/null; then continue; fi
         steps=$(steps_of_entry) || continue
         if [[ ! $steps && ${was_missing[$entry]} ]]; then leave_allocation "$run_dir"; fi
         if [[ $steps ]]; then was_missing[$entry]=''; else was_missing[$entry]=yes; fi

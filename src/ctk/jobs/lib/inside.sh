@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # What differs for a run inside a held allocation. start_inside.sh gives it these variables:
-# CTK_ALLOCATION, the allocation's folder; CTK_ENTRY, its name in the queue there; and CTK_PLACE,
-# its nodes with their GPUs, such as `n1=0,1 n2=2,3`.
+# CTK_ALLOCATION, the allocation's folder; CTK_CORES, its cores on each node; CTK_ENTRY, the run's
+# name in its queue; CTK_ENDS_AT, the end of its own time limit, or 0; and CTK_PLACE, its nodes with
+# their GPUs, such as `n1=0,1 n2=2,3`.
 source "${BASH_SOURCE[0]%/*}/common.sh"
 
 # Sets $nodes, and lets job.sh, which is a step itself here, start further steps.

@@ -63,16 +63,19 @@ remove_unused() {
     done
 }
 
-# Runs that save a last checkpoint may still read their data.
-wait_for_runs_to_end() {
-    local end=$((SECONDS + MOST_SECONDS_FOR_RUNS_TO_END))
-    while is_used_by_a_run && ((SECONDS < end)); do sleep 0.2; done
+# Waits for runs that save a last checkpoint, and removes what killed ones have left.
+clear_runs_away() {
+    local folders end=$((SECONDS + MOST_SECONDS_FOR_RUNS_TO_END))
+    while find_run_folders && ((SECONDS < end)); do sleep 0.2; done
+    remove_tree "${folders[@]}"
 }
 
-is_used_by_a_run() {
+# Sets $folders, and fails if there is none.
+find_run_folders() {
     local link
+    folders=()
     for link in "${own_dir%/*}"/ctk-*/.ctk/kept; do
-        if [[ -L $link && $link -ef $kept_dir ]]; then return 0; fi
+        if [[ -L $link && $link -ef $kept_dir ]]; then folders+=("${link%/.ctk/kept}"); fi
     done
-    return 1
+    ((${#folders[@]} > 0))
 }

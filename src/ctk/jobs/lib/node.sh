@@ -56,6 +56,7 @@ choose_flags() {
 # util-linux's `script` gives the command a terminal whose output can also be logged.
 run_on_terminal() {
     trap : INT
+    if has_trait interactive; then stop_when_cancelled &>/dev/null & fi
     if has_trait interactive && [[ -t 0 ]] && command -v script >/dev/null; then
         SHELL=$BASH script -qefc "exec $(quote_words "$@")" /dev/null | tee -ia "$task_dir/log.txt"
     else
@@ -63,11 +64,27 @@ run_on_terminal() {
     fi
 }
 
+# The script is in the foreground, so nothing can pass a TERM on to it.
+stop_when_cancelled() {
+    local marker=()
+    while kill -0 $$ && [[ ! ${marker[0]} ]]; do
+        sleep 1
+        marker=("$run_dir"/cancelle[d]) # as a pattern, because of NFS
+    done
+    if [[ ${marker[0]} ]]; then signal_ranks TERM; fi
+}
+
+# Cleans an allocation's node when Slurm ends the job.
 guard() {
-    trap 'finish; exit 0' TERM
+    local got_term=''
+    trap 'got_term=yes' TERM
     while [[ -d $private_dir ]]; do
         sleep 1 & # in the background, so that a signal ends the wait
         wait $!
+        if [[ ! $got_term ]]; then continue; fi
+        got_term=''
+        # A TERM also starts a preemption's grace time, in which the runs still need their data.
+        if [[ $(timeout 3 squeue --noheader --jobs="$SLURM_JOB_ID" --format=%T) != RUNNING ]]; then finish; fi
     done
 }
 
@@ -82,7 +99,7 @@ raise_open_file_limit() {
 finish() {
     trap '' TERM
     if [[ ! -d $private_dir ]]; then return 0; fi # not prepared, or already finished
-    if is_allocation; then wait_for_runs_to_end; fi
+    if is_allocation; then clear_runs_away; fi
     if ! keep_files; then
         note_failure 1
         die "cannot keep all of the files; they are left in $scratch"

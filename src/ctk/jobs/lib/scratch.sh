@@ -28,7 +28,7 @@ use_scratch() {
 }
 
 # find_scratch ATTEMPT_DIR: sets $found_dir to that attempt's $own_dir on this node.
-find_scratch() { read -r _ _ found_dir <"$1/node.$node_name"; }
+find_scratch() { read -r _ _ _ found_dir <"$1/node.$node_name"; }
 
 make_scratch() {
     if [[ -e $own_dir ]]; then remove_tree "$own_dir"; fi

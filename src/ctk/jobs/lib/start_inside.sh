@@ -7,11 +7,16 @@ set -o pipefail
 shopt -s nullglob
 source "${BASH_SOURCE[0]%/*}/entries.sh"
 
-declare on_terminal wanted_seconds # from read_request
+SECONDS_TO_START_STEP=120
+TRIES=5
+declare on_terminal allocation_cores # from read_request
+
+# hold.sh then stops the steps.
+cancel() { echo yes >"$run_dir/cancelled"; }
 
 wait_for_grant() {
     local found turn
-    trap 'echo yes >"$run_dir/cancelled"; leave_allocation "$allocation"; exit 130' INT TERM HUP
+    trap 'cancel; leave_allocation "$allocation"; exit 130' INT TERM HUP
     for ((turn = 0; ; turn++)); do
         found=("$allocation"/grante[d]/"$entry"*) # as a pattern, because of NFS
         if [[ ${found[0]} && $(<"${found[0]}") ]]; then return 0; fi
@@ -35,32 +40,75 @@ is_still_queued() {
 start_step() {
     local options=(--jobid="$SLURM_JOB_ID" --job-name="$entry" --nodelist="${CTK_PLACE%%=*}")
     # The step sees all of the job's cores, memory and GPUs. node.sh keeps it to its own GPUs.
-    options+=(--nodes=1 --ntasks=1 --mem=0 --cpu-bind=none --mpi=none --export=ALL --chdir="$run_dir")
-    if [[ $wanted_seconds ]]; then options+=(--time=$((wanted_seconds / 60))); fi
-    if [[ $on_terminal == yes ]]; then
-        srun "${options[@]}" --pty bash "$run_dir/job.sh"
-    else
+    options+=(--nodes=1 --ntasks=1 --cpus-per-task="$CTK_CORES" --mem=0)
+    options+=(--mpi=none --export=ALL --chdir="$run_dir" --immediate="$SECONDS_TO_START_STEP")
+    if [[ $on_terminal == no ]]; then
         # shellcheck disable=SC2016,SC2094  # for the inner shell to expand; both only append
         srun "${options[@]}" bash -c 'exec bash "$0" >>"$1" 2>&1' "$run_dir/job.sh" "$task_dir/log.txt" \
             >>"$task_dir/log.txt" 2>&1
+        return
     fi
+    # A closed terminal tells only this script, which can react only while srun is in the background.
+    trap cancel HUP TERM
+    srun "${options[@]}" --pty bash "$run_dir/job.sh" <&0 &
+    while kill -0 $! 2>/dev/null; do wait $!; done
+    wait $!
 }
 
-# note_end_if_missing STATUS: Slurm keeps no state for this run, so its notes have to say how it ended.
-note_end_if_missing() {
-    local notes=$task_dir/attempts/1/job
-    if grep -qs '^exit_code ' "$notes"; then return; fi
-    if [[ ! -e $notes ]]; then mkdir -p "${notes%/*}" && echo "job_id $SLURM_JOB_ID" >>"$notes"; fi
-    if [[ -e $run_dir/cancelled ]] || grep -qs 'CANCELLED AT .* DUE TO' "$task_dir/log.txt"; then
-        echo "terminated yes" >>"$notes"
+# While Slurm's controller restarts, every run in the queue would otherwise fail, one after another.
+start_step_patiently() {
+    local try status
+    for ((try = 1; ; try++)); do
+        start_step
+        status=$?
+        if ((status == 0 || try == TRIES)) || [[ $on_terminal == yes ]] || has_begun; then return "$status"; fi
+        sleep 20
+    done
+}
+
+has_begun() {
+    local signs=("$task_dir"/attempt[s] "$run_dir"/cancelle[d]) # as patterns, because of NFS
+    [[ ${signs[0]} ]]
+}
+
+# complete_notes STATUS: Slurm keeps no state for this run, so its notes have to say how it ended.
+complete_notes() {
+    local notes=$task_dir/attempts/1/job written ended_by
+    if has_begun; then written=$(cat "$notes" 2>/dev/null); fi
+    if [[ $written == *$'\n'exit_code* && $written != *$'\n'terminated* ]]; then return; fi
+    ended_by=$(what_ended_it)
+    mkdir -p "${notes%/*}" && {
+        echo "job_id $SLURM_JOB_ID"
+        if [[ $ended_by ]]; then echo "ended_by $ended_by"; fi
+        if [[ $written != *$'\n'exit_code* ]]; then
+            printf 'exit_code %s\nended %(%s)T\n' "$(($1 == 0 ? 1 : $1))" -1
+        fi
+    } >>"$notes"
+}
+
+# Prints nothing if it was neither the user, a time limit, nor the allocation's end.
+what_ended_it() {
+    local marker=("$run_dir"/cancelle[d])
+    if [[ ${marker[0]} ]]; then
+        echo cancelled
+    elif ((CTK_ENDS_AT > 0 && $(date +%s) >= CTK_ENDS_AT)); then
+        echo timeout
+    else
+        case $(timeout 5 scontrol show job "$SLURM_JOB_ID" 2>/dev/null) in
+            *PreemptTime=[0-9]*) echo preempted ;;
+            *JobState=TIMEOUT* | *Reason=TimeLimit*) echo timeout ;;
+            *JobState=NODE_FAIL* | *Reason=NodeDown*) echo failed ;;
+            *JobState=CANCELLED* | *JobState=COMPLETING*) echo cancelled ;;
+        esac
     fi
-    printf 'exit_code %s\nended %(%s)T\n' "$(($1 == 0 ? 1 : $1))" -1 >>"$notes"
 }
 
 # A shell that was opened in the run, or a rank on another node, may still have its GPUs.
 end_other_steps() {
-    for _ in {1..30}; do
-        signal_steps KILL || return 0
+    local steps
+    for _ in {1..60}; do
+        if steps=$(steps_of_entry) && [[ ! $steps ]]; then return; fi
+        if [[ $steps ]]; then signal_steps KILL; else sleep 10; fi # Slurm did not answer
         sleep 1
     done
 } 2>/dev/null
@@ -73,16 +121,14 @@ task_dir=$run_dir${entry_task:+/tasks/$entry_task}
 if [[ $on_terminal == yes ]]; then wait_for_grant; fi
 trap : INT TERM HUP # this script has to outlive srun
 
-read -r SLURM_JOB_ID CTK_PLACE <"$allocation/granted/$entry" || exit
-export SLURM_JOB_ID SLURM_OVERLAP=1 CTK_PLACE CTK_ALLOCATION=$allocation CTK_ENTRY=$entry
+read -r SLURM_JOB_ID CTK_ENDS_AT CTK_PLACE <"$allocation/granted/$entry" || exit
+export SLURM_JOB_ID SLURM_OVERLAP=1 CTK_ENDS_AT CTK_PLACE
+export CTK_ALLOCATION=$allocation CTK_ENTRY=$entry CTK_CORES=$allocation_cores
 if [[ $entry_task ]]; then export SLURM_ARRAY_JOB_ID=$SLURM_JOB_ID SLURM_ARRAY_TASK_ID=$entry_task; fi
-if [[ $wanted_seconds ]]; then export CTK_ENDS_AT=$(($(date +%s) + wanted_seconds)); fi
 unset CTK_NODES CTK_ADDRESSES # the allocation's own
 
-start_step
-status=$?
-note_end_if_missing "$status"
+start_step_patiently
+complete_notes $?
 end_other_steps
 leave_allocation "$allocation"
 if [[ $CTK_HOLDER ]]; then kill -URG "$CTK_HOLDER" 2>/dev/null; fi
-exit "$status"

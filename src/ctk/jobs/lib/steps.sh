@@ -20,12 +20,15 @@ on_each_node() {
         if ((${#keep[@]} > 0)) && [[ -e $attempt_dir/began.run ]]; then unset 'options[1]'; fi
     fi
     run_step "${options[@]}" --ntasks="$node_count" --ntasks-per-node=1 \
-        "$(cores_option $((cpus_per_task * tasks_per_node)))" bash "$NODE_SCRIPT" "$1" "$attempt_dir"
+        "$(cores_option 1)" bash "$NODE_SCRIPT" "$1" "$attempt_dir"
 }
 
-# Steps that overlap would all be bound to the same few cores, so in an allocation none is bound.
+# cores_option TASKS_PER_NODE: in an allocation, a step is spread over all of its cores. Smaller
+# steps that overlap would all be bound to the same few.
 cores_option() {
-    if is_inside; then echo --cpu-bind=none; else echo "--cpus-per-task=$1"; fi
+    local cores=$((cpus_per_task * tasks_per_node))
+    if is_inside; then cores=$CTK_CORES; fi
+    if (($1 > cores)); then echo --overcommit; else echo "--cpus-per-task=$((cores / $1))"; fi
 }
 
 # Without --immediate, srun retries a step that Slurm does not grant until the job's time is up. The
@@ -45,7 +48,7 @@ launch() {
         srun)
             run_step --kill-on-bad-exit=1 --immediate="$(seconds_to_start_step)" \
                 --ntasks=$((node_count * tasks_per_node)) --ntasks-per-node="$tasks_per_node" \
-                "$(cores_option "$cpus_per_task")" bash "$NODE_SCRIPT" run "$attempt_dir"
+                "$(cores_option "$tasks_per_node")" bash "$NODE_SCRIPT" run "$attempt_dir"
             ;;
         bash) launch_without_srun ;;
         terminal)

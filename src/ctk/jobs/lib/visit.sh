@@ -27,7 +27,7 @@ eval "$(base64 -d <<<"$request")"
 eval "$setup" </dev/null >&2
 # shellcheck source=/dev/null
 source "$attempt_dir/settings.sh" || exit
-read -r job_id step_name _ <"$attempt_dir/node.$node" || exit
+read -r job_id step_name cores _ <"$attempt_dir/node.$node" || exit
 
 set -- bash "${BASH_SOURCE[0]%/*}/node.sh" visit "$attempt_dir" "$request"
 if [[ $on_terminal == no ]]; then printf '\nctk-visit\n'; fi # after what the login has printed
@@ -36,7 +36,7 @@ if ! on_slurm; then exec "$@"; fi
 forget_slurm_options
 export SLURM_OVERLAP=1 # as an option, it would be an error before Slurm 20.11
 options=(--quiet --jobid="$job_id" --job-name="$step_name" --nodelist="$node" --chdir=/)
-options+=(--nodes=1 --ntasks=1 --mem=0 --cpu-bind=none --mpi=none --export=ALL)
+options+=(--nodes=1 --ntasks=1 --cpus-per-task="$cores" --mem=0 --mpi=none --export=ALL --immediate=60)
 # srun reports every exit code but 0 as an error of its own.
 exec 3> >(exec grep --line-buffered -av '^srun: .*task 0: Exited with exit code' >&2)
 if [[ $on_terminal == yes ]]; then exec srun "${options[@]}" --pty "$@" 2>&3 3>&-; fi

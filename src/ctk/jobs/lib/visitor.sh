@@ -19,7 +19,8 @@ welcome_visitors() {
         if [[ ${!name+is set} && " ${secrets[*]} " != *" $name "* ]]; then names+=("$name"); fi
     done
     for name in "${names[@]}"; do printf 'export %s=%q\n' "$name" "${!name}"; done >"$private_dir/variables"
-    echo "${SLURM_JOB_ID:-none} ${CTK_ENTRY:-visit} $own_dir" >"$attempt_dir/node.$node_name"
+    local cores=${CTK_CORES:-$((cpus_per_task * tasks_per_node))}
+    echo "${SLURM_JOB_ID:-none} ${CTK_ENTRY:-visit} $cores $own_dir" >"$attempt_dir/node.$node_name"
 }
 
 # Takes the job's place on this node, as a single process with no peers.

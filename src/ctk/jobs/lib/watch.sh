@@ -83,7 +83,7 @@ update_job_end() {
         job_end=$answer
     fi
     # A run in an allocation may have a limit of its own.
-    if is_inside && ((${CTK_ENDS_AT:-NEVER} < job_end)); then job_end=$CTK_ENDS_AT; fi
+    if is_inside && ((CTK_ENDS_AT > 0 && CTK_ENDS_AT < job_end)); then job_end=$CTK_ENDS_AT; fi
 }
 
 # The ranks get most of the time that is left. The rest is for ctk to keep files and to requeue.

@@ -84,8 +84,6 @@ def _update_part(
     elif live := scheduler.state_outside_queue(record.run_folder, notes, record.runner_pid):
         state = live
     else:
-        if record.run.allocation:  # to Slurm, it was only a step
-            log = log.replace("*** STEP ", "*** JOB ")
         state = state_from_files(notes, log, was_cancelled=evidence.was_cancelled)
     if state == "failed":
         state = _STOPS.get(notes.get("stopped", ""), state)
@@ -131,6 +129,9 @@ def _read_metrics(part: Progress, content: bytes | None) -> None:
 def state_from_files(notes: dict[str, str], log: str, *, was_cancelled: bool) -> State:
     if notes.get("exit_code") == "0":
         return "completed"
+    for state in _ENDINGS.values():  # Slurm keeps none for a run in an allocation
+        if notes.get("ended_by") == state:
+            return state
     if "exit_code" in notes and "terminated" not in notes:
         return "failed"
     if message := _SLURM_END_MESSAGE.search(log):

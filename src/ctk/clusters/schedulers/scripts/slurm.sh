@@ -37,14 +37,14 @@ report_runs_inside() {
         if [[ $job == *_* || $folder != /* ]]; then continue; fi # an array is no allocation
         for entry in "$folder"/queue/[0-9]*-*; do
             IFS=- read -r _ run task <<<"${entry##*/}"
-            own="$state|$reason"
+            own="$state|$reason|$start"
             if [[ $state == RUNNING && ! -e $folder/granted/${entry##*/} ]]; then
-                own='PENDING|None'
-                if compgen -G "$folder/granted/*" >/dev/null; then own='PENDING|AllocationBusy'; fi
+                own='PENDING|None|N/A'
+                if compgen -G "$folder/granted/*" >/dev/null; then own='PENDING|AllocationBusy|N/A'; fi
             elif [[ $state == COMPLETED ]]; then
-                own='CANCELLED|None' # the allocation's success says nothing of this run
+                own='CANCELLED|None|N/A' # the allocation's success says nothing of this run
             fi
-            if [[ -e $entry ]]; then echo "$1 $job${task:+_$((10#$task))}|$own|$start|${folder%/*}/$run"; fi
+            if [[ -e $entry ]]; then echo "$1 $job${task:+_$((10#$task))}|$own|${folder%/*}/$run"; fi
         done
     done
 }
