@@ -61,7 +61,7 @@ def test_a_config_example_is_accepted(project, text):
     table = userfiles.read_toml(path)
     if text.startswith("# lab.toml"):
         assert site.read(str(path))
-    elif table.keys() & {"image", "run", "datasets", "clusters"} and isinstance(
+    elif table.keys() & {"image", "run", "datasets", "clusters", "keep_images"} and isinstance(
         table.get("run", {}), dict
     ):
         found = Project.find()

@@ -17,6 +17,7 @@ from ctk.jobs.options import OPTIONS, Group
 FUNCTIONS = {
     "images": "list_images",
     "recipes": "list_recipes",
+    "ssh-config": "ssh_config",
     "cluster add": "add_cluster",
     "cluster list": "list_clusters",
     "cluster remove": "remove_cluster",
@@ -24,6 +25,7 @@ FUNCTIONS = {
 }
 # These only choose what is printed or asked, or have a function of their own.
 NO_KEYWORD = {"--json", "--csv", "--yes", "run --dry-run", "build --dry-run", "status --all"}
+NO_KEYWORD |= {"status --watch"}
 
 
 def commands(group=None, prefix=""):
@@ -41,9 +43,13 @@ def flags_of(command):
 def test_run_has_a_flag_for_every_option_and_the_others_have_theirs():
     flags = {name: set(flags_of(command)) for name, command in commands()}
 
-    assert flags["run"] == {"--json", "--dry-run", *(f"--{n.replace('_', '-')}" for n in OPTIONS)}
+    own = {"--json", "--dry-run", "--in", "--interactive"}
+    assert flags["run"] == own | {f"--{name.replace('_', '-')}" for name in OPTIONS}
     assert flags["rerun"] - flags["resume"] == {"--cluster", "--failed"}
-    assert flags["shell"] - flags["rerun"] == {"--image", "--env-file", "--secret", "--keep"}
+    assert flags["shell"] - flags["rerun"] == {"--in", "--task", "--node"} | (
+        of_sessions := {"--image", "--env-file", "--secret", "--keep"}
+    )
+    assert flags["alloc"] - flags["rerun"] == {"--idle", *of_sessions}
     assert not flags["shell"] & {"--nodes", "--requeue", "--sweep"}
 
 
@@ -51,7 +57,7 @@ def test_run_has_a_flag_for_every_option_and_the_others_have_theirs():
 def test_python_offers_each_command_with_its_options_and_refuses_others(project, name, command):
     function = getattr(ctk, FUNCTIONS.get(name, name))
     flags = [flag for flag in flags_of(command) if not {flag, f"{name} {flag}"} & NO_KEYWORD]
-    keywords = dict.fromkeys(flag[2:].replace("-", "_") for flag in flags)
+    keywords = dict.fromkeys("inside" if f == "--in" else f[2:].replace("-", "_") for f in flags)
 
     # The first wrong keyword is the one that is named, so the others were accepted.
     with pytest.raises(ctk.UsageError, match="'no_such_option'"), ExitStack() as blocks:

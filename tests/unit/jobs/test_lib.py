@@ -430,7 +430,8 @@ def test_a_job_under_mps_reaches_the_server(bash):
 )
 def test_a_step_is_awaited_briefly_unless_it_saves_results(bash, setting, began, waits):
     result = bash(
-        f"""start_with=srun {setting}; for step in {began}; do touch attempts/1/began.$step; done
+        f"""start_with=srun tasks_per_node=1 cpus_per_task=1 {setting}
+        for step in {began}; do touch attempts/1/began.$step; done
         srun() {{ if [[ $* =~ --immediate=([0-9]+) ]]; then echo "${{BASH_REMATCH[1]}}"
             else echo forever; fi; }}
         on_each_node prepare; launch; on_each_node finish"""

@@ -3,6 +3,9 @@
 # No file here uses `set -u`, because bash before 4.4 takes an empty list for an unset variable.
 # shellcheck disable=SC2034  # the other files use these
 
+if [[ $ctk_common_is_read ]]; then return; fi # every other file asks for it
+ctk_common_is_read=yes
+
 # job.sh gives each setting its value. README.md says what they mean.
 # save_settings, in attempt.sh, hands them on to node.sh.
 declare -a command code_layers environment secrets bound staged binds site_folders keep runtime_flags \
@@ -52,9 +55,9 @@ has_stop_policy() { [[ $warn_seconds ]]; }
 # At some sites $PROJECT is only a name.
 is_folder_variable() { [[ ${!1} == /* && -d ${!1} ]]; }
 
-# nap_unless_ended PID: waits for a fifth of a second, or less if that process ends or a signal comes.
+# nap_unless_ended SECONDS PID: wakes early if that process ends or a signal comes.
 nap_unless_ended() {
-    timeout 0.2 tail --pid="$1" --sleep-interval=0.01 -f /dev/null </dev/null &>/dev/null &
+    timeout "$1" tail --pid="$2" --sleep-interval=0.01 -f /dev/null </dev/null &>/dev/null &
     wait $!
 }
 

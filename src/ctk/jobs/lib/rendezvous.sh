@@ -41,9 +41,16 @@ find_addresses() {
 free_port() {
     local port=$1
     shift
-    # shellcheck disable=SC2016  # for the inner shell to expand
-    while timeout 5 bash -c 'for host; do : <"/dev/tcp/$host/$0" && exit; done' "$port" "$@" 2>/dev/null; do
-        port=$((port + 1))
-    done
+    while is_port_taken "$port" "$@" 2>/dev/null; do port=$((port + 1)); done
     echo "$port"
+}
+
+# is_port_taken PORT ADDRESS...: only another node can keep silent.
+is_port_taken() {
+    if [[ $2 == 127.0.0.1 ]]; then
+        : <"/dev/tcp/$2/$1"
+    else
+        # shellcheck disable=SC2016  # for the inner shell to expand
+        timeout 5 bash -c 'for host; do : <"/dev/tcp/$host/$0" && exit; done' "$@"
+    fi
 }

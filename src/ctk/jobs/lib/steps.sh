@@ -101,7 +101,8 @@ launch_without_srun() {
         for pid in "${pids[@]}"; do
             if kill -0 "$pid" 2>/dev/null; then break; fi
         done
-        nap_unless_ended "$pid"
+        # Only of several tasks can one fail while this waits for another.
+        if ((${#pids[@]} > 1)); then nap_unless_ended 0.2 "$pid"; else nap_unless_ended 3 "$pid"; fi
     done
     for pid in "${pids[@]}"; do wait "$pid" || status=$?; done
     return "$status"

@@ -41,7 +41,7 @@ watch_container() {
         sample_if_due
         read_markers_if_due
         look_for_copies_if_due
-        nap_unless_ended "$container_pid"
+        nap_unless_ended 0.2 "$container_pid"
     done
     wait "$container_pid"
     end_watch $?

@@ -96,7 +96,10 @@ def refresh(group: Sequence[RunRecord], cluster: Cluster) -> None:
         outcome.update(record, found, cluster.scheduler)
         live.update(record, found)
         commands = Commands(by_attempt=found.of_task(evidence.first_task(record.run)).commands())
-        if record.settled or (found.has_secrets and not record.run.is_active and found.is_quiet):
+        # In an allocation, a completed run's own notes are all that Slurm would ever say of it.
+        says_it_all = record.run.allocation and record.run.state == "completed"
+        must_keep_outcome = record.settled and not says_it_all
+        if must_keep_outcome or (found.has_secrets and not record.run.is_active and found.is_quiet):
             endings.append(closing.Ending(record, commands, had_job or record.settled))
         updated.append((record, commands))
     closing.close(endings, cluster)
