@@ -67,17 +67,15 @@ def main() -> None:
     ]
     steps += [step for side, step in OTHER_SIDES.items() if side not in arguments.skip]
     steps.append(on_the_cluster.measure)  # last, since it changes the site
+    reused = json.loads(arguments.reuse.read_text()) if arguments.reuse else {}
     with open_bench(SMALL if arguments.small else FULL, arguments.only) as bench:
-        if arguments.reuse:
-            bench.figures.samples |= {
-                name: samples
-                for name, samples in json.loads(arguments.reuse.read_text()).items()
-                if name.partition(".")[0] in arguments.skip
-            }
         try:
             for step in steps:
                 step(bench)
         finally:  # a step that fails does not cost the figures of the others
+            for name, samples in reused.items():
+                if name.partition(".")[0] in arguments.skip:
+                    bench.figures.samples.setdefault(name, samples)
             print(report.render(bench.figures, bench.cases))
             if arguments.json:
                 arguments.json.write_text(json.dumps(bench.figures.samples, indent=1) + "\n")
