@@ -6,6 +6,7 @@ source "${BASH_SOURCE[0]%/*}/inside.sh"
 begin_attempt() {
     set +o errexit +o nounset -o pipefail # the site's set-up may have changed them
     shopt -s nullglob
+    unset BASH_ENV # or Lmod would set itself up again in each bash that the job starts
     node_name='' terminated=''
     run_dir=$root/runs/$run_id
     task_dir=$run_dir

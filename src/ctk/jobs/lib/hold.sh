@@ -28,7 +28,7 @@ hold() {
         forget_lost_runs
         if release_if_idle; then return 0; fi
         if [[ $was_woken ]]; then continue; fi
-        sleep $SECONDS_BETWEEN_TURNS & # in the background, so that a signal ends the wait
+        sleep "$SECONDS_BETWEEN_TURNS" & # in the background, so that a signal ends the wait
         wait $!
     done
     return "$EXIT_TERMINATED"

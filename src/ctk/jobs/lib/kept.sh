@@ -33,7 +33,9 @@ is_kept() { [[ $kept_dir && -e $kept_dir/$1/$(key_of "$1" "$2") ]]; }
 # counts as a change. A walk through a folder would take as long as staging it.
 key_of() {
     local sum
-    if [[ $2 == "$root"/@(images|datasets)/* ]]; then
+    if [[ $2 == "$root"/images/* ]]; then
+        sum=${2##*/}
+    elif [[ $2 == "$root"/datasets/* ]]; then
         sum=$(sha256sum <<<"$2")
     else
         sum=$(stat -Lc '%n %s %y' "$2" | sha256sum) || return
@@ -44,7 +46,7 @@ key_of() {
 # Two runs may start at once. The lock is a link that names the process which holds it.
 lock_kept() {
     local lock=$kept_dir/$1/.lock owner
-    mkdir -p "${lock%/*}" || return
+    [[ -d ${lock%/*} ]] || mkdir -p "${lock%/*}" || return
     until ln -s $$ "$lock" 2>/dev/null; do
         if [[ ! -w ${lock%/*} ]] || (($(free_scratch_bytes) == 0)); then return 1; fi
         if owner=$(readlink "$lock") && ! kill -0 "$owner" 2>/dev/null; then rm -f "$lock"; fi

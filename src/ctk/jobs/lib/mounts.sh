@@ -14,7 +14,9 @@ choose_mounts() {
     bind_path "$task_dir/outputs" /outputs
     bind_site_folders
     # Downloaded models outlive the job, and stay off the home quota.
-    if on_slurm && mkdir -p "$root/cache"; then bind_path "$root/cache" "$root/cache"; fi
+    if on_slurm && { [[ -d $root/cache ]] || mkdir -p "$root/cache"; }; then
+        bind_path "$root/cache" "$root/cache"
+    fi
     if ((gpus_per_node > 0)); then bind_wsl_driver; fi
     bind_mps_pipes
     for name in HF_HOME TORCH_HOME; do

@@ -39,6 +39,7 @@ run() {
     set_environment
     choose_inner_command
     choose_flags
+    raise_open_file_limit
     set -- "$runtime" --quiet exec "${flags[@]}" "${mounts[@]}" --pwd "$workdir" \
         "$(image_to_run)" "${entrypoint[@]}" "${inner_command[@]}"
     record_command "$@"
@@ -121,7 +122,6 @@ fi
 outputs_link=.ctk-$run_id-${SLURM_ARRAY_TASK_ID:-0} # in /tmp. No other task has the same name
 runtime=$(command -v apptainer || command -v singularity) ||
     die "neither apptainer nor singularity is on PATH"
-raise_open_file_limit
 case $1 in
     prepare) prepare ;;
     run) run ;;

@@ -25,7 +25,7 @@ check_upload() {
     elif [[ ! -f $version.manifest || $(sha256sum <"$version.manifest") != "${version##*.}"* ]]; then
         damage="its list of files, ${version##*/}.manifest"
     else
-        damage=$(missing_from_version "$version" | tr '\n\0' '?\n' | awk -v shown=$DAMAGED_NAMES_SHOWN '
+        damage=$(missing_from_version "$version" | tr '\n\0' '?\n' | awk -v shown="$DAMAGED_NAMES_SHOWN" '
             NR <= shown { printf "%s%s", (NR > 1 ? ", " : ""), $0 }
             END { if (NR > shown) printf " and %d more", NR - shown }') || damage="it cannot be checked"
     fi

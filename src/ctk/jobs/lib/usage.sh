@@ -11,7 +11,7 @@ declare -A gpu_busy_at      # the uptime at which each GPU last had work, by its
 
 measure_usage() {
     local ticks pages uptime gpu_words=() own=${SLURM_LOCALID:-0}.$node_name
-    read -r ticks pages < <(ticks_and_pages) || return
+    add_up_use
     read -r uptime _ </proc/uptime
     uptime=$((10#${uptime/./}))
     : "${page_bytes:=$(getconf PAGESIZE)}"
@@ -59,15 +59,19 @@ write_live_sample() {
     printf '%(%s)T %s %s %s\n' -1 "$cpu_percent" $((pages * page_bytes >> 20)) "${gpu_words[*]}" 1<>"$1"
 }
 
-# Adds up the processor time and the resident memory of everything that this script started.
-ticks_and_pages() {
-    cat /proc/[0-9]*/stat 2>/dev/null | awk -v top=$$ '
-        { pid = $1; sub(/.*\) /, ""); parent[pid] = $2; cpu[pid] = $12 + $13 + $14 + $15; rss[pid] = $22 }
-        END {
-            for (pid in parent) {
-                for (p = pid; p != top && p in parent;) p = parent[p]
-                if (p == top) { ticks += cpu[pid]; pages += rss[pid] }
-            }
-            printf "%.0f %.0f\n", ticks, pages
-        }'
-}
+# Sets $ticks and $pages: the processor time and the resident memory of everything that this script
+# started. It starts no program and reads of no other process, since many tasks may share a node.
+add_up_use() {
+    local pids=($$) index line fields children list
+    ticks=0 pages=0
+    for ((index = 0; index < ${#pids[@]}; index++)); do
+        read -r line <"/proc/${pids[index]}/stat" || continue # it has just ended
+        IFS=' ' read -ra fields <<<"${line##*) }"
+        ticks=$((ticks + fields[11] + fields[12] + fields[13] + fields[14])) pages=$((pages + fields[21]))
+        for list in /proc/"${pids[index]}"/task/*/children; do
+            children=()
+            IFS=' ' read -ra children <"$list"
+            pids+=("${children[@]}")
+        done
+    done
+} 2>/dev/null

@@ -46,6 +46,7 @@ visit() {
     withhold PYTHON_EXEC # it would report to the job as one of its ranks
     pass SLURM_JOB_NAME=interactive # in such a job, Lightning starts its processes itself
     choose_flags
+    raise_open_file_limit
     if [[ $other_image && -d $private_dir/image ]]; then flags+=(--unsquash); fi # as the job's is
     if ! on_slurm; then end_with_job &>/dev/null & fi
     if is_allocation; then report_use &>/dev/null & fi
@@ -67,16 +68,17 @@ end_with_job() {
 
 # Keeps the allocation from its release, but only while the visit is in use. A shell or an editor
 # that was left open must not hold GPUs over night.
+# shellcheck disable=SC2154  # add_up_use sets $ticks
 report_use() {
-    local ticks last_ticks=0 typed_at last_typed_at='' is_first=yes
+    local last_ticks=0 typed_at last_typed_at='' is_first=yes
     while kill -0 $$; do
-        read -r ticks _ < <(ticks_and_pages)
+        add_up_use
         if [[ $on_terminal == yes ]]; then typed_at=$(stat -Lc %X "/proc/$$/fd/0"); fi
         if [[ $is_work == yes || $is_first || $typed_at != "$last_typed_at" ]] ||
             ((ticks - last_ticks > BUSY_TICKS)); then
             printf '%(%s)T\n' -1 >"$attempt_dir/visited"
         fi
         last_ticks=$ticks last_typed_at=$typed_at is_first=''
-        sleep $SECONDS_BETWEEN_LOOKS
+        sleep "$SECONDS_BETWEEN_LOOKS"
     done
 }

@@ -14,7 +14,7 @@ MOST_SECONDS_FROM_TERM_TO_END=30
 # watch_container COMMAND...: returns the command's exit code.
 watch_container() {
     # The functions below share these variables.
-    local container_pid now job_end term_at=$NEVER kill_at=$NEVER sample_at=0 markers_read_at=0
+    local container_pid nap now job_end term_at=$NEVER kill_at=$NEVER sample_at=0 markers_read_at=0
     local was_warned='' was_preempted='' asked_for_requeue='' shell_is_next=''
     local terminated='' # a TERM has come from outside, at any time
     local term_is_waiting='' got_new_term # a TERM for the loop's next turn; one for this turn
@@ -41,7 +41,9 @@ watch_container() {
         sample_if_due
         read_markers_if_due
         look_for_copies_if_due
-        nap_unless_ended 0.2 "$container_pid"
+        # A TERM ends the nap. Only the steps of a stop need a finer clock.
+        if gives_warning || [[ $terminated ]]; then nap=0.2; else nap=1; fi
+        nap_unless_ended "$nap" "$container_pid"
     done
     wait "$container_pid"
     end_watch $?

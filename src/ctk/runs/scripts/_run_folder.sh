@@ -44,7 +44,7 @@ has_secrets() {
 # Scratch is purged by age. This renews the times of what a run that waits or runs depends on: the
 # uploads that it names in `needs`, and its own folder. The user's own datasets are left alone.
 keep_from_purge() {
-    local run=$1 root=${1%/runs/*} path
+    local run=$1 root=${1%/runs/*} path uploads=()
     local is_old=(\( -mtime +1 -o -atime +1 \))
     while IFS= read -r path; do
         if [[ ${path#"$root"/} =~ ^images/[0-9a-f]{64}\.sif$ ]]; then
@@ -54,9 +54,10 @@ keep_from_purge() {
             fi
         elif [[ ${path#"$root"/} =~ ^(tools/apptainer-[^/]+|code/[0-9a-f]{20}\.tar\.gz|datasets/[0-9a-f]{16}\.[0-9a-f]{16}) ]]; then
             path=$root/${BASH_REMATCH[1]}
-            find "$path" "$path".manifes[t] "${is_old[@]}" -exec touch -ch {} +
+            uploads+=("$path" "$path".manifes[t])
         fi
     done <"$run/needs"
+    if [[ ${uploads[0]} ]]; then find "${uploads[@]}" "${is_old[@]}" -exec touch -ch {} +; fi
     # Scripts choose a checkpoint by its mtime, so what the job wrote gets only a new atime.
     find "$run" \( -name outputs -o -name workspace -o -name log.txt \) -prune -o \
         "${is_old[@]}" -exec touch -ch {} +

@@ -16,6 +16,8 @@ trap '' HUP PIPE # once begun, this finishes even if the connection breaks
 # Prints `unmet NUMBER PATH` or `unset NUMBER MESSAGE` for each precondition that does not hold.
 check_preconditions() {
     local number path all_met=yes
+    local -A size_of=()
+    measure_code
     for ((number = 0; number < ${#preconditions[@]} / 2; number++)); do
         set -- "${preconditions[@]:2*number:2}"
         if ! expand_path path "$2" 2>/dev/null; then
@@ -31,12 +33,21 @@ check_preconditions() {
     [[ $all_met == yes ]]
 }
 
+# Fills $size_of with one stat, since each edit adds a layer.
+measure_code() {
+    local word size path paths=()
+    for word in "${preconditions[@]}"; do
+        if [[ $word == "$root"/code/* ]]; then paths+=("$word"); fi
+    done
+    while read -r size path; do size_of[$path]=$size; done < <(stat -c '%s %n' "${paths[@]}" 2>/dev/null)
+}
+
 is_met() {
     case $1 in
         image) image_is_sound "$2" ;;
         tool) tool_is_sound "$2" ;;
         code) gzip -t "$2" 2>/dev/null ;;
-        code=*) [[ $(stat -c %s "$2" 2>/dev/null) == "${1#*=}" ]] ;; # the size, where ctk knows it
+        code=*) [[ ${size_of[$2]} == "${1#*=}" ]] ;; # the size, where ctk knows it
         upload | path) [[ -r $2 ]] ;;
         program) command -v "$2" >/dev/null ;;
     esac
@@ -81,8 +92,8 @@ find_earlier_job() {
 
 # What a refusal has to put back is kept in $incoming/.before.
 move_files_into_place() {
-    local entry
-    find "$incoming" -maxdepth 1 -name '*.tar.gz' -exec mv -ft "$root/code" {} + || return
+    local entry layers=("$incoming"/*.tar.gz) others=()
+    if [[ ${layers[0]} ]]; then mv -ft "$root/code" "${layers[@]}" || return; fi
     if ((submission > 1)); then
         mkdir "$incoming/.before" || return
         for entry in "$run"/{job.s[h],cancelle[d]}; do cp -p "$entry" "$incoming/.before" || return; done
@@ -91,10 +102,11 @@ move_files_into_place() {
         if [[ -d $run/${entry##*/} ]]; then
             cp -Rf "$entry" "$run" || return # a resumed run's tasks keep their outputs
         else
-            mv -f "$entry" "$run" || return
+            others+=("$entry")
         fi
     done
-    rm -f "$run/cancelled"
+    if [[ ${others[0]} ]]; then mv -ft "$run" "${others[@]}" || return; fi
+    if ((submission > 1)) || [[ -e $run/cancelled ]]; then rm -f "$run/cancelled"; fi
 }
 
 # On a login node the secrets are in this environment, of which Slurm keeps a copy.
@@ -123,8 +135,7 @@ if ((submission > 1)) && [[ ! $(find "$run" -type f -print -quit 2>/dev/null) ]]
     echo gone
     exit 0
 fi
-mkdir -p "$root/code" || exit
-if ((submission == 1)); then mkdir -p "$run" || exit; fi
+mkdir -p "$root/code" "$run" || exit
 incoming=$(mktemp -d "$run/incoming.XXXXXX") || exit
 is_locked=
 trap 'rm -rf "$incoming" ${is_locked:+"$run/submitting"}; rmdir "$run" 2>/dev/null' EXIT
@@ -144,11 +155,12 @@ else
     move_files_into_place || { undo; exit 1; }
     check_preconditions || { release_claims; give_up; }
     release_claims
-    keep_from_purge "$run"
     echo "$token" >"$run/tried.$submission" || { undo; exit 1; }
-    if [[ $mode == upload ]]; then exit 0; fi
-    unset_secrets
-    queue_job "$run" "$earlier_ids" "$wait_for" || give_up # sets $job
+    if [[ $mode == queue ]]; then
+        unset_secrets
+        queue_job "$run" "$earlier_ids" "$wait_for" || give_up # sets $job
+    fi
+    keep_from_purge "$run" # last, so that the job can start meanwhile
 fi
 if [[ $job ]]; then
     echo "$job" >"$run/job_id.$submission"

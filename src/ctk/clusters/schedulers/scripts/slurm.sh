@@ -34,7 +34,7 @@ report_jobs() {
 report_runs_inside() {
     local job state reason start folder entry run task own
     while IFS='|' read -r job state reason start folder; do
-        if [[ $job == *_* || $folder != /* ]]; then continue; fi # an array is no allocation
+        if [[ $job == *_* || ! -d $folder/queue ]]; then continue; fi # an array is no allocation
         for entry in "$folder"/queue/[0-9]*-*; do
             IFS=- read -r _ run task <<<"${entry##*/}"
             own="$state|$reason|$start"
