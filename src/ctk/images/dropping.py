@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ctk.common import locks, paths
+from ctk.common import locks, paths, process
 from ctk.common.errors import CtkError
 from ctk.common.project import Project
 from ctk.images import build_folder, remainders, store
@@ -47,11 +47,14 @@ def drop(digest: str) -> bool:
     path = store.file_of(digest, ".sif")
     if not path.exists():
         return False
-    # Freeing gigabytes is slow. It happens as the file is closed, after the lock is released.
-    with path.open("rb"), build_folder.no_new_builds():
+    with path.open("rb") as file, build_folder.no_new_builds():
         if _is_leased(digest) or digest not in superseded():
             return False
         path.unlink()
+        # Freeing gigabytes takes seconds, and whoever closes the file last has to wait for that.
+        linger = ["sh", "-c", "sleep 1 &"]
+        with process.start(linger, stdout=file, stderr=process.DEVNULL, detached=True) as starter:
+            starter.wait()
     return True
 
 

@@ -37,6 +37,10 @@ says_why_it_stays() {
     fi
 }
 
+# Freeing gigabytes takes seconds, and whoever closes the file last has to wait for that.
+# shellcheck disable=SC2094  # the file is only held open
+remove_without_waiting() { { rm -f "$1" && { sleep 1 &>/dev/null & }; } 3<"$1"; }
+
 find_needs || slurm_is_down
 trap '' HUP PIPE TERM # so that nothing stays hidden
 
@@ -61,7 +65,7 @@ find_needs || is_sure=no
 for image in "${hidden[@]}"; do
     if [[ $is_sure == no ]] || says_why_it_stays "$image"; then
         mv -fT "$image.removing" "$image"
-    elif rm -f "$image.removing"; then
+    elif remove_without_waiting "$image.removing"; then
         if [[ ! -e $image ]]; then rm -f "$image".{chunks,verified}; fi
         echo "dropped $image"
     fi
