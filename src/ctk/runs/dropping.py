@@ -113,7 +113,7 @@ def _drop(due: set[str], cluster: Cluster, say: Callable[[str], None]) -> dict[s
     unused = (due & dropping.superseded()).difference(images.current.values())
     waiting: dict[str, list[str]] = {digest: [] for digest in unused if dropping.is_in_use(digest)}
     ready = [digest for digest in sorted(unused.difference(waiting)) if dropping.prepare(digest)]
-    waiting |= _local_runs_of(ready)
+    waiting |= _runs_elsewhere(ready, cluster)
     ready = [digest for digest in ready if digest not in waiting]
     here = [digest for digest in ready if dropping.drop(digest)]
     there: list[str] = []
@@ -149,11 +149,16 @@ def _drop_there(digests: list[str], cluster: Cluster) -> tuple[list[str], dict[s
     return dropped, waiting | {digest: [] for digest in later}
 
 
-def _local_runs_of(digests: list[str]) -> dict[str, list[str]]:
-    """A job on this machine reads its image from the store."""
+def _runs_elsewhere(digests: list[str], cluster: Cluster) -> dict[str, list[str]]:
+    """The active runs that need these images, and that this cluster's queue does not list.
+
+    A job on this machine reads its image from the store, and two clusters may share one folder.
+    """
     found: dict[str, list[str]] = {}
     for record in records.newest_first() if digests else []:
-        if record.run.cluster == LOCAL and record.run.is_active:
+        name = record.run.cluster
+        shares_folder = name != cluster.name and record.run_folder.root == cluster.root
+        if record.run.is_active and (name == LOCAL or shares_folder):
             job = record.job_if_known()
             for digest in digests:
                 if not job or job.experiment.image.digest == digest:

@@ -261,11 +261,11 @@ def test_a_run_sees_only_its_own_gpus(tmp_path, devices, place, own):
 @pytest.mark.linux
 def test_a_node_keeps_what_is_in_use_and_the_latest(tmp_path):
     code = """
-        root=/nowhere kept_dir=$PWD/held/kept && mkdir -p held/kept
+        root=$PWD kept_dir=$PWD/held/kept && mkdir -p held/kept datasets && ln -s ../source datasets/
         copy() { echo copied && cp source "$1"; }
         run() {
             own_dir=$PWD/ctk-$1 private_dir=$PWD/ctk-$1/.ctk && mkdir -p "$private_dir"
-            provide thing "$PWD/source" copy && cat "$private_dir/thing"
+            provide thing "$PWD/datasets/source" copy && cat "$private_dir/thing"
         }
         echo one >source && run 1 && run 2
         echo second >source && run 3 && rm -r ctk-3
@@ -276,3 +276,16 @@ def test_a_node_keeps_what_is_in_use_and_the_latest(tmp_path):
     lines = bash(tmp_path, ["scratch", "kept"], code).stdout.splitlines()
 
     assert lines == ["copied", "one", "one", "copied", "second", "copied", "the third", "one", "2"]
+
+
+@pytest.mark.linux
+def test_an_ending_allocation_waits_for_living_runs_and_clears_dead_ones_away(tmp_path):
+    code = """
+        own_dir=$PWD/held kept_dir=$PWD/held/kept && mkdir -p held/kept ctk-{alive,dead,other}/.ctk
+        for run in alive dead; do ln -s "$kept_dir" ctk-$run/.ctk/kept; done
+        true & wait $! && echo $! >ctk-dead/.ctk/owner
+        { sleep 0.5 && ls -d ctk-alive; } & echo $! >ctk-alive/.ctk/owner
+        clear_runs_away && echo ctk-*
+    """
+
+    assert bash(tmp_path, ["scratch", "kept"], code).stdout == "ctk-alive\nctk-other\n"

@@ -114,6 +114,18 @@ def test_a_dropped_image_comes_back_for_a_rerun_and_goes_again(user):
     assert user.places(first) == user.places(second) == []
 
 
+def test_a_job_of_another_cluster_with_the_same_folder_keeps_its_image(user):
+    _, first = user.run(1)
+    user.sim.add_setup("true", name="twin")
+    user.sim.set_queue(
+        user.sim.submit(cluster="twin")
+    )  # the first cluster's Slurm does not list it
+
+    user.start(2, cluster="sim")
+
+    assert "there" in user.places(first)
+
+
 def test_going_back_restores_without_a_build(user, monkeypatch):
     (_, first), (_, second) = user.run(1), user.run(2)
     monkeypatch.delattr(builder, "build")

@@ -2,8 +2,7 @@
 # What a held allocation keeps on each node between its runs: the image, and the staged datasets.
 # Each is kept/NAME/KEY in the allocation's private folder, and each run that uses it has a link to it.
 source "${BASH_SOURCE[0]%/*}/common.sh"
-
-MOST_SECONDS_FOR_RUNS_TO_END=20
+source "${BASH_SOURCE[0]%/*}/uploads.sh"
 
 # provide NAME SOURCE COMMAND...: makes $private_dir/NAME from SOURCE, unless the node has kept it.
 # The command gets one more argument: the path that it has to make.
@@ -35,7 +34,7 @@ key_of() {
     local sum
     if [[ $2 == "$root"/images/* ]]; then
         sum=${2##*/}
-    elif [[ $2 == "$root"/datasets/* ]]; then
+    elif version_holding "$2" >/dev/null; then
         sum=$(sha256sum <<<"$2")
     else
         sum=$(stat -Lc '%n %s %y' "$2" | sha256sum) || return
@@ -65,19 +64,18 @@ remove_unused() {
     done
 }
 
-# Waits for runs that save a last checkpoint, and removes what killed ones have left.
-clear_runs_away() {
-    local folders end=$((SECONDS + MOST_SECONDS_FOR_RUNS_TO_END))
-    while find_run_folders && ((SECONDS < end)); do sleep 0.2; done
-    remove_tree "${folders[@]}"
+# Notes the process that will clean up after this run, so that the allocation waits for it.
+note_owner() {
+    if ! is_inside || ((SLURM_LOCALID > 0)); then return 0; fi
+    if [[ $start_with == srun ]]; then echo $$; else echo $PPID; fi >"$private_dir/owner"
 }
 
-# Sets $folders, and fails if there is none.
-find_run_folders() {
-    local link
-    folders=()
+# Waits for runs that save a last checkpoint, and removes what killed ones have left.
+clear_runs_away() {
+    local link owner
     for link in "${own_dir%/*}"/ctk-*/.ctk/kept; do
-        if [[ -L $link && $link -ef $kept_dir ]]; then folders+=("${link%/.ctk/kept}"); fi
+        if [[ ! -L $link || ! $link -ef $kept_dir ]]; then continue; fi
+        while read -r owner <"${link%/*}/owner" && kill -0 "$owner"; do sleep 0.2; done 2>/dev/null
+        if [[ -L $link ]]; then remove_tree "${link%/.ctk/kept}"; fi
     done
-    ((${#folders[@]} > 0))
 }

@@ -25,6 +25,7 @@ prepare() {
     trap 'finish; exit $EXIT_TERMINATED' TERM
     if [[ $own_runtime ]]; then check_user_namespaces; fi
     make_scratch
+    note_owner
     place_programs || die "cannot write to $scratch"
     if [[ $launcher == mpi ]]; then prepare_mpi || die "cannot write to $attempt_dir"; fi
     if ((gpus_per_node > 0)); then check_driver; fi
@@ -35,6 +36,7 @@ prepare() {
 
 run() {
     local mounts=() inner_command=() flags=()
+    note_owner
     choose_mounts
     set_environment
     choose_inner_command
@@ -77,15 +79,16 @@ stop_when_cancelled() {
 
 # Cleans an allocation's node when Slurm ends the job.
 guard() {
-    local got_term=''
+    local got_term='' state
     trap 'got_term=yes' TERM
     while [[ -d $private_dir ]]; do
         sleep 1 & # in the background, so that a signal ends the wait
         wait $!
         if [[ ! $got_term ]]; then continue; fi
-        got_term=''
         # A TERM also starts a preemption's grace time, in which the runs still need their data.
-        if [[ $(timeout 3 squeue --noheader --jobs="$SLURM_JOB_ID" --format=%T) != RUNNING ]]; then finish; fi
+        state=$(timeout 5 squeue --noheader --jobs="$SLURM_JOB_ID" --format=%T) || continue
+        got_term=''
+        if [[ $state != RUNNING ]]; then finish; fi
     done
 }
 
@@ -103,6 +106,7 @@ finish() {
     if is_allocation; then clear_runs_away; fi
     if ! keep_files; then
         note_failure 1
+        if is_inside; then rm -f "$private_dir/kept"; fi # or the allocation would clear them away
         die "cannot keep all of the files; they are left in $scratch"
     fi
     remove_scratch
