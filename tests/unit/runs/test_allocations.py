@@ -261,7 +261,8 @@ def test_a_run_sees_only_its_own_gpus(tmp_path, devices, place, own):
 @pytest.mark.linux
 def test_a_node_keeps_what_is_in_use_and_the_latest(tmp_path):
     code = """
-        root=$PWD kept_dir=$PWD/held/kept && mkdir -p held/kept datasets && ln -s ../source datasets/
+        root=$PWD kept_dir=$PWD/held/kept
+        mkdir -p held/kept datasets && ln -s ../source datasets/
         copy() { echo copied && cp source "$1"; }
         run() {
             own_dir=$PWD/ctk-$1 private_dir=$PWD/ctk-$1/.ctk && mkdir -p "$private_dir"
