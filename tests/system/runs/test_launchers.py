@@ -264,7 +264,7 @@ def test_the_nodes_driver_is_bound_recorded_and_remembered(user, cluster):
     failed = {name for name, check in checks.items() if check["required"] and not check["ok"]}
     assert failed == {"devices", "kernel", "all-reduce"}, checks  # there is no GPU
     assert checks["all-reduce"]["detail"] == "gloo, 2 rank(s): the right sum, but on CPUs"
-    nodes = re.findall(r"(\w+): 535.104.05 with 4 x NVIDIA A100", checks["driver"]["detail"])
+    nodes = re.findall(r"(\w+): 535.104.05 with 1 x NVIDIA A100", checks["driver"]["detail"])
     assert len(set(nodes)) == 2
     for name in ("job", "srun step", "staged file", "rendezvous", "outputs", "kept file"):
         assert ", ".join(nodes) in checks[name]["detail"]
