@@ -163,6 +163,7 @@ def test_links_stay_links_unless_they_lead_out_and_can_be_staged(place, tmp_path
 
     version = place.upload()
     stage = f"private_dir={tmp_path}; need_room() {{ :; }}; copy_dataset staged '{version}'"
+    stage += f" {tmp_path}/data/staged"
     (tmp_path / "data").mkdir()
     assert place.in_job(stage).returncode == 0
 
