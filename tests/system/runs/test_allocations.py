@@ -258,3 +258,13 @@ def test_a_run_is_preempted_with_its_allocation(user, cluster):
 
     wait(user, run, "preempted")
     wait(user, held, "preempted")
+
+
+@pytest.mark.full
+def test_a_local_run_at_a_breakpoint_can_be_cancelled(local_user):
+    write_script(local_user, "breakpoint()")
+
+    with on_terminal(local_user, "run", "-i", "job.py") as terminal:
+        terminal.expect_exact("(Pdb) ")
+        assert local_user.json("cancel")["state"] == "cancelled"
+        terminal.expect(pexpect.EOF)

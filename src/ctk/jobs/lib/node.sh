@@ -74,7 +74,7 @@ stop_when_cancelled() {
         sleep 1
         marker=("$run_dir"/cancelle[d]) # as a pattern, because of NFS
     done
-    if [[ ${marker[0]} ]]; then signal_ranks TERM; fi
+    if [[ ${marker[0]} ]]; then note terminated yes && signal_ranks TERM; fi
 }
 
 # Cleans an allocation's node when Slurm ends the job.
