@@ -19,7 +19,8 @@ def shared(laptop):
     laptop.run(["mkdir", "-p", own, POOL])
     with suppress(FileNotFoundError):  # another test's `ctk gc` may take the folder
         for path in POOL.iterdir():
-            os.link(path, own / path.name)
+            with suppress(FileExistsError):  # the test's own set-up may have run a check already
+                os.link(path, own / path.name)
     yield
     with suppress(FileNotFoundError):
         trials = [path for path in own.glob("imports-*") if '"torch ' in path.read_text()]
