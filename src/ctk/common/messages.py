@@ -73,7 +73,7 @@ def step(title: str) -> Iterator[Callable[[str], None]]:
 
     if _is_verbose() or not sys.stderr.isatty():
         say(f"{title} ...")
-        with _every(_SECONDS_BETWEEN_REMINDERS, lambda: say(f"  {title}: {so_far()}")):
+        with every(_SECONDS_BETWEEN_REMINDERS, lambda: say(f"  {title}: {so_far()}")):
             yield show
         return
     from rich.text import Text
@@ -83,7 +83,7 @@ def step(title: str) -> Iterator[Callable[[str], None]]:
         text.truncate(_console().width - 4, overflow="ellipsis")
         spinner.update(text)
 
-    with _console().status(Text(title)) as spinner, _every(_SECONDS_BETWEEN_REDRAWS, redraw):
+    with _console().status(Text(title)) as spinner, every(_SECONDS_BETWEEN_REDRAWS, redraw):
         yield show
     say(f"{title} ({time.monotonic() - started:.1f} s)")
 
@@ -120,7 +120,8 @@ def size(byte_count: float) -> str:
 
 
 @contextmanager
-def _every(seconds: float, act: Callable[[], None]) -> Iterator[None]:
+def every(seconds: float, act: Callable[[], None]) -> Iterator[None]:
+    """Call `act` that often, from another thread, until the block ends."""
     has_ended = threading.Event()
 
     def repeat() -> None:

@@ -140,10 +140,9 @@ def follow_if_asked(started: Run, spec: JobSpec) -> Run:
 def _place_run(
     experiment: Experiment, cluster: Cluster, inside: Held | None, interactive: bool
 ) -> Placement:
-    if not interactive:
-        return place(experiment, cluster, inside=inside)
-    placement = place(experiment, cluster, inside=inside, is_attended=True)
-    terminal.check_script(placement)
+    placement = place(experiment, cluster, inside=inside, is_attended=interactive)
+    if interactive:
+        terminal.check_script(placement)
     return placement
 
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 import secrets
 import subprocess
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from tempfile import TemporaryFile
@@ -100,24 +99,17 @@ class _Server:
         if process.ends_within(self.child, _SECONDS_BETWEEN_LOOKS):
             raise self._failure()
 
-    @contextmanager
-    def watched(self) -> Iterator[None]:
+    def watched(self) -> AbstractContextManager[None]:
         """Tell the user if JupyterLab ends before the block does."""
-        is_over = threading.Event()
+        has_told = False
 
-        def watch() -> None:
-            while not is_over.wait(_SECONDS_BETWEEN_LOOKS):
-                if self.child.poll() is not None:
-                    messages.warn(str(self._failure()))
-                    return
+        def look() -> None:
+            nonlocal has_told
+            if not has_told and self.child.poll() is not None:
+                has_told = True
+                messages.warn(str(self._failure()))
 
-        thread = threading.Thread(target=watch, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            is_over.set()
-            thread.join()
+        return messages.every(_SECONDS_BETWEEN_LOOKS, look)
 
     def _failure(self) -> CtkError:
         if self.child.wait() == 0:

@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
+from support.clock import Clock
 
 import ctk
 from ctk.cli import reports
@@ -115,18 +116,6 @@ def test_a_mig_slice_has_no_average(sim):
 
     job.sample("0.n1", "5 100 MIG-d,,,,")
     assert ctk.status(job.run).history[0].gpu_percent is None
-
-
-class Clock:
-    """Only a sleep moves it."""
-
-    now = 0.0
-
-    def monotonic(self):
-        return self.now
-
-    def sleep(self, seconds):
-        self.now += seconds
 
 
 def test_a_watch_reads_samples_between_its_questions_and_outlives_a_lost_link(sim, monkeypatch):

@@ -4,6 +4,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from support.clock import Clock
 
 import ctk
 from ctk.common.errors import LoginRefused, Unreachable
@@ -11,16 +12,6 @@ from ctk.runs import control, lookup, notebook, pace
 from ctk.runs.log_reader import Filter
 from ctk.runs.model import Run, Task
 from ctk.runs.records import RunRecord
-
-
-class Clock:
-    now = 0.0
-
-    def monotonic(self):
-        return self.now
-
-    def sleep(self, seconds):
-        self.now += seconds
 
 
 class Pretence:
