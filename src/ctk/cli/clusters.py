@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import ctk
+from ctk.cli.help import GroupedOptions
 from ctk.cli.output import Cluster, Json, print_fields, print_json, print_result, print_table
 from ctk.common import messages
 
@@ -19,7 +20,7 @@ cluster = typer.Typer(help="Add, list and log in to clusters.", no_args_is_help=
 Name = Annotated[str, typer.Argument(metavar="NAME", help="Your name for the cluster.")]
 
 
-@cluster.command()
+@cluster.command(cls=GroupedOptions)
 def add(
     name: Name,
     host: Annotated[
@@ -63,7 +64,7 @@ def add(
     print_fields(dict(added) | lists | {"default": "yes" if added.default else None})
 
 
-@cluster.command("list")
+@cluster.command("list", cls=GroupedOptions)
 def list_clusters(
     free: Annotated[bool, typer.Option("--free", help="Ask each which GPUs are free.")] = False,
     json: Json = False,
@@ -89,14 +90,14 @@ def _free_rows(summary: ClusterSummary) -> Iterator[Sequence[object]]:
         yield summary.name, gpus.type, gpus.free, gpus.total, gpus.most_on_one_node, partitions
 
 
-@cluster.command()
+@cluster.command(cls=GroupedOptions)
 def remove(name: Name) -> None:
     """Forget a cluster. Nothing on it is removed."""
     ctk.remove_cluster(name)
     messages.say(f"Removed the profile of {name}.")
 
 
-@cluster.command()
+@cluster.command(cls=GroupedOptions)
 def login(name: Name) -> None:
     """Log in once, second factor and all. Later commands share the connection."""
     ctk.login(name)

@@ -29,18 +29,34 @@ class GroupedOptions(TyperCommand):
         ctx.meta[WORDS_AFTER_DASHES] = args[args.index("--") + 1 :] if "--" in args else []
         return super().parse_args(ctx, args)
 
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return ["[OPTIONS]", *map(spelling_of, filter(_is_argument, self.params))]
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         entries = []
         for parameter in self.get_params(ctx):
             if record := parameter.get_help_record(ctx):
-                default = "Arguments" if parameter.param_type_name == "argument" else "Options"
-                entries.append((_heading(parameter, default), *record))
+                heading = "Arguments" if _is_argument(parameter) else _heading(parameter, "Options")
+                entries.append((heading, spelling_of(parameter), record[1]))
         _write_sections(formatter, sorted(entries, key=lambda entry: entry[0] != "Arguments"))
+
+
+def spelling_of(parameter: Any) -> str:
+    """Write an argument or an option as a user types it. Typer would add its Python type."""
+    value: str = parameter.metavar or parameter.name.upper()
+    if _is_argument(parameter):
+        return value if parameter.required or parameter.metavar else f"[{value}]"
+    names = ", ".join(sorted(parameter.opts, key=len) + parameter.secondary_opts)
+    return names if parameter.is_flag else f"{names} {value}"
 
 
 def examples(*lines: str) -> str:
     """The end of a help page. Click does not wrap a paragraph that starts with a backspace."""
     return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
+
+
+def _is_argument(parameter: Any) -> bool:
+    return bool(parameter.param_type_name == "argument")
 
 
 def _heading(entry: object, default: str) -> str:

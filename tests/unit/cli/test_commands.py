@@ -137,3 +137,12 @@ def test_no_cell_is_a_formula_and_numbers_stay_numbers(text):
     if cell.lstrip().startswith(tuple("=+-@")):
         float(cell)
     assert reports.spreadsheet_safe(-1.5e-7) == "-1.5e-07"
+
+
+@pytest.mark.parametrize("words", [["run"], ["build"], ["status"], ["cluster", "add"]])
+def test_help_shows_what_to_type_and_no_python_type(words, capsys):
+    with pytest.raises(SystemExit):
+        make_app()([*words, "--help"], prog_name="ctk")
+    page = capsys.readouterr().out
+    assert page.startswith(f"Usage: ctk {' '.join(words)} [OPTIONS] ")
+    assert "<" not in page and "[[" not in page
