@@ -10,6 +10,7 @@ from pathlib import Path
 from ctk.common import messages
 from ctk.jobs import calls, own_launchers
 from ctk.jobs.calls import Call
+from ctk.jobs.hydra import apps
 from ctk.jobs.options import OPTIONS, Group, RunOptions, flag_of
 from ctk.jobs.own_launchers import OwnLauncher
 from ctk.jobs.signs import LocalRankOption, Source
@@ -27,6 +28,7 @@ class Behaviour:
     signs: list[str]
     own_launchers: list[OwnLauncher]
     local_rank_options: list[LocalRankOption]
+    hydra: apps.App | None  # if the command's arguments go to Hydra
 
     @classmethod
     def of(cls, words: Sequence[str], script: Path | None, root: Path, cwd: Path) -> Behaviour:
@@ -46,7 +48,9 @@ class Behaviour:
         signs = [*source.signs(), *_signs_of_calls(found)]
         if any(option.is_required for option in options):
             signs.append("needs_rank")
-        return cls(found, source, sorted(set(signs)), own_launchers.among(found), options)
+        receiver = apps.receiver(found, words)
+        hydra = apps.find(found, next((f for call, f in files if call is receiver), None), source)
+        return cls(found, source, sorted(set(signs)), own_launchers.among(found), options, hydra)
 
     def warn_of_misplaced_options(self, flags: RunOptions) -> None:
         """As in `ctk run train.py --gpus 2`."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from ctk.common import python_imports, stored
@@ -65,6 +66,19 @@ class Module:
         nodes = list(ast.walk(tree))
         imports = [node for node in nodes if isinstance(node, (ast.Import, ast.ImportFrom))]
         return cls(tree, set(_names_in(nodes)), imports)
+
+    @cached_property
+    def imported(self) -> dict[str, str]:
+        """What each imported name stands for, such as `a.b` for `c` after `import a.b as c`."""
+        names = {}
+        for node in self.imports:
+            for alias in getattr(node, "names", []):
+                if isinstance(node, ast.ImportFrom):
+                    names[alias.asname or alias.name] = f"{node.module or ''}.{alias.name}"
+                else:
+                    top = alias.name.partition(".")[0]
+                    names[alias.asname or top] = alias.name if alias.asname else top
+        return names
 
 
 @dataclass(frozen=True)
