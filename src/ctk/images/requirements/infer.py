@@ -26,9 +26,11 @@ class _Guess:
     remarks: list[str] = field(default_factory=list)
 
 
-def table(project: Project, script: Path | None = None) -> dict[str, Any]:
-    """Infer the table for a script, and tell the user what it holds."""
-    return _told(_guess(project.root, script.absolute() if script else None))
+def table(
+    project: Project, script: Path | None = None, service: Path | None = None
+) -> dict[str, Any]:
+    """Infer the table for a script and for its server's, and tell the user what it holds."""
+    return _told(_guess(project.root, script.absolute() if script else None, service=service))
 
 
 def to_write_down(
@@ -87,13 +89,20 @@ def _told(guess: _Guess) -> dict[str, Any]:
 
 
 def _guess(
-    root: Path, script: Path | None, *, every_script: bool = False, wants_recipe: bool = False
+    root: Path,
+    script: Path | None,
+    *,
+    service: Path | None = None,
+    every_script: bool = False,
+    wants_recipe: bool = False,
 ) -> _Guess:
     if script and script.suffix in _BY_SUFFIX and not (root / "Dockerfile").is_file():
         return _Guess({"extends": [_BY_SUFFIX[script.suffix]]}, script.name)
     if script and not (script.suffix == ".py" and script.is_file()):
         script = None
     if script and project_files.script_metadata(script) is not None:
+        if service:
+            return _from_code(root, script, None, service=service)
         return _Guess(_table_of(root, [script]), f"the metadata in {script.name}")
     found = discovery.find(root, script)
     if every_script and not found.used:
@@ -105,7 +114,7 @@ def _guess(
         name = dockerfiles.pop(0).name
         guess = _Guess({"source": name}, name)
     else:
-        guess = _from_code(root, script, found.package, every_script=every_script)
+        guess = _from_code(root, script, found.package, service=service, every_script=every_script)
     if unused := [_name(root, path) for path in (*found.others, *dockerfiles)]:
         keys = "`requirements` or `source`" if dockerfiles else "`requirements`"
         guess.remarks.append(
@@ -127,7 +136,12 @@ def _with_files_below(root: Path, found: discovery.Found) -> discovery.Found:
 
 
 def _from_code(
-    root: Path, script: Path | None, package: Path | None, *, every_script: bool
+    root: Path,
+    script: Path | None,
+    package: Path | None,
+    *,
+    service: Path | None = None,
+    every_script: bool = False,
 ) -> _Guess:
     imports = Imports(root)
     scripts = [script] if script else imports.top_scripts()
@@ -135,6 +149,8 @@ def _from_code(
         if path.suffix in _BY_SUFFIX or path.name == "pom.xml":
             return _Guess({"extends": [_BY_SUFFIX.get(path.suffix, "java")]}, path.name)
     scripts = scripts or imports.all_scripts()
+    if service and service not in scripts:
+        scripts = [*scripts, service]
     with_metadata = [path for path in scripts if project_files.script_metadata(path) is not None]
     needed = imports.packages([path for path in scripts if path not in with_metadata])
     remarks = []
@@ -156,6 +172,8 @@ def _from_code(
             "ones in requirements.txt."
         )
     evidence = f"the imports of {script.name if script else 'the project'}"
+    if script and service and service != script:
+        evidence += f" and {service.name}"
     return _Guess(_table_of(root, with_metadata, package, sorted(needed)), evidence, remarks)
 
 

@@ -54,10 +54,13 @@ find_local_rank_option() {
 }
 
 note_failure() {
-    # A rank that only lost a peer lets that peer report first.
-    if tail -n 40 "$ctk_log_file" 2>/dev/null | grep -Eq '(closed|reset) by peer|remote process exited'; then
-        sleep 3
+    # A rank that only lost a peer, or the job's service, lets that one report first.
+    ctk_lost='(closed|reset) by peer|remote process exited'
+    if [ -n "${CTK_SERVICE_PORT:-}" ] && [ "$1" != 75 ]; then
+        ctk_lost="$ctk_lost|Connect(ion)? ?(Error|[Rr]efused|[Rr]eset|[Aa]borted|[Cc]losed)|Disconnected"
+        ctk_lost="$ctk_lost|Broken ?[Pp]ipe|UNAVAILABLE|EOFError|Empty reply"
     fi
+    if tail -n 40 "$ctk_log_file" 2>/dev/null | grep -Eq "$ctk_lost"; then sleep 3; fi
     write_if_first /.ctk/rank_failure "$1 $ctk_rank"
     # Whether the job has failed is up to the user's own command, which may try again. But a rank
     # that stops, or that the warning ends, has not done its work, whatever the command does next.

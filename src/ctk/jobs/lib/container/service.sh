@@ -1,0 +1,24 @@
+#!/bin/sh
+# service.sh COMMAND...
+#
+# Runs the server of --service. It then stays until server.sh closes its input, because Apptainer
+# would unmount the image under the server's remaining children.
+# shellcheck source=common.sh
+. /tmp/.ctk/common.sh
+
+if [ "$1" = python ] && ctk_python=$(find_python); then
+    shift
+    set -- "$ctk_python" "$@"
+elif [ "$1" = uv ]; then
+    shift
+    set -- /bin/sh /tmp/.ctk/uv.sh "$@"
+fi
+
+trap : TERM INT HUP # this script has to outlive the server, to see how it ends
+echo $$ >/tmp/.ctk/service.pid
+(exec "$@") </dev/null
+ctk_status=$?
+trap '' TERM INT HUP
+echo "$ctk_status" >/tmp/.ctk/service.status
+read -r _
+exit "$ctk_status"
