@@ -17,8 +17,6 @@ provide() {
     if [[ ! -e $kept_dir/$name/$key ]]; then
         remove_unused "$name"
         "$@" "$kept_dir/$name/new" && mv "$kept_dir/$name/"{new,"$key"} || status=1
-    elif [[ $name == data/* ]]; then
-        say "'${name#data/}' is already staged"
     fi
     if ((status == 0)); then ln -s "$kept_dir/$name/$key" "$private_dir/$name" || status=1; fi
     rm -f "$kept_dir/$name/.lock"

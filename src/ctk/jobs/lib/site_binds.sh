@@ -1,14 +1,16 @@
 # shellcheck shell=bash
 # Takes away what the site binds at the places where this job mounts something of its own.
 source "${BASH_SOURCE[0]%/*}/common.sh"
+source "${BASH_SOURCE[0]%/*}/places.sh"
 
 # Adds to $mounts. The site's binds at all other places stay.
 override_site_binds() {
-    local places=(/tmp) trees=(/.ctk /workspace /outputs) index name
+    local places=(/tmp) trees=(/.ctk /workspace /outputs) dataset_places index name
     for ((index = 1; index < ${#binds[@]}; index += 3)); do places+=("${binds[index]%/}"); done
-    for name in $(dataset_names); do trees+=("/data/$name"); done
+    list_dataset_places
+    trees+=("${dataset_places[@]}")
     # In a /data that the site has bound, Apptainer cannot make the datasets' mount points.
-    if ((${#bound[@]} + ${#staged[@]} > 0)) && ! is_jobs_place /data; then
+    if has_dataset_in /data && ! is_jobs_place /data; then
         places+=(/data)
         skip_configured_data
     fi

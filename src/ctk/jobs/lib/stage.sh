@@ -1,19 +1,45 @@
 # shellcheck shell=bash
 # Copies or unpacks the --stage datasets to the node's own disk.
 source "${BASH_SOURCE[0]%/*}/common.sh"
+source "${BASH_SOURCE[0]%/*}/places.sh"
 source "${BASH_SOURCE[0]%/*}/uploads.sh"
 
 stage_datasets() {
     set -- "${staged[@]}"
     while (($#)); do
-        if [[ $3 == copy ]]; then
-            provide "data/$1" "$2" copy_dataset "$1" "$2" || die "cannot stage '$1' from $2"
-        else
-            provide "data/$1" "$2" unpack_dataset "$1" "$2" "$3" ||
-                die "cannot stage '$1': $2 is corrupt, or does not fit on $scratch"
-        fi
+        stage_dataset "$1" "$2" "$3"
+        if is_writable "$1"; then make_writable "$1" || die "cannot stage '$1' as a writable copy"; fi
         shift 3
     done
+}
+
+# stage_dataset NAME SOURCE HOW
+stage_dataset() {
+    local copy
+    copy=$(copy_of "$1")
+    if is_writable "$1" && is_squashfs "$2"; then
+        die "cannot stage '$1' with :rw, since $2 is a squashfs file, which is mounted"
+    fi
+    if is_kept "$copy" "$2"; then say "'$1' is already staged"; fi
+    if [[ $3 == copy ]]; then
+        provide "$copy" "$2" copy_dataset "$1" "$2" || die "cannot stage '$1' from $2"
+    else
+        provide "$copy" "$2" unpack_dataset "$@" ||
+            die "cannot stage '$1': $2 is corrupt, or does not fit on $scratch"
+    fi
+}
+
+# The runs of a held allocation share what it has kept, so one that writes gets a copy of that.
+make_writable() {
+    local copy kilobytes
+    copy=$private_dir/$(copy_of "$1")
+    if [[ -L $copy ]]; then
+        read -r kilobytes _ < <(du -skD --count-links "$copy")
+        need_room "$1" $((kilobytes << 10))
+        cp -RH --preserve=timestamps --reflink=auto "$copy" "$private_dir/own" &&
+            rm "$copy" && mv "$private_dir/own" "$copy" || return
+    fi
+    chmod -R u+rwX "$copy"
 }
 
 copy_dataset() {
