@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ctk.common import userfiles
 from ctk.common.errors import UsageError
 from ctk.common.project import Project
+from ctk.jobs import places
 from ctk.jobs.options import OPTIONS, RunOptions, Use, flag_of, taken_by
 
 COMMAND_KEY = "command"  # in [run], beside the options
@@ -19,7 +20,10 @@ COMMAND_KEY = "command"  # in [run], beside the options
 def parse_flags(flags: Mapping[str, Any], use: Use = Use.RUN) -> RunOptions:
     """Check the flags of a command, or the keywords of its function. None means not given."""
     given = {name: value for name, value in flags.items() if value is not None}
-    options = _parse_table(given, where="options", base=Path.cwd().resolve())
+    cwd = Path.cwd().resolve()
+    options = _parse_table(
+        given, where="options", base=cwd, start=lambda: os.path.relpath(cwd, Project.find().root)
+    )
     for name in given:
         if name not in taken_by(use):
             raise UsageError(f"this command does not take {flag_of(name)}.", "`ctk run` does.")
@@ -101,10 +105,19 @@ def overlay(*all_options: RunOptions) -> RunOptions:
     return RunOptions.model_construct(**merged)
 
 
-def _parse_table(table: Mapping[str, Any], *, where: str, base: Path) -> RunOptions:
-    """Check a table. Its relative paths start at `base`, the folder where they were written."""
+def _parse_table(
+    table: Mapping[str, Any], *, where: str, base: Path, start: Callable[[], str] = lambda: "."
+) -> RunOptions:
+    """Check a table. Its relative paths start at `base`, the folder where they were written.
+
+    `start` gives the same folder from the project's top, for the paths of the job's workspace.
+    """
     options = _anchor_locations(userfiles.validate(RunOptions, table, where=where), base)
-    files: dict[str, object] = {}
+    files: dict[str, object] = {
+        key: {places.read_name(name, start): source for name, source in datasets.items()}
+        for key, datasets in (("data", options.data), ("stage", options.stage))
+        if datasets
+    }
     if options.env_file:
         files["env_file"] = [str(userfiles.locate(path, base)) for path in options.env_file]
     if options.sweep_file:

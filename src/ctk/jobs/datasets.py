@@ -14,7 +14,16 @@ from ctk.clusters.cluster import Cluster
 from ctk.common import messages, paths, stored
 from ctk.common.errors import UsageError, suggest
 from ctk.common.project import Project
-from ctk.jobs.locations import UPLOAD_PREFIX, Bind, Location, OnCluster, ToUpload, parse_location
+from ctk.jobs import places
+from ctk.jobs.locations import (
+    UPLOAD_PREFIX,
+    Bind,
+    Location,
+    OnCluster,
+    ToUpload,
+    Writable,
+    parse_source,
+)
 from ctk.jobs.options import RunOptions
 
 _ARCHIVE_TOOLS = {
@@ -29,13 +38,21 @@ _RESERVED = ("/", "/workspace", "/outputs", "/tmp", "/.ctk")
 
 
 class Dataset(stored.Record):
-    name: str
+    name: str  # a word, or the path that it has in the container
     path: str  # on the cluster; it may start with `~` or a $VARIABLE
     staged: bool
     uploaded_from: Path | None = None
+    writable: bool = False
 
     @property
-    def variable(self) -> str:
+    def place(self) -> str:
+        return places.place_of(self.name)
+
+    @property
+    def variable(self) -> str | None:
+        """Code that has chosen the path needs no variable to find it."""
+        if self.name == self.place:
+            return None
         return "CTK_DATA_" + re.sub(r"\W", "_", self.name).upper()
 
     @property
@@ -66,8 +83,8 @@ class Mount:
 def locations(options: RunOptions, project: Project, cluster: str) -> dict[str, Location]:
     """Say where each dataset is, by its name. ctk.toml has those that the options only name."""
     return {
-        name: location or _configured_location(name, project, cluster)
-        for name, location in _requested(options).items()
+        name: _source(name, given, project, cluster)[0]
+        for name, given in _requested(options).items()
     }
 
 
@@ -81,17 +98,22 @@ def resolve(
         if name in kept_by_name:
             datasets.append(kept_by_name[name])
         else:
-            location = given or _configured_location(name, project, cluster.name)
-            datasets.append(_dataset(name, location, name in options.stage, cluster))
+            location, writable = _source(name, given, project, cluster.name)
+            dataset = _dataset(name, location, name in options.stage, cluster)
+            datasets.append(_as_writable(dataset) if writable else dataset)
+    places.check_overlaps(
+        {dataset.name: dataset.writable for dataset in datasets},
+        [resolve_bind(bind, cluster).destination for bind in options.bind],
+    )
     names_by_variable: dict[str, str] = {}
     for dataset in datasets:
-        other = names_by_variable.setdefault(dataset.variable, dataset.name)
+        other = names_by_variable.setdefault(dataset.variable or dataset.name, dataset.name)
         if other != dataset.name:
             raise UsageError(
                 f"datasets '{other}' and '{dataset.name}' would both be ${dataset.variable}.",
                 "Give each dataset a name of its own.",
             )
-    return datasets
+    return sorted(datasets, key=lambda each: each.place.count("/"))  # outer ones are mounted first
 
 
 def resolve_bind(bind: Bind, cluster: Cluster) -> Mount:
@@ -102,15 +124,35 @@ def resolve_bind(bind: Bind, cluster: Cluster) -> Mount:
     return Mount(source, destination, bind.mode or "rw")
 
 
-def _requested(options: RunOptions) -> dict[str, Location | None]:
+def _requested(options: RunOptions) -> dict[str, Location | Writable | None]:
     if both := options.data.keys() & options.stage.keys():
         raise UsageError(
             f"dataset '{both.pop()}' is given to both --data and --stage.", "Choose one of them."
         )
-    requested = options.data | options.stage
-    for name in requested:
-        _check_name(name)
-    return requested
+    return options.data | options.stage
+
+
+def _source(
+    name: str, given: Location | Writable | None, project: Project, cluster: str
+) -> tuple[Location, bool]:
+    """Return a dataset's location, and whether the job is to get a writable copy of it."""
+    if isinstance(given, Writable):
+        return _source(name, given.location, project, cluster)[0], True
+    if given:
+        return given, False
+    return _source(name, _configured_source(name, project, cluster), project, cluster)
+
+
+def _as_writable(dataset: Dataset) -> Dataset:
+    if not dataset.staged:
+        raise UsageError(
+            f"dataset '{dataset.name}' cannot be :rw, since --data never lets a job change its source.",
+            "--stage with :rw gives the job a copy to write to. --bind lets it change the original.",
+        )
+    if dataset.path.lower().endswith((".sqfs", ".sqsh", ".squashfs")):
+        cause = f"dataset '{dataset.name}' cannot be :rw, since a squashfs file is mounted."
+        raise UsageError(cause, "Stage a tar file or a folder.")
+    return dataset.model_copy(update={"writable": True})
 
 
 def _dataset(name: str, location: Location, staged: bool, cluster: Cluster) -> Dataset:
@@ -147,27 +189,28 @@ def _version(name: str, source: Path) -> str:
     return listed.version
 
 
-def _check_name(name: str) -> None:
-    if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
+def _configured_source(name: str, project: Project, cluster: str) -> Location | Writable:
+    configured = {
+        places.read_name(key) if "/" in key else key: entry
+        for key, entry in project.config.datasets.items()
+    }
+    if name not in configured and name.startswith("/"):
         raise UsageError(
-            f"'{name}' cannot name a dataset.",
-            "Write NAME=PATH, with letters, digits, '.', '-' and '_' in NAME.",
+            f"dataset '{name}' has no source.",
+            f"Write NAME=SOURCE or ./PATH=SOURCE, such as ./data={UPLOAD_PREFIX}data.",
         )
-
-
-def _configured_location(name: str, project: Project, cluster: str) -> Location:
-    configured = project.config.datasets
     if name not in configured:
         advice = f"Write {name}=PATH, or add it there. {suggest(name, configured)}"
         raise UsageError(f"dataset '{name}' is not in ctk.toml's [datasets].", advice.strip())
     entry = configured[name]
     text = entry if isinstance(entry, str) else entry.get(cluster, entry.get("default"))
-    if not text:
+    source = parse_source(text or "")
+    if not source or source == Writable(None):
         raise UsageError(
             f"dataset '{name}' has no path for {cluster}.",
             f'Add {cluster} = "PATH" to [datasets.{name}] in {project.config_path}.',
         )
-    return parse_location(text).anchored(project.root)
+    return source.anchored(project.root)
 
 
 def _path_on(cluster: Cluster, location: Location, *, advice: str) -> str:

@@ -16,6 +16,7 @@ from ctk.jobs import (
     commit,
     datasets,
     environment,
+    places,
     repository,
     sbatch_scripts,
     snapshot,
@@ -97,7 +98,7 @@ class Experiment(stored.Record):
             code_layers = snapshot.take(
                 project.root,
                 script=script,
-                without=data,
+                without=[*data, *places.in_project(options.data | options.stage, project.root)],
                 private=env_files,
                 beside=beside,
                 added=partial(repository.files_for, project.root, git),

@@ -59,6 +59,19 @@ Location = OnCluster | OnThisMachine | ToUpload
 
 
 @dataclass(frozen=True)
+class Writable:
+    """SOURCE:rw, which asks for a staged copy that the job may change."""
+
+    location: Location | None
+
+    def anchored(self, base: Path) -> Writable:
+        return Writable(self.location and self.location.anchored(base))
+
+    def __str__(self) -> str:
+        return f"{self.location or ''}:rw"
+
+
+@dataclass(frozen=True)
 class Bind:
     source: Location
     destination: str | None  # None: the same path as outside
@@ -75,6 +88,13 @@ def parse_location(text: str) -> Location:
     if text.startswith(UPLOAD_PREFIX):
         return ToUpload(Path(text.removeprefix(UPLOAD_PREFIX)))
     return OnCluster(text) if text.startswith(("/", "~", "$")) else OnThisMachine(Path(text))
+
+
+def parse_source(text: str) -> Location | Writable | None:
+    """Read a dataset's [SOURCE][:ro|:rw]. With no SOURCE, it is one of ctk.toml's [datasets]."""
+    path = re.sub(r":r[ow]\Z", "", text)
+    location = parse_location(path) if path else None
+    return Writable(location) if text.endswith(":rw") else location
 
 
 def parse_bind(text: str) -> Bind:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +10,7 @@ from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, Va
 
 from ctk.common.fields import Text
 from ctk.common.pairs import parse_pairs
-from ctk.jobs.locations import Bind, Location, parse_bind, parse_location
+from ctk.jobs.locations import Bind, Location, Writable, parse_bind, parse_source
 
 _MAX_WORDS = 1000
 
@@ -31,13 +32,13 @@ def _as_pairs(value: object, info: ValidationInfo) -> object:
 
 def _as_named_paths(value: object) -> object:
     if isinstance(words := _as_list(value), list):
-        return {name: path for name, _, path in (str(word).partition("=") for word in words)}
+        pairs = (re.split(r"=|(?=:r[ow]\Z)|\Z", str(word), maxsplit=1) for word in words)
+        return dict(pairs)
     return value
 
 
-def _as_location(value: object) -> Location | None:
-    text = _require_text(value)
-    return parse_location(text) if text else None
+def _as_source(value: object) -> Location | Writable | None:
+    return parse_source(_require_text(value))
 
 
 def _as_bind(value: object) -> Bind:
@@ -59,7 +60,7 @@ def _as_sweep_values(value: object) -> object:
 
 
 _AS_TEXT = PlainSerializer(lambda value: str(value or ""), return_type=str)
-_Location = Annotated[Location | None, PlainValidator(_as_location), _AS_TEXT]
+_Source = Annotated[Location | Writable | None, PlainValidator(_as_source), _AS_TEXT]
 _SweepValues = Annotated[list[Text], BeforeValidator(_as_sweep_values), Field(min_length=1)]
 
 Words = Annotated[list[str], Field(max_length=_MAX_WORDS), BeforeValidator(_as_list)]
@@ -70,4 +71,4 @@ Binds = Annotated[
     list[Annotated[Bind, PlainValidator(_as_bind), _AS_TEXT]], BeforeValidator(_as_list)
 ]
 # A name with no location is one of ctk.toml's [datasets].
-Datasets = Annotated[dict[str, _Location], BeforeValidator(_as_named_paths)]
+Datasets = Annotated[dict[PathText, _Source], BeforeValidator(_as_named_paths)]

@@ -98,11 +98,12 @@ class RunOptions(userfiles.Settings):
         "Show each process only its own GPU, for code that calls it cuda:0.")] = False
 
     data: Annotated[Datasets, Option(
-        Group.DATA, Use.ALL, "NAME=PATH",
-        "Bind a dataset read-only at /data/NAME. local:PATH uploads it.")] = {}
+        Group.DATA, Use.ALL, "NAME=SOURCE",
+        "Bind a dataset read-only at /data/NAME, or at NAME if that is a path such as ./data. "
+        "local:PATH uploads it.")] = {}
     stage: Annotated[Datasets, Option(
-        Group.DATA, Use.ALL, "NAME=PATH",
-        "Like --data, but copied or unpacked to each node's disk first.")] = {}
+        Group.DATA, Use.ALL, "NAME=SOURCE[:rw]",
+        "Like --data, but copied or unpacked to each node's disk first. :rw makes it writable.")] = {}
     bind: Annotated[Binds, Option(
         Group.DATA, Use.ALL, "SRC[:DST[:ro|rw]]", "Bind another path of the cluster.")] = []
     keep: Annotated[Words, Option(

@@ -112,7 +112,7 @@ def place(
         variables={
             **(_OFFLINE_VARIABLES if site.internet is False else {}),
             **(_INTERACTIVE if _starts_ranks_by_hand(experiment, launcher, usable) else {}),
-            **{dataset.variable: f"/data/{dataset.name}" for dataset in found},
+            **{dataset.variable: dataset.place for dataset in found if dataset.variable},
             **variables,
         },
         inside=inside,

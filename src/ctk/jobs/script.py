@@ -50,6 +50,7 @@ def render(spec: JobSpec, folder: RunFolder) -> str:
             for data in placement.datasets
             if data.staged
         ],
+        writable=[data.name for data in placement.datasets if data.writable],
         binds=[
             (_path(bind.source), _path(bind.destination), bind.mode) for bind in placement.binds
         ],

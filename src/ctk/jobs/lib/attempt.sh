@@ -68,7 +68,7 @@ save_settings() {
         printf '%s=' "$name" && quote_words "${!name}"
     done
     for name in command entrypoint code_layers environment secrets bound staged binds site_folders \
-        keep runtime_flags local_rank_options nodes; do
+        writable keep runtime_flags local_rank_options nodes; do
         items="${name}[@]"
         printf '%s=(' "$name" && quote_words "${!items}" && echo ')'
     done

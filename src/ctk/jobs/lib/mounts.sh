@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # What the container sees of the node's files. These functions add to $mounts.
 source "${BASH_SOURCE[0]%/*}/common.sh"
+source "${BASH_SOURCE[0]%/*}/places.sh"
 source "${BASH_SOURCE[0]%/*}/site_binds.sh"
 
 MOST_LINKS_FOLLOWED=1000
@@ -35,13 +36,14 @@ bind_path() {
 
 # The user's scratch and project folders are where they are on the node.
 bind_site_folders() {
-    local name folder real of_site folders=("${site_folders[@]}")
+    local name folder real of_site dataset_places folders=("${site_folders[@]}")
     for name in "${FOLDER_VARIABLES[@]}"; do
         if is_folder_variable "$name"; then folders+=("${!name}"); fi
     done
     local taken=("$HOME" "$root/cache") # Apptainer binds the home folder, with its links
     add_destinations_to_taken "${binds[@]}"
-    for name in $(dataset_names); do taken+=("/data/$name"); done
+    list_dataset_places
+    taken+=("${dataset_places[@]}")
     # Apptainer would warn in every job of a folder that the site's module binds already.
     IFS=, read -ra of_site <<<"$APPTAINER_BIND,$APPTAINER_BINDPATH,$SINGULARITY_BIND,$SINGULARITY_BINDPATH"
     for folder in "${of_site[@]}"; do
@@ -56,12 +58,6 @@ bind_site_folders() {
     done
 }
 
-dataset_names() {
-    local index
-    for ((index = 0; index < ${#bound[@]}; index += 2)); do echo "${bound[index]}"; done
-    for ((index = 0; index < ${#staged[@]}; index += 3)); do echo "${staged[index]}"; done
-}
-
 add_destinations_to_taken() {
     while (($#)); do
         taken+=("${2%/}")
@@ -73,7 +69,7 @@ add_destinations_to_taken() {
 bind_unless_taken() {
     local other
     if [[ $2 == @(/|/tmp|/var/tmp|/workspace|/outputs|/opt|/usr) ]]; then return; fi
-    if [[ $2 == /data && $(dataset_names) ]]; then return; fi
+    if [[ $2 == /data ]] && has_dataset_in /data; then return; fi
     for other in "${taken[@]}"; do
         if [[ $2/ == "$other"/* ]]; then return; fi
     done
@@ -83,15 +79,19 @@ bind_unless_taken() {
 
 bind_staged_datasets() {
     while (($#)); do
-        bind_dataset "$private_dir/data/$1" "/data/$1"
+        if is_writable "$1"; then
+            bind_path "$private_dir/$(copy_of "$1")" "$(place_of "$1")"
+        else
+            bind_dataset "$private_dir/$(copy_of "$1")" "$(place_of "$1")"
+        fi
         shift 3
     done
 }
 
 bind_datasets_in_place() {
     while (($#)); do
-        bind_dataset "$2" "/data/$1"
-        bind_link_targets "$2" "/data/$1"
+        bind_dataset "$2" "$(place_of "$1")"
+        bind_link_targets "$2" "$(place_of "$1")"
         shift 2
     done
 }
@@ -104,7 +104,7 @@ bind_other_paths() {
 }
 
 bind_dataset() {
-    if [[ -f $1 && $(head -c 4 "$1" | tr -d '\0') == hsqs ]]; then # the mark of a squashfs file
+    if is_squashfs "$1"; then
         bind_path "$1" "$2" image-src=/,ro
     else
         bind_path "$1" "$2" ro
@@ -125,11 +125,13 @@ bind_link_targets() {
         if [[ $inside == "$HOME"/* ]]; then inside=$outside; fi # home is bound, with its own links
 
         # Links to files come by the thousand, so their folder is bound.
-        if [[ -f $outside && ${inside##*/} == "${outside##*/}" && $inside =~ ^/[^/]+/[^/]+/ ]]; then
+        if [[ -f $outside && ${inside##*/} == "${outside##*/}" && $inside =~ ^/[^/]+/[^/]+/ ]] &&
+            ! would_hide "${inside%/*}" "$mount_point"; then
             inside=${inside%/*} outside=${outside%/*}
             is_bound[${target%/*}/]=yes
         fi
-        if [[ $inside/ != "$HOME"/* && ! ${is_bound[$inside]} ]]; then
+        if [[ $inside/ != "$HOME"/* && ! ${is_bound[$inside]} ]] && ! would_hide "$inside" "$mount_point"; then
+            make_mount_point "$inside" "$outside"
             bind_path "$outside" "$inside" ro
         fi
         is_bound[$inside]=yes

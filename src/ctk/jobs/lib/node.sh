@@ -31,6 +31,7 @@ prepare() {
     if ((gpus_per_node > 0)); then check_driver; fi
     place_image
     stage_datasets
+    make_mount_points || exit
     welcome_visitors
 }
 
@@ -104,6 +105,7 @@ finish() {
     trap '' TERM
     if [[ ! -d $private_dir ]]; then return 0; fi # not prepared, or already finished
     if is_allocation; then clear_runs_away; fi
+    link_writable_copies
     if ! keep_files; then
         note_failure 1
         if is_inside; then rm -f "$private_dir/kept"; fi # or the allocation would clear them away
