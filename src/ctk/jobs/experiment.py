@@ -25,6 +25,8 @@ from ctk.jobs import (
 from ctk.jobs import command as commands
 from ctk.jobs.behaviour import Behaviour
 from ctk.jobs.commit import Git
+from ctk.jobs.hydra import multirun
+from ctk.jobs.hydra.overrides import Overrides, read_sweep
 from ctk.jobs.options import RunOptions, Use
 from ctk.jobs.own_launchers import OwnLauncher
 from ctk.jobs.signs import LocalRankOption
@@ -47,6 +49,7 @@ class Experiment(stored.Record):
     local_rank_options: list[LocalRankOption] = []
     file_env: dict[str, str] = {}  # what the env files held
     tasks: dict[int, dict[str, str]] = {}  # an array's parameters, by task
+    overrides: Overrides | None = None  # for a script that reads its arguments with Hydra
     code_layers: list[str] = []
     # Packages from outside the project, by the folder of the snapshot that holds each.
     packages_beside: dict[str, Path] = {}
@@ -82,7 +85,10 @@ class Experiment(stored.Record):
         behaviour = Behaviour.of(command.words, python_script, project.root, cwd)
         behaviour.warn_of_misplaced_options(flags)
         sbatch_scripts.check_command(behaviour.calls, cwd, force=options.force)
-        tasks, file_env = sweeps.tasks(options), _read_env_files(options)
+        if behaviour.hydra:
+            multirun.check(behaviour.hydra, list(map(str, words)), flags, cwd, force=options.force)
+        tasks, overrides = read_sweep(behaviour.hydra, command.words, options)
+        file_env = _read_env_files(options)
 
         if is_dry_run:
             git, code_layers, beside = None, [DRY_RUN_LAYER], {}
@@ -117,6 +123,7 @@ class Experiment(stored.Record):
             local_rank_options=behaviour.local_rank_options,
             file_env=file_env,
             tasks=tasks,
+            overrides=overrides,
             code_layers=code_layers,
             packages_beside=beside,
             git=git,
@@ -138,7 +145,8 @@ class Experiment(stored.Record):
         return {name: value for name, value in given.items() if name not in options.secret}
 
     def command_of(self, task: int | None) -> list[str]:
-        return self.command if task is None else sweeps.apply(self.command, self.tasks[task])
+        apply = self.overrides.apply if self.overrides else sweeps.apply
+        return self.command if task is None else apply(self.command, self.tasks[task])
 
     def with_flags(self, flags: RunOptions) -> Experiment:
         """A copy with these flags on top of its own."""
