@@ -23,6 +23,7 @@ from ctk.jobs import (
     sweeps,
 )
 from ctk.jobs import command as commands
+from ctk.jobs import service as services
 from ctk.jobs.behaviour import Behaviour
 from ctk.jobs.commit import Git
 from ctk.jobs.hydra import multirun
@@ -44,6 +45,8 @@ class Experiment(stored.Record):
     command: list[str]
     name: str
     python_script: Path | None = None  # the project's file that the command starts
+    service: list[str] = []  # the command of --service
+    service_script: Path | None = None
     signs: list[str] = []  # the features of its code that choose a launcher, such as "torch"
     own_launchers: list[OwnLauncher] = []  # those that the command starts by itself
     local_rank_options: list[LocalRankOption] = []
@@ -80,6 +83,7 @@ class Experiment(stored.Record):
         if not words:
             words, cwd = combining.configured_command(project, cluster), project.root
         command = commands.resolve([str(word) for word in words], project, cwd)
+        server = services.resolve(options, flags, project, cwd)
         script = command.script
         python_script = script if script and script.suffix == ".py" else None
         behaviour = Behaviour.of(command.words, python_script, project.root, cwd)
@@ -109,6 +113,9 @@ class Experiment(stored.Record):
                 beside=beside,
                 added=partial(repository.files_for, project.root, git),
             )
+            if server.words:
+                files = (project.root / name for name in snapshot.files_of(code_layers))
+                services.check_address(server.words, command.words, options, files)
 
         return cls(
             project_root=project.root,
@@ -118,6 +125,8 @@ class Experiment(stored.Record):
             command=command.words,
             name=_default_name(script or _program_of(words, behaviour)),
             python_script=python_script,
+            service=server.words,
+            service_script=server.script if str(server.script).endswith(".py") else None,
             signs=behaviour.signs,
             own_launchers=behaviour.own_launchers,
             local_rank_options=behaviour.local_rank_options,
@@ -146,7 +155,13 @@ class Experiment(stored.Record):
 
     def command_of(self, task: int | None) -> list[str]:
         apply = self.overrides.apply if self.overrides else sweeps.apply
-        return self.command if task is None else apply(self.command, self.tasks[task])
+        if task is None:
+            return self.command
+        parameters = services.for_clients(self.tasks[task], self.service, self.command)
+        return apply(self.command, parameters)
+
+    def service_of(self, task: int | None) -> list[str]:
+        return self.service if task is None else services.for_task(self.service, self.tasks[task])
 
     def with_flags(self, flags: RunOptions) -> Experiment:
         """A copy with these flags on top of its own."""

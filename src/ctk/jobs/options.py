@@ -6,7 +6,7 @@ import enum
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from ctk.common import userfiles
 from ctk.common.fields import Duration, Memory, Text
@@ -96,6 +96,12 @@ class RunOptions(userfiles.Settings):
     one_gpu_per_task: Annotated[bool, Option(
         Group.RESOURCES, Use.REPEAT, "",
         "Show each process only its own GPU, for code that calls it cuda:0.")] = False
+    service: Annotated[str | None, Option(
+        Group.RESOURCES, Use.RUN, "COMMAND",
+        "A server to run beside the job, at $CTK_SERVICE_HOST and $CTK_SERVICE_PORT.")] = None
+    service_port: Annotated[int | None, Field(ge=1024, le=65535), Option(
+        Group.RESOURCES, Use.REPEAT, "N",
+        "The port that the server listens on. Default: ctk chooses a free one.")] = None
 
     data: Annotated[Datasets, Option(
         Group.DATA, Use.ALL, "NAME=SOURCE",

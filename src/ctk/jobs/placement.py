@@ -20,6 +20,7 @@ from ctk.jobs import (
     limits,
     passing,
     resources,
+    service,
     stopping,
 )
 from ctk.jobs.datasets import Dataset, Mount
@@ -82,8 +83,11 @@ def place(
     launcher, usable = launchers.choose(options, wanted, experiment)
     if not options.force and not inside:
         limits.check(usable, cluster, highest_task=max(experiment.tasks, default=None))
+    has_tasks_at_once = len(experiment.tasks) > 1 and not cluster.is_local
+    service.check_port(options, experiment.service, has_tasks_at_once=has_tasks_at_once)
     variables = _checked_variables(experiment, options)
     chooses_gpus = "chooses_gpus" in experiment.signs or "CUDA_VISIBLE_DEVICES" in variables
+    chooses_gpus |= any(word.startswith("CUDA_VISIBLE_DEVICES=") for word in experiment.service)
     if inside and chooses_gpus and not options.force:
         inside.check_own_choice(usable)
     if options.mem and site.mem_option == "none":
@@ -135,7 +139,9 @@ def _checked_variables(experiment: Experiment, options: RunOptions) -> dict[str,
     environment.check_names([*variables, *options.secret])
     swept = (experiment.command_of(task) for task, values in experiment.tasks.items() if values)
     secrets = environment.secrets_that_are_set(options.secret)
-    passing.check(itertools.chain([experiment.command], swept), variables | secrets)
+    passing.check(
+        itertools.chain([experiment.command, experiment.service], swept), variables | secrets
+    )
     return variables
 
 

@@ -32,12 +32,15 @@ def render(spec: JobSpec, folder: RunFolder) -> str:
     placement, experiment = spec.placement, spec.experiment
     resources, launcher, stop = placement.resources, placement.launcher, placement.stop
     tasks_per_node = launcher.tasks_per_node(resources)
+    shares_log = bool(experiment.service) and spec.kind != "terminal"
     return _template().render(
         folder=folder,
         header=[] if spec.cluster.is_local else directives.header(_sbatch_options(spec, folder)),
         setup=_setup_lines(spec),
         task_commands=[(task, experiment.command_of(task)) for task in spec.tasks[:_TASKS_SHOWN]],
         command=experiment.command,
+        service=experiment.service,
+        service_port=placement.options.service_port,
         launcher=launcher,
         image=spec.image_path,
         code_layers=experiment.code_layers,
@@ -65,7 +68,7 @@ def render(spec: JobSpec, folder: RunFolder) -> str:
         scheduler=spec.cluster.scheduler.name,
         start_with=_start_with(spec),
         resources=resources,
-        rank_logs=launcher.has_rank_logs(resources),
+        rank_logs=launcher.has_rank_logs(resources, has_service=shares_log),
         tasks_per_node=tasks_per_node,
         cpus_per_task=resources.cpus_per_task(tasks_per_node),
         warn_seconds=stop.warn_seconds if stop else None,
@@ -84,7 +87,9 @@ def other_files(spec: JobSpec, folder: RunFolder) -> dict[str, str]:
         files = {f"{folder.LIBRARY}/{name}": text for name, text in library.files().items()}
     for task in spec.tasks:
         command = shell.join(spec.experiment.command_of(task))
-        files[f"{folder.task(task)}/{folder.COMMAND}"] = f"command=({command})\n"
+        service = shell.join(spec.experiment.service_of(task))
+        text = f"command=({command})\n" + (f"service=({service})\n" if service else "")
+        files[f"{folder.task(task)}/{folder.COMMAND}"] = text
     if spec.image.wrapper:
         files[folder.ENTRYPOINT] = f"entrypoint=({shell.join(spec.image.wrapper)})\n"
     if spec.kind == "terminal":
@@ -173,6 +178,7 @@ def _traits_of_kind(spec: JobSpec) -> list[str]:
     traits = {
         "allocation": spec.kind == "allocation",
         "inside": spec.placement.inside,
+        "service": spec.experiment.service,
         "interactive": spec.kind == "terminal" and not spec.experiment.is_session,
     }
     return [name for name, applies in traits.items() if applies]

@@ -2,6 +2,7 @@
 # Begins and ends one attempt: one start of the job, or of one task of an array.
 source "${BASH_SOURCE[0]%/*}/common.sh"
 source "${BASH_SOURCE[0]%/*}/inside.sh"
+source "${BASH_SOURCE[0]%/*}/service.sh"
 
 begin_attempt() {
     set +o errexit +o nounset -o pipefail # the site's set-up may have changed them
@@ -62,13 +63,13 @@ save_settings() {
     local name items
     for name in launcher image workdir run_id is_array scheduler start_with root run_dir task_dir \
         node_count gpus_per_node procs_per_node rank_logs tasks_per_node cpus_per_task \
-        task_per_process one_gpu_per_task traits \
+        task_per_process one_gpu_per_task traits service_port \
         limit_seconds warn_seconds stop_signal max_requeues \
         node_scratch scratch_is_ram require_driver unpack_image own_runtime; do
         printf '%s=' "$name" && quote_words "${!name}"
     done
     for name in command entrypoint code_layers environment secrets bound staged binds site_folders \
-        writable keep runtime_flags local_rank_options nodes; do
+        writable keep runtime_flags local_rank_options service nodes; do
         items="${name}[@]"
         printf '%s=(' "$name" && quote_words "${!items}" && echo ')'
     done
@@ -97,6 +98,7 @@ has_verified_size() { [[ $(<"$1.verified") == "$(stat -Lc %s "$1") "* ]]; }
 end_attempt() {
     local rank
     exit_code=$1
+    stop_service "$exit_code"
     # After a TERM no step can start. The nodes got the TERM too, and have finished by themselves.
     if [[ ! $terminated || $start_with != srun ]]; then on_each_node finish; fi
 

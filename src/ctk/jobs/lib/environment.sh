@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # The container's variables. It starts with none of the node's, and gets only what is passed here.
 source "${BASH_SOURCE[0]%/*}/common.sh"
+source "${BASH_SOURCE[0]%/*}/service.sh"
 
 # A variable that is passed later replaces one that was passed earlier.
 set_environment() {
@@ -16,6 +17,7 @@ set_environment() {
     pass_launcher_variables
     if ((node_count > 1)); then pass_network; fi
     pass "${environment[@]}"
+    if has_service; then pass_service_variables; fi
     if ((${#secrets[@]} > 0)); then pass_secrets; fi
 }
 

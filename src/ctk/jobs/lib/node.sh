@@ -3,6 +3,7 @@
 #
 # Runs on each node three times: to `prepare` it, to `run` the container, and to `finish`.
 # In place of `run`, an allocation has `guard`. A `visit` comes from outside the job.
+# With --service, the first node also has to `serve`.
 set -o pipefail
 shopt -s nullglob
 source "${BASH_SOURCE[0]%/*}/scratch.sh"
@@ -20,6 +21,7 @@ source "${BASH_SOURCE[0]%/*}/kept.sh"
 source "${BASH_SOURCE[0]%/*}/inside.sh"
 source "${BASH_SOURCE[0]%/*}/rendezvous.sh"
 source "${BASH_SOURCE[0]%/*}/visitor.sh"
+source "${BASH_SOURCE[0]%/*}/server.sh"
 
 prepare() {
     trap 'finish; exit $EXIT_TERMINATED' TERM
@@ -104,6 +106,7 @@ raise_open_file_limit() {
 finish() {
     trap '' TERM
     if [[ ! -d $private_dir ]]; then return 0; fi # not prepared, or already finished
+    stop_service_of_node
     if is_allocation; then clear_runs_away; fi
     link_writable_copies
     if ! keep_files; then
@@ -131,6 +134,7 @@ runtime=$(command -v apptainer || command -v singularity) ||
 case $1 in
     prepare) prepare ;;
     run) run ;;
+    serve) serve "$3" ;;
     guard) guard ;;
     visit) visit ;;
     finish) finish ;;
