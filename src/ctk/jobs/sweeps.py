@@ -23,7 +23,7 @@ MAX_VALUES = 2_000_000  # of all tasks together
 _MAX_COLUMNS = 50_000  # more would not fit in a command
 _MAX_LINES = 2_000_000  # a spreadsheet may export a million empty rows
 
-_KEY = re.compile(r"[^\W\d][\w.-]*")
+_KEY = re.compile(r"\+{0,2}[^\W\d][\w./@-]*")  # +, / and @ are for Hydra
 _SLOT = re.compile(r"\{([^{}]+)\}")
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d+)?")
 _JSON_WORDS: dict[object, str] = {None: "", True: "true", False: "false"}

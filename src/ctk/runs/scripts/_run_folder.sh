@@ -59,7 +59,7 @@ keep_from_purge() {
     done <"$run/needs"
     if [[ ${uploads[0]} ]]; then find "${uploads[@]}" "${is_old[@]}" -exec touch -ch {} +; fi
     # Scripts choose a checkpoint by its mtime, so what the job wrote gets only a new atime.
-    find "$run" \( -name outputs -o -name workspace -o -name log.txt \) -prune -o \
+    find "$run" \( -name outputs -o -name workspace -o -name shared -o -name log.txt \) -prune -o \
         "${is_old[@]}" -exec touch -ch {} +
     find "$run" -type f -atime +1 -exec touch -ca {} +
     touch "$run/needs"
