@@ -2,12 +2,19 @@
 # The run's folder `shared/`, which all of its tasks see at $CTK_SHARED_DIR.
 source "${BASH_SOURCE[0]%/*}/common.sh"
 
+declare shared_from # job.sh sets it for --from and for `ctk rerun --failed`
+
 # Makes the folder, unless another task or an earlier attempt has.
 make_shared_folder() {
     if [[ -d $run_dir/shared ]]; then return 0; fi
-    if [[ $shared_from ]] && ! copy_shared_folder "$root/runs/$shared_from"; then
-        say "cannot copy the shared folder of run $shared_from"
-        return 1
+    if [[ $shared_from && ! -d $shared_from ]]; then
+        say "run ${shared_from##*/} is gone, so the shared folder starts empty"
+    elif [[ $shared_from && -d $shared_from/shared ]]; then
+        # A file can vanish during the first try, if other tasks of that run are still at work.
+        if ! copy_shared_folder 2>/dev/null && ! copy_shared_folder; then
+            say "cannot copy the shared folder of run ${shared_from##*/}"
+            return 1
+        fi
     fi
     mkdir -p "$run_dir/shared"
 }
@@ -15,13 +22,11 @@ make_shared_folder() {
 # Several tasks may do this at once. Each makes a whole copy, and the first to rename its own wins.
 copy_shared_folder() {
     local copy status=0
-    if [[ ! -d $1 ]]; then say "run $shared_from is gone, so the shared folder starts empty"; fi
-    if [[ ! -d $1/shared ]]; then return 0; fi
     copy=$(mktemp -d "$run_dir/shared.XXXXXX") || return
-    if ! cp -RP --preserve=mode,timestamps --reflink=auto "$1/shared" "$copy"; then
+    if ! cp -RP --preserve=mode,timestamps --reflink=auto "$shared_from/shared" "$copy"; then
         status=1
     elif ! rmdir "$copy/shared" 2>/dev/null; then # a rename would replace an empty folder in use
-        mv -T "$copy/shared" "$run_dir/shared" 2>/dev/null || mkdir -p "$run_dir/shared" || status=1
+        mv -T "$copy/shared" "$run_dir/shared" 2>/dev/null || [[ -d $run_dir/shared ]] || status=1
     fi
     chmod -R u+w "$copy" && rm -rf "$copy"
     return "$status"
