@@ -26,7 +26,7 @@ def forget(
     `confirm` is shown the list first. What was fetched stays, and `gc` then frees their code.
     """
     if not runs or None in runs:
-        raise UsageError("name the runs to forget.", "`ctk status --all` lists them.")
+        raise UsageError("name the runs to forget.", "`ctk runs` lists them.")
     chosen = list({item.folder: item for item in map(_find, runs)}.values())
     found = [_describe(record) for record in chosen]
     if confirm and not confirm(found):
@@ -51,7 +51,7 @@ def forget(
 def _find(ref: Run | str | int) -> RunRecord | Entry:
     """Of a run whose record is damaged, and which no cluster has, there is only the entry."""
     try:
-        return lookup.find(ref)
+        return lookup.find(lookup.only_one(lookup.namesakes(ref)))
     except stored.Unreadable:
         start = ref.id if isinstance(ref, Run) else str(ref).strip()
         return next(entry for entry in records.entries() if entry.run_id.startswith(start))

@@ -24,6 +24,12 @@ unpack_code() {
     fi
 }
 
+# unpack_layers_into FOLDER LAYER...: for a comparison of this code with other files.
+unpack_layers_into() {
+    local code_layers=("${@:2}")
+    { unpack_layers_together || unpack_layers_in_turn; } && mv unpacking "$1"
+}
+
 # The folder where the script starts may have no files.
 make_empty_copy() {
     if [[ -e unpacking ]]; then rm -rf unpacking || return; fi

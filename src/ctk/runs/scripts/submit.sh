@@ -6,7 +6,7 @@ mode=$1        # `queue`; `upload`, which queues nothing; `check`, which also ke
 run=$2         # the run's folder
 submission=$3  # 1, and one more for each `ctk resume`
 token=$4       # tells this call's record from that of an earlier call
-wait_for=$5    # the id of a job that has to complete first, if any
+wait_for=$5    # the ids of the jobs that have to complete first, with colons between them
 earlier_ids=$6 # the jobs of earlier submissions
 shift 6
 preconditions=("$@") # two words each: the kind, and a path or a name
@@ -49,9 +49,26 @@ is_met() {
         code) gzip -t "$2" 2>/dev/null ;;
         code=*) [[ ${size_of[$2]} == "${1#*=}" ]] ;; # the size, where ctk knows it
         upload | path) [[ -r $2 ]] ;;
+        outputs) has_files "$2" ;;
+        origin) [[ -d $2 ]] || has_copied_origin ;;
         program) command -v "$2" >/dev/null ;;
     esac
 }
+
+# A link among a run's outputs may make sense only in a container, so the job has to follow it.
+has_files() {
+    local path=$1
+    until [[ -e $path || -L $path || ! $path ]]; do path=${path%/*}; done
+    [[ -L $path ]] || [[ $(find "$1" ! -type d -print -quit 2>/dev/null) ]]
+}
+
+# A resumed job needs the run of --from only if one of its tasks has yet to make its copy.
+has_copied_origin() {
+    local task tasks=("$run"/tasks/*)
+    for task in "${tasks[@]:-$run}"; do
+        if [[ ! -e $task/origin.copied && ! $(find "$task/outputs" ! -type d -print -quit) ]]; then return 1; fi
+    done
+} 2>/dev/null
 
 # An upload claims its dataset until `needs` names it, so that gc spares it in between.
 release_claims() {
@@ -107,6 +124,7 @@ move_files_into_place() {
     done
     if [[ ${others[0]} ]]; then mv -ft "$run" "${others[@]}" || return; fi
     if ((submission > 1)) || [[ -e $run/cancelled ]]; then rm -f "$run/cancelled"; fi
+    if ((submission > 1)); then printf '%s\0' "$run"/tasks/*/cancelle[d] | xargs -0 rm -f; fi
 }
 
 # On a login node the secrets are in this environment, of which Slurm keeps a copy.
