@@ -26,7 +26,7 @@ RunId = Annotated[
     str | None,
     typer.Argument(
         metavar="[RUN]",
-        help="A run's id, the start of one, or a Slurm job id. Default: the project's latest.",
+        help="A run's name, its id or the start of it, or a job id. Default: the project's latest.",
         show_default=False,
     ),
 ]

@@ -6,7 +6,7 @@ from ctk.clusters.cluster import Cluster
 from ctk.clusters.schedulers.allocation import AllocationScheduler
 from ctk.common import messages
 from ctk.common.api import public
-from ctk.runs import dropping
+from ctk.runs import dropping, lookup
 from ctk.runs.control import watch
 from ctk.runs.log_reader import Filter
 from ctk.runs.model import Run
@@ -19,7 +19,7 @@ _SECONDS_TO_CANCEL = 120
 @public()
 def cancel(run: RunRef = None) -> Run:
     """Cancel a run, and wait until it has ended. Its outputs stay."""
-    record = status.current(run)
+    record = status.current(_the_active_one(run))
     if not record.run.is_active:
         messages.say(f"Run {record.run.id} had already ended.")
         return record.run
@@ -30,3 +30,11 @@ def cancel(run: RunRef = None) -> Run:
         ended = watch(record, Filter(), None, _SECONDS_TO_CANCEL)
     dropping.catch_up()
     return ended
+
+
+def _the_active_one(run: RunRef) -> Run:
+    """Of several runs with one name, only the one that has not ended can be meant."""
+    found = lookup.namesakes(run)
+    if len(found) > 1:
+        status.refresh_all(found)
+    return lookup.only_one([record for record in found if not record.settled] or found[:1])
