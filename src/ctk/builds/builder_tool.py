@@ -20,6 +20,7 @@ from ctk.images.requirements.model import without_credentials
 
 _PYTHON = "3.12"
 _CPUS_THAT_UV_KNOWS = ("x86_64", "aarch64")
+_NOT_FOR_BUILDS = ("huggingface-hub",)
 
 
 def for_cluster(facts: Facts) -> Tool:
@@ -35,7 +36,8 @@ def for_cluster(facts: Facts) -> Tool:
 def _libraries() -> list[str]:
     """The versions on this machine, so that the same uv resolves the same packages there."""
     needed = map(Requirement, metadata.requires("apptainer-ctk") or [])
-    return [f"{each.name}=={metadata.version(each.name)}" for each in needed if not each.marker]
+    names = [each.name for each in needed if not each.marker and each.name not in _NOT_FOR_BUILDS]
+    return [f"{name}=={metadata.version(name)}" for name in names]
 
 
 def _add_libraries(libraries: list[str], facts: Facts, folder: Path) -> None:
