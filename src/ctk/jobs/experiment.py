@@ -53,6 +53,7 @@ class Experiment(stored.Record):
     file_env: dict[str, str] = {}  # what the env files held
     tasks: dict[int, dict[str, str]] = {}  # an array's parameters, by task
     overrides: Overrides | None = None  # for a script that reads its arguments with Hydra
+    shared_from: str | None = None  # the folder of the run whose /shared this one starts with
     code_layers: list[str] = []
     # Packages from outside the project, by the folder of the snapshot that holds each.
     packages_beside: dict[str, Path] = {}

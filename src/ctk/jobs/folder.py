@@ -17,6 +17,7 @@ class RunFolder:
     SCRIPT = "job.sh"
     LIBRARY = "lib"
     ENTRYPOINT = "entrypoint.sh"
+    FOREIGN_IMAGE = "foreign_image"
     TERMINAL_SCRIPT = "terminal.sh"
     REQUEST = "request.sh"
     QUEUE = "queue"

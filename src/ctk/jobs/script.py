@@ -59,6 +59,7 @@ def render(spec: JobSpec, folder: RunFolder) -> str:
         ],
         site_folders=[(_path(folder),) for folder in spec.cluster.profile.folders],
         keep=placement.keep,
+        shared_from=experiment.shared_from,
         one_gpu_per_task=placement.options.one_gpu_per_task,
         local_rank_options=_local_rank_options(placement),
         traits=" ".join([*_traits(placement), *_traits_of_kind(spec)]),
@@ -90,6 +91,8 @@ def other_files(spec: JobSpec, folder: RunFolder) -> dict[str, str]:
         service = shell.join(spec.experiment.service_of(task))
         text = f"command=({command})\n" + (f"service=({service})\n" if service else "")
         files[f"{folder.task(task)}/{folder.COMMAND}"] = text
+    if spec.image.recipe is None or "/shared" in str(spec.image.recipe):
+        files[folder.FOREIGN_IMAGE] = "The job looks whether the image has a /shared of its own.\n"
     if spec.image.wrapper:
         files[folder.ENTRYPOINT] = f"entrypoint=({shell.join(spec.image.wrapper)})\n"
     if spec.kind == "terminal":

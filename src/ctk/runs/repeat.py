@@ -42,6 +42,8 @@ def rerun(run: RunRef = None, *, failed: bool = False, **options: Any) -> Run:
     experiment = _experiment_to_repeat(record, job, flags, cluster)
     if failed:
         experiment = experiment.changed(tasks=_failed_tasks(before))
+        if before.tasks and cluster.name == before.cluster:  # they go on with the others' study
+            experiment = experiment.changed(shared_from=before.folder)
     uploads = _uploads(job, flags) if cluster.name == before.cluster else []
     placement = place(experiment, cluster, kept=[each for each in uploads if _is_elsewhere(each)])
     image = _same_image(job, before.cluster, placement)
@@ -129,7 +131,7 @@ def _experiment_to_repeat(
         portable = {
             key: value for key, value in experiment.flags.items() if OPTIONS[key].is_portable
         }
-        experiment = experiment.changed(flags=portable)
+        experiment = experiment.changed(shared_from=None, flags=portable)
     elif not cluster.is_local and not flags.model_fields_set & _RESHAPING_OPTIONS:
         experiment = experiment.with_flags(job.resources.as_options())
     if not LAUNCHERS[job.launcher].starts_several:

@@ -61,7 +61,7 @@ pass_defaults() {
     local threads=$((cores > procs_per_node ? cores / procs_per_node : 1))
     pass LANG=C.UTF-8 PYTHONNOUSERSITE=1 PYTHONUNBUFFERED=1 TMPDIR=/tmp SLURM_TMPDIR=/tmp
     pass {USER,LOGNAME}="${USER:-$(id -un)}"
-    pass CTK_OUTPUT_DIR=/outputs CTK_STOP_FILE=/tmp/.ctk/stop
+    pass CTK_OUTPUT_DIR=/outputs "CTK_SHARED_DIR=$shared_place" CTK_STOP_FILE=/tmp/.ctk/stop
     pass {OMP,MKL,OPENBLAS}_NUM_THREADS="$threads"
     # Compilers write many small files, and their locks fail on shared filesystems.
     pass {TRITON_CACHE_DIR,TORCHINDUCTOR_CACHE_DIR,TORCH_EXTENSIONS_DIR}=/tmp/.ctk/cache

@@ -2,6 +2,7 @@
 # What the container sees of the node's files. These functions add to $mounts.
 source "${BASH_SOURCE[0]%/*}/common.sh"
 source "${BASH_SOURCE[0]%/*}/places.sh"
+source "${BASH_SOURCE[0]%/*}/shared.sh"
 source "${BASH_SOURCE[0]%/*}/site_binds.sh"
 
 MOST_LINKS_FOLLOWED=1000
@@ -26,6 +27,7 @@ choose_mounts() {
     bind_staged_datasets "${staged[@]}"
     bind_datasets_in_place "${bound[@]}"
     bind_other_paths "${binds[@]}"
+    bind_shared_folder
 }
 
 # bind_path SOURCE DESTINATION [OPTIONS]

@@ -32,6 +32,7 @@ prepare() {
     if [[ $launcher == mpi ]]; then prepare_mpi || die "cannot write to $attempt_dir"; fi
     if ((gpus_per_node > 0)); then check_driver; fi
     place_image
+    look_for_shared_in_image
     stage_datasets
     make_mount_points || exit
     welcome_visitors
