@@ -29,9 +29,9 @@ class Launcher:
     def tasks_per_node(self, resources: Resources) -> int:
         return resources.procs_per_node if self.task_per_process else 1
 
-    def has_rank_logs(self, resources: Resources) -> bool:
+    def has_rank_logs(self, resources: Resources, *, has_service: bool = False) -> bool:
         """Whether each rank writes a log of its own. If not, the job's log is its only rank's."""
-        return self.prints_own_lines or resources.ranks > 1
+        return self.prints_own_lines or resources.ranks > 1 or has_service
 
 
 LAUNCHERS = {
@@ -56,7 +56,7 @@ def choose(
     if options.launcher == "auto":
         name, reason = _detect(options, resources, experiment)
         launcher = LAUNCHERS[name]
-        if name == "plain":
+        if name == "plain" and not experiment.service:  # a server's clients are meant to be copies
             resources = copies.limit(resources, experiment, force=options.force)
         if name == "jax" and "jax_by_option" in signs and not options.procs:
             resources = copies.one_jax_process_per_node(resources)
@@ -73,7 +73,7 @@ def choose(
 
     if launcher.name == "own" and not options.force:
         own_launchers.check(experiment.own_launchers, resources.nodes)
-    if launcher.name == "tensorflow" and resources.nodes > 1:
+    if launcher.name == "tensorflow" and resources.nodes > 1 and not experiment.service:
         copies.warn_without_multi_worker_strategy(resources, signs)
     if "local_rank_as_rank" in signs and launcher.starts_several and resources.nodes > 1:
         messages.warn(

@@ -79,19 +79,19 @@ def check_address(
     if options.service_port or options.force or is_given or any(map(_reads_port, files)):
         return
     raise UsageError(
-        f"ctk chooses the service's port, but neither its command nor the code has {_PORT_VARIABLE}.",
+        f"ctk chooses the service's port, but its command and code have no {_PORT_VARIABLE}.",
         f"Pass it on, as in --service 'server.py --port ${_PORT_VARIABLE}', with single quotes. "
         "If the server has a port of its own, name that with --service-port.",
     )
 
 
-def check_port(options: RunOptions, *, has_service: bool, has_tasks_at_once: bool) -> None:
+def check_port(options: RunOptions, service: Sequence[str], *, has_tasks_at_once: bool) -> None:
     """Refuse a --service-port that has no server, or that several servers would need."""
     if not options.service_port:
         return
-    if not has_service and options.service is None:
+    if not service and options.service is None:
         raise UsageError("--service-port is the port of a --service.", "Name the server's command.")
-    if has_service and has_tasks_at_once and options.max_parallel != 1 and not options.force:
+    if service and has_tasks_at_once and options.max_parallel != 1 and not options.force:
         raise UsageError(
             f"each task has its own server, and two on one node cannot both have port "
             f"{options.service_port}.",
@@ -112,7 +112,7 @@ def _split(text: str) -> list[str]:
         )
     if "-c" not in words and (variable := _OTHER_VARIABLE.search(text)):
         messages.warn(
-            f"the service gets '{userfiles.excerpt(variable[0])}' as it is, since no shell runs it. "
+            f"the service gets '{userfiles.excerpt(variable[0])}' as it is: no shell runs it. "
             + _IN_A_SHELL
         )
     return words

@@ -170,4 +170,5 @@ def _has_rank_logs(record: RunRecord, rank: int) -> bool:
     if rank < 0 or (rank >= job.resources.ranks and not launcher.may_choose_ranks):
         last = job.resources.ranks - 1
         raise UsageError(f"run {record.run.id} has ranks 0 to {last}, not {rank}.")
-    return launcher.has_rank_logs(job.resources)
+    shares_log = bool(job.experiment.service) and "start_with=terminal" not in job.script
+    return launcher.has_rank_logs(job.resources, has_service=shares_log)

@@ -47,14 +47,18 @@ class Start(NamedTuple):
 
 
 def of(job: Job) -> list[Start]:
-    experiment = job.experiment
-    words = experiment.command
+    """Those of the job's command, and of its server's."""
+    commands = filter(None, (job.experiment.command, job.experiment.service))
+    return list(dict.fromkeys(start for words in commands for start in _of_command(job, words)))
+
+
+def _of_command(job: Job, words: list[str]) -> list[Start]:
     found = calls.in_command(words, [job.path_of(job.workdir)])
     is_one_program = len(found) == 1 and found[0].is_whole_command
-    starts = list(_of_program(found[0]) if is_one_program else _of_shell(job, found))
+    starts = list(_of_program(found[0]) if is_one_program else _of_shell(job, words, found))
     if not any(start.program == words[0] for start in starts) and words[0] not in ("uv", "exec"):
         starts.append(Start(PROGRAM, words[0], program=words[0]))
-    if experiment.tasks:  # each task of a sweep fills in {KEY} for itself
+    if job.experiment.tasks:  # each task of a sweep fills in {KEY} for itself
         starts = [start for start in starts if "{" not in start.target]
     return list(dict.fromkeys(starts))[:_MOST_STARTS]
 
@@ -79,7 +83,7 @@ def _of_program(call: Call) -> Iterator[Start]:
         )
 
 
-def _of_shell(job: Job, found: list[Call]) -> Iterator[Start]:
+def _of_shell(job: Job, words: list[str], found: list[Call]) -> Iterator[Start]:
     """Yield the Python programs of a shell script, up to where it may change their surroundings."""
     scripts = [name for call in found if (name := calls.shell_script_of(call))]
     path = calls.first_file(scripts[0], [job.path_of(job.workdir)]) if scripts else None
@@ -87,7 +91,7 @@ def _of_shell(job: Job, found: list[Call]) -> Iterator[Start]:
         return
     if path and path.stat().st_size > python_imports.MAX_SOURCE_BYTES:
         return
-    text = userfiles.read_text(path, errors="replace") if path else " ".join(job.experiment.command)
+    text = userfiles.read_text(path, errors="replace") if path else " ".join(words)
     is_certain = len(scripts) <= 1 and not _MAY_SURVIVE.search(re.sub(r"(?m)^\s*#.*", "", text))
     before: set[str] = set()
     stops_at_failure = False

@@ -7,7 +7,7 @@ LOWEST_PORT=20000 # the ports from here to 30000 are below those that the kernel
 # choose_rendezvous [NUMBER]: those who start at the same moment begin their search at different
 # ports. The number tells them apart, where the job's id does not.
 choose_rendezvous() {
-    local addresses=(127.0.0.1) number=${1:-${SLURM_JOB_ID:-$$}}
+    local addresses=(127.0.0.1) number=${1:-${CTK_PORT_NUMBER:-${SLURM_JOB_ID:-$$}}}
     if is_inside; then number=$$; fi
     if ((node_count > 1)); then find_addresses; fi
     export MASTER_ADDR=${addresses[0]}

@@ -14,7 +14,9 @@ has_service() { has_trait service; }
 # Returns when the server's port answers, and fails if it never does.
 start_service() {
     if [[ $terminated ]]; then return 1; fi
-    local port=${service_port:-$(unused_port $((LOWEST_SERVICE_PORT + $$ % 10000)))}
+    # Tasks that start at the same moment begin their search at different ports.
+    local first=$((LOWEST_SERVICE_PORT + BASHPID % 10000))
+    local port=${service_port:-$(unused_port "$first")}
     bash "$NODE_SCRIPT" serve "$attempt_dir" "$PORT_CLAIM=$port" </dev/null &
     keeper_pid=$!
     # Slurm's KILL follows soon, so the server saves its work while the ranks save theirs.

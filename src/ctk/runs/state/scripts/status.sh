@@ -12,7 +12,7 @@ show_files() {
 }
 
 report_task() {
-    local folder last=0 rank
+    local folder last=0 rank own_log
     for folder in "$1"/attempts/[1-9]*; do
         if ((${folder##*/} > last)); then last=${folder##*/}; fi
     done
@@ -25,9 +25,9 @@ report_task() {
         tail -c "$log_bytes" "$1/log.txt" | show "$1/log"
         rank=$(sed -n 's/^rank //p' "$last/job" 2>/dev/null)
         if [[ ! $rank && -s $last/failure ]]; then read -r _ rank <"$last/failure"; fi
-        if [[ -f $last/rank.$rank.log ]]; then
-            tail -c "$log_bytes" "$last/rank.$rank.log" | show "$1/rank_log"
-        fi
+        own_log=$last/rank.$rank.log
+        if grep -qs '^service ' "$last/job"; then own_log=$last/service.log; fi # it failed first
+        if [[ -f $own_log ]]; then tail -c "$log_bytes" "$own_log" | show "$1/rank_log"; fi
     fi
 }
 
