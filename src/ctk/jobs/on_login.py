@@ -5,14 +5,10 @@ from __future__ import annotations
 from ctk.common.errors import UsageError
 from ctk.jobs.options import OPTIONS, Group, RunOptions, flag_of
 
-_OF_A_JOB = [
-    *(
-        name
-        for name, option in OPTIONS.items()
-        if option.group in (Group.RESOURCES, Group.LONG_JOBS)
-    ),
-    *("sweep", "sweep_file", "array", "max_parallel", "pack", "smoke", "mail"),
-]
+_GROUPS = (Group.RESOURCES, Group.LONG_JOBS)
+_OTHERS = ("sweep", "sweep_file", "array", "max_parallel", "pack", "smoke", "mail")
+_OF_A_JOB = [name for name, option in OPTIONS.items() if option.group in _GROUPS or name in _OTHERS]
+_OF_A_BUILD = ("account", "partition", "qos", "sbatch")  # a job may have to build the image first
 # Login nodes have many cores, but limit each user's threads.
 VARIABLES = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}
 
@@ -21,14 +17,18 @@ def check(flags: RunOptions) -> None:
     """Refuse the flags that have no meaning on a login node."""
     for name in _OF_A_JOB:
         if name in flags.model_fields_set:
-            raise UsageError(
-                f"{flag_of(name)} is for a job on compute nodes, so it cannot go with --on-login.",
-                "Leave out one of them.",
-            )
+            raise refusal(flag_of(name))
+
+
+def refusal(flag: str) -> UsageError:
+    return UsageError(
+        f"{flag} is for a job on compute nodes, so it cannot go with --on-login.",
+        "Leave out one of them.",
+    )
 
 
 def overrule(options: RunOptions) -> RunOptions:
     """Take out what ctk.toml says about jobs. The command is one process, and ctk stays with it."""
     defaults = RunOptions()
-    taken_out = {name: getattr(defaults, name) for name in _OF_A_JOB if name in OPTIONS}
+    taken_out = {name: getattr(defaults, name) for name in _OF_A_JOB if name not in _OF_A_BUILD}
     return options.model_copy(update=taken_out | {"launcher": "plain", "follow": True})
