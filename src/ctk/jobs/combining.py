@@ -11,7 +11,7 @@ from typing import Any
 from ctk.common import userfiles
 from ctk.common.errors import UsageError
 from ctk.common.project import Project
-from ctk.jobs import places
+from ctk.jobs import on_login, places
 from ctk.jobs.options import OPTIONS, RunOptions, Use, flag_of, taken_by
 
 COMMAND_KEY = "command"  # in [run], beside the options
@@ -64,12 +64,13 @@ def combine(flags: RunOptions, project: Project, cluster: str, use: Use = Use.RU
         for name, option in OPTIONS.items()
         if option.variable and (value := os.getenv(option.variable))
     }
-    return overlay(
+    options = overlay(
         configured(project.config.run, "run"),
         per_cluster.get(cluster, RunOptions()),
         RunOptions(**environment),
         flags,
     )
+    return on_login.overrule(options) if options.on_login else options
 
 
 def configured_command(project: Project, cluster: str) -> list[str]:

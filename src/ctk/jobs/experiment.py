@@ -16,6 +16,7 @@ from ctk.jobs import (
     commit,
     datasets,
     environment,
+    on_login,
     places,
     repository,
     sbatch_scripts,
@@ -28,6 +29,7 @@ from ctk.jobs.behaviour import Behaviour
 from ctk.jobs.commit import Git
 from ctk.jobs.hydra import multirun
 from ctk.jobs.hydra.overrides import Overrides, read_sweep
+from ctk.jobs.models import Model
 from ctk.jobs.options import RunOptions, Use
 from ctk.jobs.own_launchers import OwnLauncher
 from ctk.jobs.signs import LocalRankOption
@@ -57,6 +59,7 @@ class Experiment(stored.Record):
     code_layers: list[str] = []
     # Packages from outside the project, by the folder of the snapshot that holds each.
     packages_beside: dict[str, Path] = {}
+    models: list[Model] = []  # each --model, at the commit that it meant when the run was started
     git: Git | None = None
     is_session: bool = False  # one process of ctk's own, such as a shell, whatever ctk.toml says
 
@@ -81,6 +84,8 @@ class Experiment(stored.Record):
         if is_session:
             flags = combining.overlay(flags, RunOptions(procs=1, launcher="plain"))
         options = combining.combine(flags, project, cluster, _use(is_session))
+        if options.on_login:
+            on_login.check(flags)
         if not words:
             words, cwd = combining.configured_command(project, cluster), project.root
         command = commands.resolve([str(word) for word in words], project, cwd)

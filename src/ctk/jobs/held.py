@@ -11,7 +11,7 @@ from ctk.jobs.options import RunOptions, flag_of
 from ctk.jobs.resources import GpuRequest, Resources, parse_gpus
 
 # The flags of `ctk alloc` that its runs get too.
-_INHERITED = ("image", "data", "stage", "bind", "keep", "env", "env_file", "secret")
+_INHERITED = ("image", "data", "stage", "bind", "keep", "model", "env", "env_file", "secret")
 # These choose a part of the allocation. Only flags do: ctk.toml has shaped the allocation itself.
 _PART = ("gpus", "nodes", "cpus", "time")
 # These need a Slurm job of the run's own.

@@ -56,6 +56,9 @@ class RunOptions(userfiles.Settings):
         "A cluster's profile, or 'local' for this machine.")] = None
     image: Annotated[PathText | None, Option(
         Group.TARGET, Use.SESSION, "SOURCE", "Anything that `ctk build` takes.")] = None
+    on_login: Annotated[bool, Option(
+        Group.TARGET, Use.RUN, "",
+        "Run a short command, such as a download, on the login node.")] = False
 
     gpus: Annotated[Text | None, Option(
         Group.RESOURCES, Use.ALL, "[TYPE:]N",
@@ -110,6 +113,9 @@ class RunOptions(userfiles.Settings):
     stage: Annotated[Datasets, Option(
         Group.DATA, Use.ALL, "NAME=SOURCE[:rw]",
         "Like --data, but copied or unpacked to each node's disk first. :rw makes it writable.")] = {}
+    model: Annotated[Words, Option(
+        Group.DATA, Use.SESSION, "ID[@REVISION]",
+        "Put a Hugging Face model in the cluster's cache before the job.")] = []
     bind: Annotated[Binds, Option(
         Group.DATA, Use.ALL, "SRC[:DST[:ro|rw]]", "Bind another path of the cluster.")] = []
     keep: Annotated[Words, Option(

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from ctk.clusters.cluster import Cluster
 from ctk.clusters.schedulers.allocation import AllocationScheduler
 from ctk.clusters.schedulers.base import Scheduler
+from ctk.clusters.schedulers.login import LoginScheduler
 from ctk.common import messages
 from ctk.common.errors import UsageError
 from ctk.jobs import (
@@ -18,6 +19,8 @@ from ctk.jobs import (
     environment,
     launchers,
     limits,
+    models,
+    on_login,
     passing,
     resources,
     service,
@@ -58,6 +61,8 @@ class Placement:
     @property
     def scheduler(self) -> Scheduler:
         """What starts the job."""
+        if self.options.on_login and not self.cluster.is_local:
+            return LoginScheduler(self.cluster.host)
         return AllocationScheduler(self.cluster.host) if self.inside else self.cluster.scheduler
 
 
@@ -75,13 +80,18 @@ def place(
     """
     options, site = experiment.options(cluster.name), cluster.profile
     name = options.name or experiment.name
+    if options.on_login and (inside or is_attended):
+        raise on_login.refusal("--in" if inside else "-i")
     if is_attended:
         options = options.model_copy(update=dict.fromkeys(UNATTENDED_OPTIONS))
     if inside:
         options = inside.overrule(options, combining.from_record(experiment.flags))
-    wanted = inside.part_for(options) if inside else resources.resolve(options, cluster)
+    if options.on_login:
+        wanted = Resources()
+    else:
+        wanted = inside.part_for(options) if inside else resources.resolve(options, cluster)
     launcher, usable = launchers.choose(options, wanted, experiment)
-    if not options.force and not inside:
+    if not (options.force or inside or options.on_login):
         limits.check(usable, cluster, highest_task=max(experiment.tasks, default=None))
     has_tasks_at_once = len(experiment.tasks) > 1 and not cluster.is_local
     service.check_port(options, experiment.service, has_tasks_at_once=has_tasks_at_once)
@@ -114,13 +124,20 @@ def place(
         binds=[datasets.resolve_bind(bind, cluster) for bind in options.bind],
         keep=[_relative_to_scratch(pattern) for pattern in options.keep],
         variables={
-            **(_OFFLINE_VARIABLES if site.internet is False else {}),
+            **_network_variables(options, cluster),
             **(_INTERACTIVE if _starts_ranks_by_hand(experiment, launcher, usable) else {}),
             **{dataset.variable: dataset.place for dataset in found if dataset.variable},
             **variables,
         },
         inside=inside,
     )
+
+
+def _network_variables(options: RunOptions, cluster: Cluster) -> dict[str, str]:
+    if options.on_login:
+        return on_login.VARIABLES
+    offline = _OFFLINE_VARIABLES if cluster.profile.internet is False else {}
+    return offline | (models.VARIABLES if options.model else {})
 
 
 def _signs_of_ranks(experiment: Experiment, launcher: Launcher) -> list[str]:

@@ -33,9 +33,10 @@ def render(spec: JobSpec, folder: RunFolder) -> str:
     resources, launcher, stop = placement.resources, placement.launcher, placement.stop
     tasks_per_node = launcher.tasks_per_node(resources)
     shares_log = bool(experiment.service) and spec.kind != "terminal"
+    is_outside_slurm = spec.cluster.is_local or placement.options.on_login
     return _template().render(
         folder=folder,
-        header=[] if spec.cluster.is_local else directives.header(_sbatch_options(spec, folder)),
+        header=[] if is_outside_slurm else directives.header(_sbatch_options(spec, folder)),
         setup=_setup_lines(spec),
         task_commands=[(task, experiment.command_of(task)) for task in spec.tasks[:_TASKS_SHOWN]],
         command=experiment.command,
@@ -66,7 +67,7 @@ def render(spec: JobSpec, folder: RunFolder) -> str:
         is_inside=bool(placement.inside),
         idle_seconds=spec.idle_seconds,
         is_array=bool(spec.tasks),
-        scheduler=spec.cluster.scheduler.name,
+        scheduler=placement.scheduler.name,
         start_with=_start_with(spec),
         resources=resources,
         rank_logs=launcher.has_rank_logs(resources, has_service=shares_log),

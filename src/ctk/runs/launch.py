@@ -22,6 +22,7 @@ from ctk.jobs.placement import Placement, place
 from ctk.jobs.spec import JobSpec
 from ctk.runs import control, dropping, follow_inside, lookup, smoke, terminal
 from ctk.runs.model import Run
+from ctk.runs.models import revisions
 from ctk.runs.records import RunRef
 from ctk.runs.submit import submit
 
@@ -110,6 +111,7 @@ def read_experiment(
     )
     if not is_dry_run:
         cluster.ensure_probed()
+    experiment = revisions.with_models(experiment, cluster, is_dry_run=is_dry_run)
     return experiment
 
 

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 
+from ctk.clusters.schedulers import login
 from ctk.common import stored, units
 from ctk.common.api import public
 from ctk.common.image import Image
 from ctk.jobs.commit import Git
 from ctk.jobs.datasets import Dataset
+from ctk.jobs.models import Model
 from ctk.jobs.options import LauncherName
 from ctk.jobs.resources import Resources
 from ctk.runs import lookup
 from ctk.runs.model import Run
+from ctk.runs.models.formats import narrow
 from ctk.runs.records import RunRef
 from ctk.runs.state import status
 
@@ -37,6 +40,7 @@ class Provenance(Run):
     git: Git | None
     resources: Resources
     datasets: list[Dataset]
+    models: list[Model]
     env: dict[str, str]
     secrets: list[str]  # their names
     script: str
@@ -59,6 +63,7 @@ def show(run: RunRef = None) -> Provenance:
         git=experiment.git,
         resources=job.resources,
         datasets=job.datasets,
+        models=[narrow(model, experiment.image.packages) for model in experiment.models],
         env=experiment.variables(options),
         secrets=options.secret,
         script=job.script,
@@ -85,7 +90,8 @@ def usage_of(run: Run, resources: Resources) -> Usage | None:
         gpu_percent=max(percents, default=None),
         advice=None,
     )
-    if run.state == "completed" and run.job_id:  # a run cut short says little about its needs
+    is_slurm_job = run.job_id and not login.has_started(run.job_id)
+    if run.state == "completed" and is_slurm_job:  # a run cut short says little about its needs
         usage.advice = _advice(usage, resources, whole=run.attempts == 1)
     return usage
 

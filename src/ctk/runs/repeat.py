@@ -10,7 +10,7 @@ from ctk.common import messages, stored
 from ctk.common.errors import CtkError, UsageError
 from ctk.common.image import Image
 from ctk.common.project import Project
-from ctk.jobs import combining, snapshot
+from ctk.jobs import combining, on_login, snapshot
 from ctk.jobs.datasets import Dataset
 from ctk.jobs.experiment import Experiment
 from ctk.jobs.launchers import LAUNCHERS
@@ -114,6 +114,8 @@ def _experiment_to_repeat(
         cause = f"run {record.run.id} is an allocation, which has no command to repeat."
         raise UsageError(cause, "`ctk alloc` holds a new one.")
     experiment: Experiment = job.experiment
+    if experiment.options(cluster.name).on_login:
+        on_login.check(flags)
     ran_on = record.run.cluster
     has_code = all(snapshot.layer_path(layer).exists() for layer in experiment.code_layers)
     if not has_code and cluster.name != ran_on:

@@ -50,7 +50,7 @@ class Submission:
                 runtime.install(cluster)
             if self._must_upload(spec.image_path):
                 send_image(spec.image, cluster)
-            files = self._files()
+            files = {**self._files(), **self._provide_models()}
             cluster.host.connect()  # a login that fails must leave no record
             self._record.save_job(self._job)
             self._record.save()
@@ -67,6 +67,15 @@ class Submission:
                 return reply
             self._name_losses(reply.missing)
         raise Refused(f"{reply.missing[0].subject} keeps disappearing from {cluster.name}.")
+
+    def _provide_models(self) -> transfer.Files:
+        """Return the files that tell the job where they are."""
+        if not self._spec.experiment.models:
+            return {}
+        from ctk.runs.models import cache  # here, to keep other runs quick to start
+
+        texts = cache.provide(self._spec, before_download=self._check)
+        return {name: os.fsencode(text) for name, text in texts.items()}
 
     def _check(self) -> None:
         try:

@@ -12,6 +12,7 @@ from datetime import datetime, timezone
 from typing import Protocol
 
 from ctk.clusters.cluster import Cluster
+from ctk.clusters.schedulers import login
 from ctk.common import messages, paths, stored
 from ctk.common.errors import CtkError, Unreachable, UsageError
 from ctk.common.project import project_key
@@ -77,7 +78,9 @@ def queue(
         if reply.was_queued_earlier:
             return False
         record.accept(reply.job_id, tasks)
-        if reply.job_id:
+        if login.has_started(reply.job_id):
+            messages.say(f"Started run {record.run.id} on the login node of {record.run.cluster}.")
+        elif reply.job_id:
             count = f"{len(tasks)} tasks of " if tasks else ""
             run = record.run
             where = f"in allocation {run.allocation}" if run.allocation else f"as job {run.job_id}"

@@ -2,6 +2,8 @@
 # Begins and ends one attempt: one start of the job, or of one task of an array.
 source "${BASH_SOURCE[0]%/*}/common.sh"
 source "${BASH_SOURCE[0]%/*}/inside.sh"
+source "${BASH_SOURCE[0]%/*}/login.sh"
+source "${BASH_SOURCE[0]%/*}/models.sh"
 source "${BASH_SOURCE[0]%/*}/service.sh"
 
 begin_attempt() {
@@ -45,6 +47,7 @@ note_start() {
         mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
     fi
     if on_slurm; then note job_id "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}"; else note pid $$; fi
+    if on_login; then note_start_on_login; fi
     note nodes "${nodes[*]}"
     note_time started
     say "=== attempt $CTK_ATTEMPT of run $run_id, on ${nodes[*]} ==="
@@ -85,6 +88,7 @@ check_inputs() {
         say "ctk's Apptainer was purged or damaged on the cluster: $own_runtime"
         return 1
     fi
+    check_models || return
     check_uploads
 }
 

@@ -41,6 +41,8 @@ die() {
 }
 
 on_slurm() { [[ $scheduler == slurm ]]; }
+on_login() { [[ $scheduler == login ]]; }
+on_cluster() { on_slurm || on_login; }
 
 # Whether this job is that of `ctk alloc`, and whether it runs inside such a one.
 is_allocation() { has_trait allocation; }

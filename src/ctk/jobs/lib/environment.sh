@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # The container's variables. It starts with none of the node's, and gets only what is passed here.
 source "${BASH_SOURCE[0]%/*}/common.sh"
+source "${BASH_SOURCE[0]%/*}/models.sh"
 source "${BASH_SOURCE[0]%/*}/service.sh"
 
 # A variable that is passed later replaces one that was passed earlier.
@@ -17,6 +18,7 @@ set_environment() {
     pass_launcher_variables
     if ((node_count > 1)); then pass_network; fi
     pass "${environment[@]}"
+    pass_model_cache
     if has_service; then pass_service_variables; fi
     if ((${#secrets[@]} > 0)); then pass_secrets; fi
 }
@@ -66,7 +68,7 @@ pass_defaults() {
     # Compilers write many small files, and their locks fail on shared filesystems.
     pass {TRITON_CACHE_DIR,TORCHINDUCTOR_CACHE_DIR,TORCH_EXTENSIONS_DIR}=/tmp/.ctk/cache
     pass {CUDA_CACHE_PATH,NUMBA_CACHE_DIR}=/tmp/.ctk/cache
-    if on_slurm; then
+    if on_cluster; then
         pass "XDG_CACHE_HOME=$root/cache"
         # Hugging Face would otherwise look for the user's token in that new cache.
         pass "HF_TOKEN_PATH=${HF_HOME:-$HOME/.cache/huggingface}/token"

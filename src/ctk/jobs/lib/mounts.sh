@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # What the container sees of the node's files. These functions add to $mounts.
 source "${BASH_SOURCE[0]%/*}/common.sh"
+source "${BASH_SOURCE[0]%/*}/models.sh"
 source "${BASH_SOURCE[0]%/*}/places.sh"
 source "${BASH_SOURCE[0]%/*}/shared.sh"
 source "${BASH_SOURCE[0]%/*}/site_binds.sh"
@@ -16,7 +17,7 @@ choose_mounts() {
     bind_path "$task_dir/outputs" /outputs
     bind_site_folders
     # Downloaded models outlive the job, and stay off the home quota.
-    if on_slurm && { [[ -d $root/cache ]] || mkdir -p "$root/cache"; }; then
+    if on_cluster && { [[ -d $root/cache ]] || mkdir -p "$root/cache"; }; then
         bind_path "$root/cache" "$root/cache"
     fi
     if ((gpus_per_node > 0)); then bind_wsl_driver; fi
@@ -27,6 +28,7 @@ choose_mounts() {
     bind_staged_datasets "${staged[@]}"
     bind_datasets_in_place "${bound[@]}"
     bind_other_paths "${binds[@]}"
+    bind_models
     bind_shared_folder
 }
 

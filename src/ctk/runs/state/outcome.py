@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 
+from ctk.clusters.schedulers import login
 from ctk.clusters.schedulers.base import Scheduler
 from ctk.clusters.slurm import State
 from ctk.jobs.folder import RunFolder
@@ -81,6 +82,8 @@ def _update_part(
 
     if report:
         state = report.state
+    elif login.is_running(notes, evidence.now):
+        state = "running"
     elif live := scheduler.state_outside_queue(record.run_folder, notes, record.runner_pid):
         state = live
     else:
