@@ -32,6 +32,15 @@ def run(
             show_default=False,
         ),
     ] = None,
+    from_run: Annotated[
+        str | None,
+        typer.Option(
+            "--from",
+            metavar="RUN[/TASK]",
+            help="Start from a copy of that run's outputs and written files.",
+            rich_help_panel="Sweeps and chains",
+        ),
+    ] = None,
     inside: Annotated[
         str | None, typer.Option("--in", metavar="RUN", help="Run in this held allocation.")
     ] = None,
@@ -49,7 +58,7 @@ def run(
     words = command or []
     if words:
         reject_lookalike_dash(words[0])
-    options |= {"inside": inside, "interactive": interactive}
+    options |= {"from_run": from_run, "inside": inside, "interactive": interactive}
     if not dry_run:
         _start(lambda: ctk.run(*words, **options), json)
     elif json:

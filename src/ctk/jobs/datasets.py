@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -15,11 +15,13 @@ from ctk.common import messages, paths, stored
 from ctk.common.errors import UsageError, suggest
 from ctk.common.project import Project
 from ctk.jobs import places
+from ctk.jobs.earlier_runs import Source
 from ctk.jobs.locations import (
     UPLOAD_PREFIX,
     Bind,
     Location,
     OnCluster,
+    RunOutputs,
     ToUpload,
     Writable,
     parse_source,
@@ -42,6 +44,7 @@ class Dataset(stored.Record):
     path: str  # on the cluster; it may start with `~` or a $VARIABLE
     staged: bool
     uploaded_from: Path | None = None
+    run: str | None = None  # the id of the run whose outputs it is
     writable: bool = False
 
     @property
@@ -81,7 +84,21 @@ class Mount:
 
 
 def locations(options: RunOptions, project: Project, cluster: str) -> dict[str, Location]:
-    """Say where each dataset is, by its name. ctk.toml has those that the options only name."""
+    """Say where each dataset is, by its name, unless it is another run's outputs."""
+    every = _every_source(options, project, cluster)
+    return {name: it for name, it in every.items() if not isinstance(it, RunOutputs)}
+
+
+def runs_named(options: RunOptions, project: Project, cluster: str) -> list[str]:
+    """The RUN of each `run:RUN`."""
+    every = _every_source(options, project, cluster)
+    return [it.run for it in every.values() if isinstance(it, RunOutputs)]
+
+
+def _every_source(
+    options: RunOptions, project: Project, cluster: str
+) -> dict[str, Location | RunOutputs]:
+    """ctk.toml has the datasets that the options only name."""
     return {
         name: _source(name, given, project, cluster)[0]
         for name, given in _requested(options).items()
@@ -89,7 +106,11 @@ def locations(options: RunOptions, project: Project, cluster: str) -> dict[str, 
 
 
 def resolve(
-    options: RunOptions, project: Project, cluster: Cluster, kept: Sequence[Dataset] = ()
+    options: RunOptions,
+    project: Project,
+    cluster: Cluster,
+    kept: Sequence[Dataset] = (),
+    runs: Mapping[str, Source] = {},
 ) -> list[Dataset]:
     """Find each dataset's path on the cluster. Those in `kept` stay as an earlier job had them."""
     kept_by_name = {dataset.name: dataset for dataset in kept}
@@ -99,7 +120,12 @@ def resolve(
             datasets.append(kept_by_name[name])
         else:
             location, writable = _source(name, given, project, cluster.name)
-            dataset = _dataset(name, location, name in options.stage, cluster)
+            if isinstance(location, RunOutputs):
+                run = runs[location.run]
+                path = run.path_of(location.part)
+                dataset = Dataset(name=name, path=path, staged=name in options.stage, run=run.id)
+            else:
+                dataset = _dataset(name, location, name in options.stage, cluster)
             datasets.append(_as_writable(dataset) if writable else dataset)
     places.check_overlaps(
         {dataset.name: dataset.writable for dataset in datasets},
@@ -124,7 +150,7 @@ def resolve_bind(bind: Bind, cluster: Cluster) -> Mount:
     return Mount(source, destination, bind.mode or "rw")
 
 
-def _requested(options: RunOptions) -> dict[str, Location | Writable | None]:
+def _requested(options: RunOptions) -> dict[str, Location | RunOutputs | Writable | None]:
     if both := options.data.keys() & options.stage.keys():
         raise UsageError(
             f"dataset '{both.pop()}' is given to both --data and --stage.", "Choose one of them."
@@ -133,8 +159,8 @@ def _requested(options: RunOptions) -> dict[str, Location | Writable | None]:
 
 
 def _source(
-    name: str, given: Location | Writable | None, project: Project, cluster: str
-) -> tuple[Location, bool]:
+    name: str, given: Location | RunOutputs | Writable | None, project: Project, cluster: str
+) -> tuple[Location | RunOutputs, bool]:
     """Return a dataset's location, and whether the job is to get a writable copy of it."""
     if isinstance(given, Writable):
         return _source(name, given.location, project, cluster)[0], True
@@ -189,7 +215,9 @@ def _version(name: str, source: Path) -> str:
     return listed.version
 
 
-def _configured_source(name: str, project: Project, cluster: str) -> Location | Writable:
+def _configured_source(
+    name: str, project: Project, cluster: str
+) -> Location | RunOutputs | Writable:
     configured = {
         places.read_name(key) if "/" in key else key: entry
         for key, entry in project.config.datasets.items()

@@ -27,6 +27,7 @@ from ctk.jobs import command as commands
 from ctk.jobs import service as services
 from ctk.jobs.behaviour import Behaviour
 from ctk.jobs.commit import Git
+from ctk.jobs.earlier_runs import Origin, Source
 from ctk.jobs.hydra import multirun
 from ctk.jobs.hydra.overrides import Overrides, read_sweep
 from ctk.jobs.models import Model
@@ -61,6 +62,8 @@ class Experiment(stored.Record):
     packages_beside: dict[str, Path] = {}
     models: list[Model] = []  # each --model, at the commit that it meant when the run was started
     git: Git | None = None
+    sources: dict[str, Source] = {}  # by the RUN of each `run:RUN`
+    origin: Origin | None = None  # the run of --from
     is_session: bool = False  # one process of ctk's own, such as a shell, whatever ctk.toml says
 
     @classmethod

@@ -14,6 +14,7 @@ from ctk.common import userfiles
 from ctk.common.errors import UsageError
 
 UPLOAD_PREFIX = "local:"
+RUN_PREFIX = "run:"
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,20 @@ class ToUpload:
         return f"{UPLOAD_PREFIX}{self.path}"
 
 
+@dataclass(frozen=True)
+class RunOutputs:
+    """The outputs of another run, or a part of them."""
+
+    run: str  # as the user named it
+    part: str
+
+    def anchored(self, base: Path) -> RunOutputs:
+        return self
+
+    def __str__(self) -> str:
+        return f"{RUN_PREFIX}{self.run}/{self.part}".removesuffix("/")
+
+
 Location = OnCluster | OnThisMachine | ToUpload
 
 
@@ -62,7 +77,7 @@ Location = OnCluster | OnThisMachine | ToUpload
 class Writable:
     """SOURCE:rw, which asks for a staged copy that the job may change."""
 
-    location: Location | None
+    location: Location | RunOutputs | None
 
     def anchored(self, base: Path) -> Writable:
         return Writable(self.location and self.location.anchored(base))
@@ -90,11 +105,19 @@ def parse_location(text: str) -> Location:
     return OnCluster(text) if text.startswith(("/", "~", "$")) else OnThisMachine(Path(text))
 
 
-def parse_source(text: str) -> Location | Writable | None:
+def parse_source(text: str) -> Location | RunOutputs | Writable | None:
     """Read a dataset's [SOURCE][:ro|:rw]. With no SOURCE, it is one of ctk.toml's [datasets]."""
     path = re.sub(r":r[ow]\Z", "", text)
-    location = parse_location(path) if path else None
+    parse = _parse_run_outputs if path.startswith(RUN_PREFIX) else parse_location
+    location = parse(path) if path else None
     return Writable(location) if text.endswith(":rw") else location
+
+
+def _parse_run_outputs(text: str) -> RunOutputs:
+    run, _, part = text.removeprefix(RUN_PREFIX).partition("/")
+    if not run.strip() or not text.isprintable():
+        raise UsageError(f"{text!r} names no run's outputs.", "Write run:RUN or run:RUN/PATH.")
+    return RunOutputs(run.strip(), part.strip("/"))
 
 
 def parse_bind(text: str) -> Bind:
@@ -104,4 +127,6 @@ def parse_bind(text: str) -> Bind:
         raise UsageError(f"--bind takes SRC[:DST[:ro|rw]], not '{text}'.")
     if text.startswith(UPLOAD_PREFIX):
         raise UsageError(f"--bind does not upload, so it cannot take '{text}'.", "Use --data.")
+    if text.startswith(RUN_PREFIX):
+        raise UsageError(f"--bind takes only paths, so it cannot take '{text}'.", "Use --data.")
     return Bind(parse_location(match[1]), match[2], match[3])

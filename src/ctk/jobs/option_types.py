@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, Va
 
 from ctk.common.fields import Text
 from ctk.common.pairs import parse_pairs
-from ctk.jobs.locations import Bind, Location, Writable, parse_bind, parse_source
+from ctk.jobs.locations import Bind, Location, RunOutputs, Writable, parse_bind, parse_source
 
 _MAX_WORDS = 1000
 
@@ -18,6 +18,12 @@ _MAX_WORDS = 1000
 def _as_list(value: object) -> object:
     items = [value] if isinstance(value, str | Path) else value
     return list(map(_as_text, items)) if isinstance(items, list | tuple) else items
+
+
+def _as_runs(value: object) -> object:
+    """Python may give a run itself. Records from before --after could be repeated may have null."""
+    runs = value if isinstance(value, list | tuple) else [value] if value else []
+    return [getattr(run, "id", run) for run in runs]
 
 
 def _as_text(value: object) -> object:
@@ -37,7 +43,7 @@ def _as_named_paths(value: object) -> object:
     return value
 
 
-def _as_source(value: object) -> Location | Writable | None:
+def _as_source(value: object) -> Location | RunOutputs | Writable | None:
     return parse_source(_require_text(value))
 
 
@@ -60,10 +66,11 @@ def _as_sweep_values(value: object) -> object:
 
 
 _AS_TEXT = PlainSerializer(lambda value: str(value or ""), return_type=str)
-_Source = Annotated[Location | Writable | None, PlainValidator(_as_source), _AS_TEXT]
+_Source = Annotated[Location | RunOutputs | Writable | None, PlainValidator(_as_source), _AS_TEXT]
 _SweepValues = Annotated[list[Text], BeforeValidator(_as_sweep_values), Field(min_length=1)]
 
 Words = Annotated[list[str], Field(max_length=_MAX_WORDS), BeforeValidator(_as_list)]
+Runs = Annotated[list[Text], Field(max_length=_MAX_WORDS), BeforeValidator(_as_runs)]
 PathText = Annotated[str, BeforeValidator(_as_text)]
 Variables = Annotated[dict[str, Text], BeforeValidator(_as_pairs)]
 Sweep = Annotated[dict[str, _SweepValues], BeforeValidator(_as_pairs)]

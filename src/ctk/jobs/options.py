@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from ctk.common import userfiles
 from ctk.common.fields import Duration, Memory, Text
-from ctk.jobs.option_types import Binds, Datasets, PathText, Sweep, Variables, Words
+from ctk.jobs.option_types import Binds, Datasets, PathText, Runs, Sweep, Variables, Words
 
 LauncherName = Literal["torchrun", "tensorflow", "jax", "srun", "mpi", "own", "plain"]
 
@@ -109,7 +109,7 @@ class RunOptions(userfiles.Settings):
     data: Annotated[Datasets, Option(
         Group.DATA, Use.ALL, "NAME=SOURCE",
         "Bind a dataset read-only at /data/NAME, or at NAME if that is a path such as ./data. "
-        "local:PATH uploads it.")] = {}
+        "local:PATH uploads it. run:RUN is that run's outputs.")] = {}
     stage: Annotated[Datasets, Option(
         Group.DATA, Use.ALL, "NAME=SOURCE[:rw]",
         "Like --data, but copied or unpacked to each node's disk first. :rw makes it writable.")] = {}
@@ -149,8 +149,9 @@ class RunOptions(userfiles.Settings):
         Group.SWEEPS, Use.RUN, "SPEC", "A plain job array, such as 0-9.")] = None
     max_parallel: Annotated[PositiveInt | None, Option(
         Group.SWEEPS, Use.REPEAT, "N", "The most tasks that run at once.")] = None
-    after: Annotated[Text | None, Option(
-        Group.SWEEPS, Use.RUN, "RUN", "Start only when this run has completed.")] = None
+    after: Annotated[Runs, Option(
+        Group.SWEEPS, Use.RUN, "RUN",
+        "Start only when this run has completed. Repeat it for several.")] = []
     smoke: Annotated[str | None, Option(
         Group.SWEEPS, Use.RUN, "ARGS",
         "First run a short trial with these arguments added.")] = None

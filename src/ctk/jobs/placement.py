@@ -83,7 +83,8 @@ def place(
     if options.on_login and (inside or is_attended):
         raise on_login.refusal("--in" if inside else "-i")
     if is_attended:
-        options = options.model_copy(update=dict.fromkeys(UNATTENDED_OPTIONS))
+        defaults = RunOptions().model_dump(include=set(UNATTENDED_OPTIONS))
+        options = options.model_copy(update=defaults)
     if inside:
         options = inside.overrule(options, combining.from_record(experiment.flags))
     if options.on_login:
@@ -103,7 +104,7 @@ def place(
     if options.mem and site.mem_option == "none":
         messages.warn(f"{cluster.name} gives memory with the GPUs, so --mem is left out.")
 
-    found = datasets.resolve(options, experiment.project, cluster, kept)
+    found = datasets.resolve(options, experiment.project, cluster, kept, experiment.sources)
     return Placement(
         experiment=experiment,
         cluster=cluster,

@@ -60,6 +60,10 @@ def render(spec: JobSpec, folder: RunFolder) -> str:
         ],
         site_folders=[(_path(folder),) for folder in spec.cluster.profile.folders],
         keep=placement.keep,
+        sources=(sources := _sources(placement)),
+        origin=(origin := experiment.origin) and not spec.tasks and origin.setting_for(None),
+        first_calls=("check_sources && " if sources else "")
+        + ("copy_origin && " if origin else ""),
         shared_from=experiment.shared_from,
         one_gpu_per_task=placement.options.one_gpu_per_task,
         local_rank_options=_local_rank_options(placement),
@@ -91,6 +95,8 @@ def other_files(spec: JobSpec, folder: RunFolder) -> dict[str, str]:
         command = shell.join(spec.experiment.command_of(task))
         service = shell.join(spec.experiment.service_of(task))
         text = f"command=({command})\n" + (f"service=({service})\n" if service else "")
+        if origin := spec.experiment.origin:
+            text += f"origin=({shell.join(origin.setting_for(task))})\n"
         files[f"{folder.task(task)}/{folder.COMMAND}"] = text
     if spec.image.recipe is None or "/shared" in str(spec.image.recipe):
         files[folder.FOREIGN_IMAGE] = "The job looks whether the image has a /shared of its own.\n"
@@ -144,6 +150,16 @@ def _sbatch_options(spec: JobSpec, folder: RunFolder) -> directives.Options:
         throttle = f"%{max_parallel}" if max_parallel else ""
         options["--array"] = slurm.format_array(spec.tasks) + throttle
     return options
+
+
+def _sources(placement: Placement) -> list[tuple[str, str, str]]:
+    """For each dataset that is another run's outputs: its name, that run's folder, the path in it."""
+    folders = {source.id: source.folder for source in placement.experiment.sources.values()}
+    return [
+        (data.name, folders[data.run], str(PurePosixPath(data.path).relative_to(folders[data.run])))
+        for data in placement.datasets
+        if data.run
+    ]
 
 
 def _local_rank_options(placement: Placement) -> list[str]:

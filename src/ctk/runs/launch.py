@@ -20,7 +20,7 @@ from ctk.jobs.held import Held
 from ctk.jobs.options import RunOptions, Use
 from ctk.jobs.placement import Placement, place
 from ctk.jobs.spec import JobSpec
-from ctk.runs import control, dropping, follow_inside, lookup, smoke, terminal
+from ctk.runs import chains, control, dropping, follow_inside, lookup, origins, smoke, terminal
 from ctk.runs.model import Run
 from ctk.runs.models import revisions
 from ctk.runs.records import RunRef
@@ -28,19 +28,27 @@ from ctk.runs.submit import submit
 
 
 def run(
-    *command: str | Path, inside: RunRef = None, interactive: bool = False, **options: Any
+    *command: str | Path,
+    from_run: RunRef = None,
+    inside: RunRef = None,
+    interactive: bool = False,
+    **options: Any,
 ) -> Run:
     """Run a script with its arguments, or any command. `options` are those of `ctk run`.
 
     On a cluster this returns once the job is queued, unless `follow` is set. A local run
     returns when it has ended. A job that fails is no exception: look at `state`.
+    `from_run` is a run, or "RUN/TASK", whose files the job starts from.
     `inside` is a held allocation to run in. `interactive` gives the script this terminal.
     """
     held = _held(inside)
     project, flags, cluster = _read_flags(options, held)
     with cluster.host.shell_ahead():
         experiment = read_experiment(command, flags, project, cluster)
+        can_wait = not held and not interactive
+        experiment = origins.with_origin(experiment, from_run, cluster, can_wait=can_wait)
         placement = _place_run(experiment, cluster, held, interactive)
+        chains.check(placement, placement.options.after)
         image = obtain_image(placement)
         runtime = runtime_on(cluster)
         spec = JobSpec(placement, image, runtime, "terminal" if interactive else "batch")
@@ -49,11 +57,16 @@ def run(
 
 
 def dry_run(
-    *command: str | Path, inside: RunRef = None, interactive: bool = False, **options: Any
+    *command: str | Path,
+    from_run: RunRef = None,
+    inside: RunRef = None,
+    interactive: bool = False,
+    **options: Any,
 ) -> str:
     """Return the job script that `run` would submit. Nothing is built or asked of the cluster."""
     held = _held(inside)
     experiment, cluster = read_request(command, options, inside=held, is_dry_run=True)
+    experiment = origins.with_origin(experiment, from_run, cluster, is_dry_run=True)
     placement = _place_run(experiment, cluster, held, interactive)
     runtime = runtime_on(cluster, is_dry_run=True)
     spec = JobSpec(placement, dry_run_image(), runtime, "terminal" if interactive else "batch")
@@ -112,7 +125,7 @@ def read_experiment(
     if not is_dry_run:
         cluster.ensure_probed()
     experiment = revisions.with_models(experiment, cluster, is_dry_run=is_dry_run)
-    return experiment
+    return chains.with_sources(experiment, cluster, is_dry_run=is_dry_run)
 
 
 def place_session(name: str, command: list[str], options: Mapping[str, Any]) -> Placement:

@@ -94,6 +94,8 @@ class Run(Progress):
     folder: str  # on the cluster
     submitted_at: datetime
     allocation: str | None = None  # the held allocation that it runs in
+    from_run: str | None = None  # the run whose files it started from
+    after: list[str] = []  # the runs of --after, or the trial of --smoke
     tasks: list[Task] = []
 
     @property

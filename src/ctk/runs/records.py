@@ -75,6 +75,7 @@ class RunRecord(stored.Record):
     submission: int = 1  # `ctk resume` makes further ones
     token: str = ""  # random, and new for each try at a submission. The cluster keeps the winner's
     resumed_at: float = 0  # when this submission was last tried, unless it is the first
+    waits_for: dict[str, str] = {}  # the jobs that this submission was queued after, by their runs
     earlier_jobs: list[str] = []
     earlier_attempts: dict[int, int] = {}  # those of earlier submissions, by task
     confirmed: bool = False  # whether the user has had the answer to this submission
@@ -129,7 +130,7 @@ class RunRecord(stored.Record):
             self.earlier_attempts = {index or 0: part.attempts for index, part in self.run.parts}
         self.confirmed = self.settled = False
         self.run.allocation = None  # it continues in a job of its own
-        self.resumed_at = time.time()
+        self.resumed_at, self.waits_for = time.time(), {}
         for part in self._parts(tasks):
             part.state = "pending"
             part.job_id = part.exit_code = part.reason = part.next_step = part.error = None

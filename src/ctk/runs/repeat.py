@@ -10,14 +10,14 @@ from ctk.common import messages, stored
 from ctk.common.errors import CtkError, UsageError
 from ctk.common.image import Image
 from ctk.common.project import Project
-from ctk.jobs import combining, on_login, snapshot
+from ctk.jobs import combining, datasets, on_login, snapshot
 from ctk.jobs.datasets import Dataset
 from ctk.jobs.experiment import Experiment
 from ctk.jobs.launchers import LAUNCHERS
 from ctk.jobs.options import OPTIONS, RunOptions, Use
 from ctk.jobs.placement import Placement, place
 from ctk.jobs.spec import JobSpec
-from ctk.runs import control, interrupted, lookup, projects, script_resume
+from ctk.runs import chains, control, interrupted, lookup, origins, projects, script_resume
 from ctk.runs.launch import follow_if_asked
 from ctk.runs.model import Run
 from ctk.runs.records import RunRecord, RunRef, SubmittedJob
@@ -46,10 +46,13 @@ def rerun(run: RunRef = None, *, failed: bool = False, **options: Any) -> Run:
             experiment = experiment.changed(shared_from=before.folder)
     uploads = _uploads(job, flags) if cluster.name == before.cluster else []
     placement = place(experiment, cluster, kept=[each for each in uploads if _is_elsewhere(each)])
+    after = chains.still_awaited(before)
+    chains.check(placement, after)
+    origins.check_again(experiment, cluster, after)
     image = _same_image(job, before.cluster, placement)
     check_image(image, placement)
     spec = JobSpec(placement, image, runtime_on(cluster))
-    return follow_if_asked(submit(spec, repeats=before.id), spec)
+    return follow_if_asked(submit(spec, after=lambda: after, repeats=before.id), spec)
 
 
 def resume(run: RunRef = None, **options: Any) -> Run:
@@ -86,9 +89,18 @@ def _queue_unfinished(record: RunRecord, flags: RunOptions) -> Run:
     # The run goes on with the data that it began with. Format 1 kept no versions to go back to.
     kept = [each for each in _uploads(job, flags) if _has_versions(each) or _is_elsewhere(each)]
     placement = place(experiment, cluster, kept=kept)
+    after, later_steps = chains.still_awaited(record.run), chains.ended_with(record.run)
+    if not record.run.attempts:
+        origins.check_again(experiment, cluster, after)
+    if not flags.force:
+        chains.check_resume(record.run, unfinished)
     image = _same_image(job, cluster.name, placement)
     spec = JobSpec(placement, image, runtime_on(cluster), only_tasks=unfinished or None)
-    return submit_again(spec, record)
+    resumed = submit_again(spec, record, after)
+    if later_steps:
+        again = " && ".join(f"ctk resume {step}" for step in later_steps)
+        messages.say(f"The steps after it had ended with it. To queue them again: {again}")
+    return resumed
 
 
 def _uploads(job: SubmittedJob, flags: RunOptions) -> list[Dataset]:
@@ -138,8 +150,11 @@ def _experiment_to_repeat(
         experiment = experiment.with_flags(job.resources.as_options())
     if not LAUNCHERS[job.launcher].starts_several:
         experiment = experiment.with_flags(RunOptions(procs=1))
-    held = RunOptions(launcher=job.launcher, after=None, smoke=None, follow=False)
-    return experiment.with_flags(held).with_flags(flags)
+    held = RunOptions(launcher=job.launcher, smoke=None, follow=False)
+    named_again = datasets.runs_named(flags, experiment.project, cluster.name)
+    sources = {ref: run for ref, run in experiment.sources.items() if ref not in named_again}
+    experiment = experiment.changed(sources=sources).with_flags(held).with_flags(flags)
+    return chains.with_sources(experiment, cluster)
 
 
 def _failed_tasks(run: Run) -> dict[int, dict[str, str]]:

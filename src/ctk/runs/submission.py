@@ -6,6 +6,7 @@ If the image is already on the cluster and there is no data to upload, that take
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from ctk.builds import runtime
@@ -15,7 +16,7 @@ from ctk.common import messages
 from ctk.jobs import environment, snapshot
 from ctk.jobs import script as job_script
 from ctk.jobs.spec import JobSpec
-from ctk.runs import cluster_record, submit_call
+from ctk.runs import chains, cluster_record, submit_call
 from ctk.runs.records import RunRecord, SubmittedJob
 from ctk.runs.submit_call import Mode, Precondition, Refused, RefusedBySlurm, Reply
 
@@ -25,8 +26,8 @@ _TRIES = 3
 class Submission:
     """The caller holds the record's lock for submitting."""
 
-    def __init__(self, spec: JobSpec, record: RunRecord, job_to_wait_for: str | None) -> None:
-        self._spec, self._record, self._job_to_wait_for = spec, record, job_to_wait_for
+    def __init__(self, spec: JobSpec, record: RunRecord, after: Sequence[str]) -> None:
+        self._spec, self._record, self._after = spec, record, after
         self._cluster, self._folder = spec.cluster, record.run_folder
         self._job = SubmittedJob.of(spec, job_script.render(spec, self._folder))
         self._layers = {
@@ -50,6 +51,7 @@ class Submission:
                 runtime.install(cluster)
             if self._must_upload(spec.image_path):
                 send_image(spec.image, cluster)
+            self._find_jobs_to_wait_for()  # only now, since they may have ended during an upload
             files = {**self._files(), **self._provide_models()}
             cluster.host.connect()  # a login that fails must leave no record
             self._record.save_job(self._job)
@@ -77,7 +79,13 @@ class Submission:
         texts = cache.provide(self._spec, before_download=self._check)
         return {name: os.fsencode(text) for name, text in texts.items()}
 
+    def _find_jobs_to_wait_for(self) -> None:
+        self._record.waits_for = chains.jobs_to_wait_for(
+            self._spec.placement, self._after, has_terminal=self._spec.kind == "terminal"
+        )
+
     def _check(self) -> None:
+        self._find_jobs_to_wait_for()
         try:
             self._call("check", {self._folder.SCRIPT: os.fsencode(self._job.script)})
         except RefusedBySlurm:
@@ -102,7 +110,7 @@ class Submission:
 
     def _call(self, mode: Mode, files: transfer.Files) -> Reply:
         preconditions = self._preconditions(is_uploaded=mode != "check")
-        scheduler, wait_for = self._spec.placement.scheduler, self._job_to_wait_for
+        scheduler, wait_for = self._spec.placement.scheduler, list(self._record.waits_for.values())
         return submit_call.call(scheduler, self._record, mode, files, preconditions, wait_for)
 
     def _files(self) -> transfer.Files:
@@ -139,9 +147,16 @@ class Submission:
             found.append(Precondition("image", str(self._spec.image_path), "the image"))
         if is_uploaded and self._spec.runtime.own:
             found.append(Precondition("tool", str(self._spec.runtime.own), "the Apptainer"))
+        if origin := placement.experiment.origin:
+            found.append(Precondition("origin", origin.folder, "--from"))
+        folders = {source.id: source.folder for source in placement.experiment.sources.values()}
         for dataset in placement.datasets:
             name = f"dataset '{dataset.name}'"
-            if not dataset.uploaded_from:
+            if dataset.run in self._record.waits_for:  # its outputs are yet to come
+                found.append(Precondition("path", folders[dataset.run], name))
+            elif dataset.run:
+                found.append(Precondition("outputs", dataset.path, name))
+            elif not dataset.uploaded_from:
                 found.append(Precondition("path", dataset.path, name))
             elif is_uploaded:
                 found.append(Precondition("upload", dataset.path, name))

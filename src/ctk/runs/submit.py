@@ -11,15 +11,14 @@ from collections.abc import Callable, Sequence
 from datetime import datetime, timezone
 from typing import Protocol
 
-from ctk.clusters.cluster import Cluster
 from ctk.clusters.schedulers import login
 from ctk.common import messages, paths, stored
-from ctk.common.errors import CtkError, Unreachable, UsageError
+from ctk.common.errors import CtkError, Unreachable
 from ctk.common.project import project_key
 from ctk.jobs import library
 from ctk.jobs.folder import RunFolder
 from ctk.jobs.spec import JobSpec
-from ctk.runs import dropping, interrupted, log_reader, projects
+from ctk.runs import chains, dropping, interrupted, log_reader, projects
 from ctk.runs.model import Run, Task
 from ctk.runs.records import RunRecord
 from ctk.runs.state import status
@@ -36,29 +35,30 @@ class Sender(Protocol):
 def submit(
     spec: JobSpec,
     *,
-    after: Callable[[], str | None] = lambda: None,
+    after: Callable[[], Sequence[str]] = list,
     repeats: str | None = None,
     only_same_contents: bool = False,
 ) -> Run:
     """Put the job's folder on its cluster, and queue or start the job.
 
-    `after` names a run that has to complete first. It is called only if a job is to be queued.
+    `after` names the runs that have to complete first. It is called only if a job is to be queued.
     `repeats` is the id of the run that this one is a rerun of.
     With `only_same_contents`, an interrupted submission counts only if it has the same files.
     """
     earlier = interrupted.find(spec, repeats, only_same_contents=only_same_contents)
     if earlier and earlier.run.job_id:
         return interrupted.answer(earlier, spec)
-    wait_for = _job_to_wait_for(after(), spec.cluster)
+    steps = chains.ids_of(after())
     if earlier:
         messages.say(f"Finishing the interrupted submission of run {earlier.run.id}.")
     record = _new_record(spec, earlier, repeats)
-    return _queue_and_start(spec, record, earlier, wait_for)
+    record.run.after = steps
+    return _queue_and_start(spec, record, earlier, steps)
 
 
-def submit_again(spec: JobSpec, ended: RunRecord) -> Run:
+def submit_again(spec: JobSpec, ended: RunRecord, after: Sequence[str] = ()) -> Run:
     """Queue a job that continues a run."""
-    return _queue_and_start(spec, next_submission(ended, spec.tasks), ended, None)
+    return _queue_and_start(spec, next_submission(ended, spec.tasks), ended, after)
 
 
 def next_submission(ended: RunRecord, tasks: Sequence[int]) -> RunRecord:
@@ -92,9 +92,9 @@ def queue(
 
 
 def _queue_and_start(
-    spec: JobSpec, record: RunRecord, before: RunRecord | None, wait_for: str | None
+    spec: JobSpec, record: RunRecord, before: RunRecord | None, after: Sequence[str]
 ) -> Run:
-    submission = Submission(spec, record, wait_for)
+    submission = Submission(spec, record, after)
     if not queue(submission, record, before, spec.tasks, str(spec.placement.resources)):
         status.refresh([record], spec.cluster)  # which takes the record of that job
         return interrupted.answer(record, spec)
@@ -112,6 +112,7 @@ def _new_record(spec: JobSpec, earlier: RunRecord | None, repeats: str | None) -
         cluster=spec.cluster.name,
         folder=str(folder.path),
         submitted_at=earlier.run.submitted_at if earlier else datetime.now(timezone.utc),
+        from_run=experiment.origin.id if experiment.origin else None,
         allocation=inside.folder.run_id if (inside := spec.placement.inside) else None,
         tasks=[Task(index=index, parameters=row) for index, row in experiment.tasks.items()],
     )
@@ -164,23 +165,3 @@ def _start(spec: JobSpec, record: RunRecord) -> Run:
     record.save()
     status.refresh([record], spec.cluster)
     return record.run
-
-
-def _job_to_wait_for(after: str | None, cluster: Cluster) -> str | None:
-    """Return None if that run has completed already: Slurm may no longer know its job."""
-    if not after or (earlier := status.current(after).run).state == "completed":
-        return None
-    if not earlier.is_active:
-        raise CtkError(
-            f"run {earlier.id} ({earlier.name}) is {earlier.state}, "
-            "so nothing is started after it.",
-            f"`ctk status {earlier.id}` says why.",
-        )
-    if earlier.cluster != cluster.name or not earlier.job_id or earlier.allocation:
-        where = f"in {earlier.allocation}" if earlier.allocation else f"on {earlier.cluster}"
-        raise UsageError(
-            f"run {earlier.id} is still {earlier.state} {where}, and only jobs of one "
-            "Slurm cluster can wait for each other.",
-            f"Use `ctk wait {earlier.id} && ctk run ...`.",
-        )
-    return earlier.job_id

@@ -2,6 +2,7 @@
 # Begins and ends one attempt: one start of the job, or of one task of an array.
 source "${BASH_SOURCE[0]%/*}/common.sh"
 source "${BASH_SOURCE[0]%/*}/inside.sh"
+source "${BASH_SOURCE[0]%/*}/sources.sh"
 source "${BASH_SOURCE[0]%/*}/login.sh"
 source "${BASH_SOURCE[0]%/*}/models.sh"
 source "${BASH_SOURCE[0]%/*}/service.sh"
@@ -124,6 +125,7 @@ end_attempt() {
     if ! may_start_again; then rm -f "$task_dir/secrets"; fi
     note_end "$exit_code"
     remove_unchanged_code # last, since Slurm soon kills a job that it has terminated
+    remove_views
     if is_inside; then end_inside "$exit_code"; fi
     exit "$exit_code"
 }

@@ -4,6 +4,7 @@
 source "${BASH_SOURCE[0]%/*}/attempt.sh"
 source "${BASH_SOURCE[0]%/*}/uploads.sh"
 source "${BASH_SOURCE[0]%/*}/code.sh"
+source "${BASH_SOURCE[0]%/*}/origin.sh"
 source "${BASH_SOURCE[0]%/*}/shared.sh"
 source "${BASH_SOURCE[0]%/*}/rendezvous.sh"
 source "${BASH_SOURCE[0]%/*}/steps.sh"
