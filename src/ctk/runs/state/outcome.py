@@ -107,7 +107,12 @@ def _update_part(
         part.exit_code = (part.history[-1].exit_code or None) if is_new else None
         facts = {"slurm": f"{report.slurm_state} {report.reason}" if report else "", **notes}
         diagnosis.explain(
-            part, run_id=record.run.id, facts=facts, log=log, rank_log=files.text("rank_log")
+            part,
+            run_id=record.run.id,
+            facts=facts,
+            log=log,
+            rank_log=files.text("rank_log"),
+            record=record,
         )
 
 
