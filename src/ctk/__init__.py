@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 from ctk.common.errors import CtkError, Unreachable, UsageError
 
 if TYPE_CHECKING:
-    from ctk.builds.api import build, definition, pull, push, ship
+    from ctk.builds.api import build, definition, inspect, pull, push, ship
     from ctk.clusters.manage import add_cluster, list_clusters, login, remove_cluster
     from ctk.clusters.shipping import Shipment
     from ctk.common.image import Image
-    from ctk.images.catalog import inspect, list_images, list_recipes
+    from ctk.images.catalog import list_images, list_recipes
     from ctk.maintenance.doctor.api import doctor
     from ctk.maintenance.forget import forget
     from ctk.maintenance.gc import gc
@@ -82,11 +82,11 @@ __all__ = [
 
 # Imported on first use, so that each command loads only what it needs.
 _MODULES = {
-    "builds.api": ("build", "definition", "pull", "push", "ship"),
+    "builds.api": ("build", "definition", "inspect", "pull", "push", "ship"),
     "clusters.manage": ("add_cluster", "list_clusters", "login", "remove_cluster"),
     "clusters.shipping": ("Shipment",),
     "common.image": ("Image",),
-    "images.catalog": ("inspect", "list_images", "list_recipes"),
+    "images.catalog": ("list_images", "list_recipes"),
     "maintenance.doctor.api": ("doctor",),
     "maintenance.forget": ("forget",),
     "maintenance.gc": ("gc",),

@@ -80,6 +80,10 @@ class RunFolder:
     def log(self, task: int | str | None) -> PurePosixPath:
         return self.path / self.task(task) / self.LOG
 
+    def image(self, digest: str) -> PurePosixPath:
+        """Images are beside the runs too."""
+        return self.root / "images" / f"{digest.removeprefix('sha256:')}.sif"
+
     def code_layer(self, layer: str) -> PurePosixPath:
         """Layers are beside the runs, which share them."""
         return self.root / "code" / f"{layer}.tar.gz"

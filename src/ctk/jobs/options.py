@@ -55,7 +55,8 @@ class RunOptions(userfiles.Settings):
         Group.TARGET, Use.RERUN | Use.SESSION, "NAME",
         "A cluster's profile, or 'local' for this machine.")] = None
     image: Annotated[PathText | None, Option(
-        Group.TARGET, Use.SESSION, "SOURCE", "Anything that `ctk build` takes.")] = None
+        Group.TARGET, Use.SESSION, "SOURCE",
+        "Anything that `ctk build` takes. cluster:PATH is a SIF that is already there.")] = None
     on_login: Annotated[bool, Option(
         Group.TARGET, Use.RUN, "",
         "Run a short command, such as a download, on the login node.")] = False

@@ -44,6 +44,7 @@ def render(spec: JobSpec, folder: RunFolder) -> str:
         service_port=placement.options.service_port,
         launcher=launcher,
         image=spec.image_path,
+        image_digest=spec.image.digest if spec.image.in_place else None,
         code_layers=experiment.code_layers,
         workdir=PurePosixPath(WORKSPACE, experiment.workdir),
         environment=[f"{name}={value}" for name, value in placement.variables.items()],

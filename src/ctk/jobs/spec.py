@@ -55,6 +55,6 @@ class JobSpec:
     @property
     def image_path(self) -> PurePosixPath:
         """Where the job finds the image. On this machine that is the store."""
-        if self.cluster.is_local:
+        if self.cluster.is_local or self.image.in_place:
             return PurePosixPath(self.image.path)
         return self.cluster.image_path(self.image.digest)

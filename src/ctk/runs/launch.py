@@ -68,8 +68,8 @@ def dry_run(
     experiment, cluster = read_request(command, options, inside=held, is_dry_run=True)
     experiment = origins.with_origin(experiment, from_run, cluster, is_dry_run=True)
     placement = _place_run(experiment, cluster, held, interactive)
-    runtime = runtime_on(cluster, is_dry_run=True)
-    spec = JobSpec(placement, dry_run_image(), runtime, "terminal" if interactive else "batch")
+    image, runtime = dry_run_image(placement), runtime_on(cluster, is_dry_run=True)
+    spec = JobSpec(placement, image, runtime, "terminal" if interactive else "batch")
     messages.say(f"{DRY_RUN_DIGEST} stands for the image, and {DRY_RUN_LAYER} for the code.")
     if not cluster.facts and not cluster.is_local:
         messages.say(

@@ -37,6 +37,7 @@ class Provenance(Run):
     command: list[str]
     launcher: LauncherName
     image: Image | None
+    image_path: str  # on the run's cluster
     git: Git | None
     resources: Resources
     datasets: list[Dataset]
@@ -60,6 +61,7 @@ def show(run: RunRef = None) -> Provenance:
         command=experiment.command,
         launcher=job.launcher,
         image=experiment.image,
+        image_path=str(record.image_path(experiment.image)),
         git=experiment.git,
         resources=job.resources,
         datasets=job.datasets,

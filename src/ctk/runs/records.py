@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path, PurePosixPath
 
+from ctk.clusters.profile import LOCAL
 from ctk.common import locks, paths, stored
 from ctk.common.image import Image
 from ctk.jobs.datasets import Dataset
@@ -167,6 +168,12 @@ class RunRecord(stored.Record):
 
     def save_job(self, job: SubmittedJob) -> None:
         stored.save(self.folder / JOB, job)
+
+    def image_path(self, image: Image) -> PurePosixPath:
+        """Where the run's job read its image."""
+        if image.in_place or self.run.cluster == LOCAL:
+            return PurePosixPath(image.path)
+        return self.run_folder.image(image.digest)
 
     def commands(self) -> dict[int, list[str]]:
         with suppress(FileNotFoundError, stored.Unreadable):

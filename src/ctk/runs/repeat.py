@@ -170,5 +170,5 @@ def _failed_tasks(run: Run) -> dict[int, dict[str, str]]:
 def _same_image(job: SubmittedJob, ran_on: str, placement: Placement) -> Image:
     """The cluster that ran the job may still have its image when this machine does not."""
     cluster, image = placement.cluster, job.experiment.image
-    may_be_there = cluster.name == ran_on and not cluster.is_local
+    may_be_there = cluster.name == ran_on and not cluster.is_local and not image.in_place
     return image if may_be_there else obtain_again(image, placement)

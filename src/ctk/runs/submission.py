@@ -39,7 +39,8 @@ class Submission:
     def send(self) -> Reply:
         """Upload what the job needs and queue it."""
         spec, cluster = self._spec, self._cluster
-        if self._must_upload(spec.image_path):
+        own_image = None if spec.image.in_place else spec.image_path
+        if own_image and self._must_upload(own_image):
             self._check()  # so that a long upload is not followed by a refusal
 
         # The cluster may have lost what ctk uploaded earlier. It is then sent again.
@@ -49,7 +50,7 @@ class Submission:
                     uploads.send(cluster.host, dataset.uploaded_from, dataset.upload_folder)
             if spec.runtime.own and self._must_upload(spec.runtime.own):
                 runtime.install(cluster)
-            if self._must_upload(spec.image_path):
+            if own_image and self._must_upload(own_image):
                 send_image(spec.image, cluster)
             self._find_jobs_to_wait_for()  # only now, since they may have ended during an upload
             files = {**self._files(), **self._provide_models()}
@@ -63,7 +64,7 @@ class Submission:
                 return reply
             self.may_be_queued = not reply.missing
             gone = {each.subject for each in reply.missing}
-            for path in filter(None, (spec.image_path, spec.runtime.own, *self._layers)):
+            for path in filter(None, (own_image, spec.runtime.own, *self._layers)):
                 cluster.note_upload(path, present=str(path) not in gone)
             if not reply.missing:
                 return reply
@@ -143,7 +144,9 @@ class Submission:
         for there, here in self._layers.items() if is_uploaded else []:
             size = here.stat().st_size if here.exists() else None
             found.append(Precondition("code", str(there), "the code", size))
-        if is_uploaded and not self._cluster.is_local:
+        if self._spec.image.in_place:
+            found.append(Precondition("path", str(self._spec.image_path), "the image"))
+        elif is_uploaded and not self._cluster.is_local:
             found.append(Precondition("image", str(self._spec.image_path), "the image"))
         if is_uploaded and self._spec.runtime.own:
             found.append(Precondition("tool", str(self._spec.runtime.own), "the Apptainer"))

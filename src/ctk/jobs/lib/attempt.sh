@@ -2,6 +2,7 @@
 # Begins and ends one attempt: one start of the job, or of one task of an array.
 source "${BASH_SOURCE[0]%/*}/common.sh"
 source "${BASH_SOURCE[0]%/*}/inside.sh"
+source "${BASH_SOURCE[0]%/*}/pinned.sh"
 source "${BASH_SOURCE[0]%/*}/sources.sh"
 source "${BASH_SOURCE[0]%/*}/login.sh"
 source "${BASH_SOURCE[0]%/*}/models.sh"
@@ -65,7 +66,7 @@ load_own_command() {
 # Prints the settings as bash, for node.sh. Of an array, they have only this task's command.
 save_settings() {
     local name items
-    for name in launcher image workdir run_id is_array scheduler start_with root run_dir task_dir \
+    for name in launcher image image_digest workdir run_id is_array scheduler start_with root run_dir task_dir \
         node_count gpus_per_node procs_per_node rank_logs tasks_per_node cpus_per_task \
         task_per_process one_gpu_per_task traits service_port \
         limit_seconds warn_seconds stop_signal max_requeues \
@@ -81,7 +82,9 @@ save_settings() {
 
 # The image, ctk's own Apptainer or an uploaded dataset may have been purged while the job waited.
 check_inputs() {
-    if [[ ! -s $image ]] || { [[ -s $image.verified ]] && ! has_verified_size "$image"; }; then
+    if [[ $image_digest ]]; then
+        require_pinned_image || return
+    elif [[ ! -s $image ]] || { [[ -s $image.verified ]] && ! has_verified_size "$image"; }; then
         say "the image was purged or damaged on the cluster: $image"
         return 1
     fi

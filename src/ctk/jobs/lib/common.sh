@@ -10,7 +10,7 @@ ctk_common_is_read=yes
 # save_settings, in attempt.sh, hands them on to node.sh.
 declare -a command code_layers environment secrets bound staged binds site_folders keep runtime_flags \
     writable local_rank_options service
-declare launcher image workdir run_id is_array scheduler start_with root \
+declare launcher image image_digest workdir run_id is_array scheduler start_with root \
     node_count gpus_per_node procs_per_node rank_logs tasks_per_node cpus_per_task task_per_process \
     one_gpu_per_task traits service_port \
     limit_seconds warn_seconds stop_signal max_requeues \

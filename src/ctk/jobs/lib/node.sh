@@ -41,6 +41,7 @@ prepare() {
 run() {
     local mounts=() inner_command=() flags=()
     note_owner
+    check_image_to_run
     choose_mounts
     set_environment
     choose_inner_command
