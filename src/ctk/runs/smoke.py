@@ -65,5 +65,10 @@ def _trial_of(spec: JobSpec) -> Experiment:
         signal=None,
         smoke=None,
     )
-    first_command = experiment.command_of(next(iter(experiment.tasks), None))
-    return experiment.with_flags(flags).changed(command=[*first_command, *arguments], tasks={})
+    first = next(iter(experiment.tasks), None)
+    command, overrides = experiment.command_of(first), experiment.overrides
+    return experiment.with_flags(flags).changed(
+        command=overrides.add(command, arguments) if overrides else [*command, *arguments],
+        service=experiment.service_of(first),
+        tasks={},
+    )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterator
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -22,7 +21,9 @@ _UNQUOTED = rf"(?:{_INTERPOLATION}|\\[\\()\[\]{{}}:=, \t]|[\w/+.$%*@?|: \t\\-])"
 _PRIMITIVE = re.compile(rf"{_QUOTED}|(?!\s)(?=({_UNQUOTED}+))\1(?<!\s)", re.DOTALL | re.ASCII)
 # A quote only counts at the start of an element: elsewhere it may be an apostrophe.
 _TOKEN = re.compile(rf"(?<![^\s,:=(\[{{]){_QUOTED}|{_INTERPOLATION}|\\.|.", re.DOTALL)
-_CAST = re.compile(r"(int|float|str|bool|json_str)\(")
+_CONTAINER = re.compile(r"\[(.*)\]|\{(.*)\}|(?:int|float|str|bool|json_str)\((.+)\)")
+_ENTRY = re.compile(r"[\w/+.$%*@?| -]+:\s*(.*)", re.ASCII)
+_DEEPEST = 20
 _SWEEP_FUNCTION = re.compile(r"(?:\w+\()*(choice|range|glob|interval|sort|shuffle|tag)\(.*\)")
 
 
@@ -42,7 +43,7 @@ class Override(NamedTuple):
 
 def as_value(text: str) -> str:
     """Leave a number, a list or any other value of Hydra's as it is. Quote what it cannot read."""
-    if _PRIMITIVE.fullmatch(text) or _is_bracketed(text):
+    if _is_element(text):
         return text
     # Hydra takes a backslash for an escape only where it leads up to a quote.
     escaped = re.sub(r"(\\*)('|\Z)", lambda found: found[1] * 2 + (found[2] and "\\'"), text)
@@ -66,7 +67,8 @@ def values_of(text: str) -> list[str] | None:
 def split(text: str) -> list[str]:
     """Split at the commas that are outside of brackets and quotes."""
     values, depth = [""], 0
-    for token, depth in _tokens(text):
+    for token in _TOKEN.findall(text):
+        depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
         if token == "," and depth <= 0:
             values.append("")
         else:
@@ -74,22 +76,18 @@ def split(text: str) -> list[str]:
     return [value.strip() for value in (text.split(",") if depth > 0 else values)]
 
 
-def _is_bracketed(text: str) -> bool:
-    """Whether this is one list, one dictionary or one call such as `int(3.0)`."""
-    cast = _CAST.match(text)
-    text = text[cast.end() - 1 :] if cast else text
-    if not cast and not text.startswith(("[", "{")):
+def _is_element(text: str, depth: int = 0) -> bool:
+    """Whether Hydra reads this as one value. It may be a list, a dictionary or `int(3.0)`."""
+    if _PRIMITIVE.fullmatch(text):
+        return True
+    container = _CONTAINER.fullmatch(text)
+    if not container or depth > _DEEPEST:
         return False
-    *inner, last = (depth for _, depth in _tokens(text))
-    return last == 0 and all(inner)
-
-
-def _tokens(text: str) -> Iterator[tuple[str, int]]:
-    """Yield each token, with the number of brackets that are open after it."""
-    depth = 0
-    for token in _TOKEN.findall(text):
-        depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
-        yield token, depth
+    inner = container[container.lastindex or 0].strip()
+    items = split(inner) if inner else []
+    if text.startswith("{"):
+        items = [entry[1] if (entry := _ENTRY.fullmatch(item)) else "" for item in items]
+    return all(_is_element(item, depth + 1) for item in items)
 
 
 def _range(arguments: list[str]) -> list[str] | None:

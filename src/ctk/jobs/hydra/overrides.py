@@ -34,25 +34,24 @@ class Overrides(stored.Record):
 
     def add(self, command: Sequence[str], arguments: Sequence[str]) -> list[str]:
         """Add arguments. An override takes the place of an earlier one with the same key."""
-        words = list(command)
-        places = {
+        overrides = list(filter(None, map(Override.parse, arguments)))
+        if len(overrides) < len(arguments):  # an option is among them, whose value may have a `=`
+            return [*command, *arguments]
+        words, added = list(command), []
+        earlier = {
             override.key: (position, override)
             for position, word in enumerate(words)
             if position >= self.start and (override := Override.parse(word))
         }
-        added, options = [], []
-        for word in arguments:
-            new = Override.parse(word)
-            position, old = places.get(new.key, (0, None)) if new else (0, None)
-            if not new:
-                options.append(word)
-            elif old and "~" not in (old.prefix, new.prefix):
+        for new in overrides:
+            position, old = earlier.get(new.key, (0, None))
+            if old and "~" not in (old.prefix, new.prefix):
                 words[position] = str(new._replace(prefix=new.prefix or old.prefix))
             else:
-                added.append(word)
+                added.append(str(new))
         # Hydra's parser refuses overrides that have an option between them.
-        end = max((position + 1 for position, _ in places.values()), default=len(words))
-        return [*words[:end], *added, *words[end:], *options]
+        end = max((position + 1 for position, _ in earlier.values()), default=len(words))
+        return [*words[:end], *added, *words[end:]]
 
 
 def read_sweep(
