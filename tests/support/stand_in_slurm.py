@@ -14,7 +14,7 @@ from ctk.clusters.probe import Facts
 from ctk.common.image import Image
 from ctk.jobs.placement import place
 from ctk.jobs.spec import JobSpec, Runtime
-from ctk.runs import smoke
+from ctk.runs import origins, smoke
 from ctk.runs.launch import read_request
 from ctk.runs.submit import submit
 
@@ -55,8 +55,9 @@ class StandInSlurm:
         )
         cluster.save_facts()
 
-    def spec(self, *command, **options):
-        placement = place(*read_request(command or ["true"], options))
+    def spec(self, *command, from_run=None, **options):
+        experiment, cluster = read_request(command or ["true"], options)
+        placement = place(origins.with_origin(experiment, from_run, cluster), cluster)
         return JobSpec(placement, self.image, self.runtime)
 
     def submit(self, *command, **options):

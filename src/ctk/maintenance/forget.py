@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 from ctk.clusters import profile as profiles
 from ctk.clusters.cluster import Cluster
-from ctk.common import stored
+from ctk.common import messages, stored
 from ctk.common.api import public
 from ctk.common.errors import CtkError, Unreachable, UsageError
 from ctk.maintenance import cleanup
 from ctk.maintenance.cleanup import Garbage
-from ctk.runs import fetch, lookup, records, sync
+from ctk.runs import chains, fetch, lookup, records, sync
 from ctk.runs.model import Run
 from ctk.runs.records import Entry, RunRecord
 from ctk.runs.state import status
@@ -86,6 +86,15 @@ def _describe(record: RunRecord | Entry) -> Garbage:
             f"{title} is still {record.run.state}.", f"`ctk cancel {record.run.id}` ends it."
         )
     why = f"{title}, {record.run.state}"
+    readers = [each.run for each in chains.readers_of(record.run)]
+    if reader := next((each for each in readers if each.is_active), None):
+        raise CtkError(
+            f"run {reader.id} ({reader.name}) is {reader.state}, and needs the files of {title}.",
+            f"Wait for it, or end it with `ctk cancel {reader.id}`.",
+        )
+    chains.ended_with(record.run)
+    if readers:
+        why += f", NEEDED to resume {messages.abbreviated([each.id for each in readers])}"
     if count := _count_unfetched(record, cluster):
         why += f", with {count:,} file(s) NOT FETCHED"
     return cleanup.measure(cluster, {record.run.folder: why})[0]

@@ -17,7 +17,7 @@ from ctk.images import build_folder, garbage, store
 from ctk.jobs import snapshot
 from ctk.maintenance import cleanup
 from ctk.maintenance.cleanup import Garbage, Listing
-from ctk.runs import fetch, records, sync
+from ctk.runs import chains, fetch, records, sync
 from ctk.runs.records import RunRecord, SubmittedJob
 from ctk.runs.results.ledger import Ledger
 from ctk.runs.state import status
@@ -120,6 +120,7 @@ class _Plan:
             for record in self.runs
             if record.run.folder in unused and (why := self._why_run_can_go(record))
         }
+        self._spare_sources(runs, unused)
         going = {PurePosixPath(folder).name for folder in runs}
         resumable = {path for path, ids in listing.referrers.items() if ids - going}
         shared = {
@@ -130,6 +131,19 @@ class _Plan:
         litter = dict.fromkeys(map(str, listing.litter), "left by an interrupted transfer")
         half_removed = dict.fromkeys(map(str, listing.half_removed), "left by an interrupted gc")
         return runs | shared | litter | half_removed
+
+    def _spare_sources(self, going: dict[str, str], unused: set[str]) -> None:
+        """Keep the runs whose files a run that stays would be resumed with.
+
+        cleanup.sh has already left out those that a queued or running job needs.
+        """
+        folders = {record.run.id: record.run.folder for record in self.runs}
+        for record in self.runs:  # newest first, so that a spared run's own sources are spared too
+            run = record.run
+            if run.state != "completed" and run.folder in unused and run.folder not in going:
+                for source in chains.needed_by(record):
+                    if going.pop(folders.get(source, ""), None):
+                        messages.detail(f"Keeping run {source}: run {run.id} needs its files.")
 
     def _why_shared_can_go(
         self, path: PurePosixPath, is_used: bool, listing: Listing

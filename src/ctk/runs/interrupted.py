@@ -99,4 +99,8 @@ def has_same_contents(job: SubmittedJob, spec: JobSpec) -> bool:
 def _request(experiment: Experiment) -> object:
     request = experiment.model_dump(mode="json", include={"command", "workdir", "flags"})
     request["flags"].pop("follow", None)
-    return request
+    origin = experiment.origin
+    start = origin and origin.start_of(None)
+    if isinstance(after := request["flags"].get("after"), str):  # from before it could be repeated
+        request["flags"]["after"] = [after]
+    return request, origin and (origin.id, start and start.task)

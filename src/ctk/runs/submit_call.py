@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -32,7 +32,7 @@ class RefusedBySlurm(Refused):
 class Precondition:
     """What has to be on the cluster before the job is queued."""
 
-    kind: Literal["image", "tool", "code", "upload", "path", "program"]
+    kind: Literal["image", "tool", "code", "upload", "path", "outputs", "origin", "program"]
     subject: str
     needed_by: str = ""
     size: int | None = None
@@ -55,7 +55,7 @@ def call(
     mode: Mode,
     files: transfer.Files,
     preconditions: Sequence[Precondition],
-    job_to_wait_for: str | None = None,
+    jobs_to_wait_for: Iterable[str] = (),
 ) -> Reply:
     output = scheduler.call(
         _SUBMIT,
@@ -63,7 +63,7 @@ def call(
         record.run.folder,
         record.submission,
         record.token,
-        job_to_wait_for or "",
+        ":".join(jobs_to_wait_for),
         " ".join(record.earlier_jobs),
         *(word for each in preconditions for word in each.words),
         feed=transfer.tar_of(files),
@@ -101,7 +101,13 @@ def _missing_uploads(
         if unmet.kind == "program":
             cause = f"{unmet.needed_by} needs {path}, which is not on {where}."
             raise Refused(cause, NOTHING_SUBMITTED)
-        if unmet.kind == "path":
+        if unmet.kind == "outputs":
+            raise Refused(
+                f"{unmet.needed_by}: there are no files at {path}, on {where}.",
+                "`ctk fetch --list RUN` shows what the run wrote. "
+                "A file in its workspace is run:RUN/../workspace/PATH.",
+            )
+        if unmet.kind in ("path", "origin"):
             cause = f"{unmet.needed_by}: {path} does not exist, or cannot be read, on {where}."
             raise Refused(cause, NOTHING_SUBMITTED)
         missing.append(unmet)
