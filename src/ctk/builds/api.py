@@ -7,6 +7,7 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ctk.builds import remote as remote_builds
 from ctk.builds import targets
@@ -16,7 +17,7 @@ from ctk.clusters.cluster import Cluster
 from ctk.clusters.shipping import Shipment
 from ctk.common import messages, stored, userfiles
 from ctk.common.api import public
-from ctk.common.errors import UsageError
+from ctk.common.errors import CtkError, UsageError
 from ctk.common.image import Image
 from ctk.common.pairs import parse_pairs
 from ctk.common.project import Project
@@ -25,6 +26,9 @@ from ctk.images import built_ins, fit, names, sources, store
 from ctk.images.request import Request
 from ctk.jobs import combining
 from ctk.jobs.options import RunOptions
+
+if TYPE_CHECKING:
+    from ctk.images.catalog import InspectedImage
 
 BuildArgs = Mapping[str, str] | Sequence[str]  # a table, or NAME=VALUE words
 
@@ -52,6 +56,8 @@ def build(
     )
     request = _with_image_of_runs(request, destination, _names_given(request, output))
     image = obtain(request, destination, build_there=remote)
+    if image.in_place:
+        return _copy_from(destination, image, Path(output).absolute()) if output else image
     store.keep(image.digest)
     if not image.uri and image.path == Path(destination.image_path(image.digest)):  # built there
         own_images.keep(destination, image.digest)
@@ -90,6 +96,8 @@ def ship(
     built = obtain(_with_image_of_runs(request, destination), destination)
     if not force:
         fit.check(built, request.target)
+    if built.in_place:
+        return send(built, destination)  # which sends nothing
     store.keep(built.digest)
     shipment = send(built, destination)
     own_images.keep(destination, built.digest)
@@ -102,9 +110,29 @@ def push(image: str | Path, uri: str, *, compression: str = "gzip") -> Image:
     from ctk.images.registry import artefacts
 
     artefacts.destination(uri)  # refuses a wrong address before a long build
+    if str(image).startswith(sources.CLUSTER_PREFIX):
+        raise UsageError(
+            f"{image} is not on this machine, so it cannot be pushed from here.",
+            f"Copy it with `ctk build {sources.CLUSTER_PREFIX}PATH -o FILE.sif`, and push that.",
+        )
     cluster, request = _request(image, None)
     built = obtain(dataclasses.replace(request, compression=compression), cluster)
     return artefacts.push(remote_builds.bring_here(built, cluster), uri)
+
+
+@public()
+def inspect(image: str | Path) -> InspectedImage:
+    """Describe a stored image, or any SIF file, with its labels, help and runscript.
+
+    cluster:PATH is looked for on the project's cluster, and is described without those three.
+    """
+    from ctk.images import catalog  # here, to keep other commands quick to start
+
+    if not str(image).startswith(sources.CLUSTER_PREFIX):
+        return catalog.inspect(image)
+    cluster, request = _request(image, None)
+    found = obtain(request, cluster, run_options=RunOptions(force=True))
+    return catalog.InspectedImage(**dict(found))
 
 
 @public()
@@ -173,6 +201,15 @@ def _with_dockerfile_options(
 
 def _copy_path(output: Path, name: str) -> Path:
     return output / f"{name}.sif" if output.is_dir() else output
+
+
+def _copy_from(cluster: Cluster, image: Image, output: Path) -> Image:
+    """Download an image that is used in place. It does not enter the store."""
+    path = _copy_path(output, image.name)
+    with stored.replacing(path) as partial:
+        if remote_builds.download(image, cluster, image.path, partial) != image.digest:
+            raise CtkError(f"{image.path} changed on {cluster.name} meanwhile.", "Try again.")
+    return image.model_copy(update={"path": path, "in_place": False})
 
 
 def _copy(image: Image, output: Path) -> Image:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+from pathlib import Path
 
 from ctk.builds import runtime, syntax, targets
 from ctk.builds.head_start import head_start
 from ctk.builds.obtain import obtain
 from ctk.clusters.cluster import Cluster
 from ctk.common import messages
-from ctk.common.errors import CtkError, UsageError
+from ctk.common.errors import CtkError, Unreachable, UsageError
 from ctk.common.image import Image
-from ctk.images import apptainer, fit, store, trial
+from ctk.images import apptainer, fit, sources, store, trial
 from ctk.images.request import Request
 from ctk.jobs.placement import Placement
 from ctk.jobs.spec import Runtime
@@ -23,14 +24,20 @@ def obtain_image(placement: Placement, *, extra_pip: tuple[str, ...] = ()) -> Im
     """Get the experiment's image for the placement's GPUs, and check that the job can run in it."""
     experiment, script = placement.experiment, placement.experiment.python_script
     target = targets.for_job(placement.cluster, placement.resources)
-    source = placement.options.image
     request = Request(
-        source, experiment.project, target, script=script, extra_pip=extra_pip, asked_by="run"
+        placement.options.image,
+        experiment.project,
+        target,
+        script=script,
+        service_script=experiment.service_script,
+        extra_pip=extra_pip,
+        asked_by="run",
     )
     with head_start(placement.cluster):
         image = obtain(request, placement.cluster, run_options=placement.options)
-        if script and not placement.options.force:
-            syntax.check(script, image)
+        for each in (script, experiment.service_script):
+            if each and not placement.options.force:
+                syntax.check(each, image)
         check_image(image, placement)
         if not (placement.options.force or experiment.is_session):
             from ctk.builds.preflight import check  # here, to keep other commands quick to start
@@ -41,6 +48,8 @@ def obtain_image(placement: Placement, *, extra_pip: tuple[str, ...] = ()) -> Im
 
 def obtain_again(image: Image, placement: Placement) -> Image:
     """Take an earlier run's image from the store, repacked if this cluster cannot read it."""
+    if image.in_place and _is_still_in_place(image, placement.cluster):
+        return image
     target = targets.for_job(placement.cluster, placement.resources)
     request = Request(image.digest, placement.experiment.project, target, asked_by="rerun")
     try:
@@ -55,8 +64,27 @@ def obtain_again(image: Image, placement: Placement) -> Image:
     return found.model_copy(update={"name": image.name})
 
 
-def dry_run_image() -> Image:
+def _is_still_in_place(image: Image, cluster: Cluster) -> bool:
+    """If it is not, this machine's store must have the same image."""
+    from ctk.builds import in_place  # here, to keep `ctk run` quick to start
+
+    try:
+        in_place.check_unchanged(image, cluster)
+    except Unreachable:
+        raise
+    except CtkError as error:
+        if not store.find(image.digest):
+            raise
+        messages.warn(f"{error.cause} This machine has the same image, so the job gets that one.")
+        return False
+    return True
+
+
+def dry_run_image(placement: Placement | None = None) -> Image:
     """What stands for the image where none is built."""
+    request = placement and Request(placement.options.image, placement.experiment.project)
+    if request and (there := sources.path_on_cluster(request)):
+        return Image(name="", digest=DRY_RUN_DIGEST, path=Path(there), size=0, in_place=True)
     path = store.folder() / f"{DRY_RUN_DIGEST}.sif"
     return Image(name="", digest=DRY_RUN_DIGEST, path=path, size=0)
 

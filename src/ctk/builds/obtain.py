@@ -33,10 +33,12 @@ def obtain(
     if cluster.is_local:
         if build_there:
             raise UsageError("--remote builds on a cluster.", "Name one with --cluster.")
-        return build.build(request)
+        return _in_place(request, cluster, run_options) or build.build(request)
 
     can_build_here = not remote.is_needed(request.target)
     runtime.try_once(cluster, can_pack=can_build_here)
+    if image := _in_place(request, cluster, run_options):
+        return image
     if cluster.facts and cluster.facts.compressions:
         target = dataclasses.replace(request.target, compressions=tuple(cluster.facts.compressions))
         request = dataclasses.replace(request, target=target)
@@ -53,6 +55,14 @@ def obtain(
             )
     run_options = run_options or combining.combine(RunOptions(), request.project, cluster.name)
     return remote.build(request, cluster, run_options)
+
+
+def _in_place(request: Request, cluster: Cluster, run_options: RunOptions | None) -> Image | None:
+    if (path := sources.path_on_cluster(request)) is None:
+        return None
+    from ctk.builds import in_place  # here, to keep `ctk run` quick to start
+
+    return in_place.find(path, cluster, force=bool(run_options and run_options.force))
 
 
 def is_login_node(cluster: Cluster) -> bool:
@@ -80,6 +90,8 @@ def _is_too_heavy_for_login_node(request: Request, cluster: Cluster) -> bool:
 
 def send(image: Image, cluster: Cluster) -> shipping.Shipment:
     """Put the image on the cluster. One from a registry is downloaded only if it must be sent."""
+    if image.in_place:
+        return shipping.Shipment(digest=image.digest, remote_path=str(image.path), bytes_sent=0)
 
     def file() -> Path:
         if image.uri:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import sys
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from ctk.clusters import shipping
 from ctk.clusters.cluster import Cluster
@@ -106,7 +106,7 @@ def bring_here(image: Image, cluster: Cluster) -> Image:
     if found is None:
         from ctk.images.imported import pulling
 
-        found = pulling.fetch(image.uri) if image.uri else _download(image, cluster)
+        found = pulling.fetch(image.uri) if image.uri else _download_to_store(image, cluster)
         store.tag(found, image.name, None)
     return image.model_copy(update={"path": found.path})
 
@@ -149,16 +149,19 @@ def _key(source: sources.Source) -> str:
     return local.inputs_key(request)
 
 
-def _download(image: Image, cluster: Cluster) -> Image:
-    title = f"Fetching {image.name} from {cluster.name}"
+def download(image: Image, cluster: Cluster, there: PurePath, here: Path) -> str:
+    """Copy the image's file from the cluster, and return the digest of what came."""
+    with (
+        messages.transfer(f"Fetching {image.name} from {cluster.name}", image.size) as advance,
+        shipping.reading(cluster, there) as stream,
+    ):
+        return digests.write(here, iter(lambda: stream.read(BLOCK_BYTES), b""), advance)
+
+
+def _download_to_store(image: Image, cluster: Cluster) -> Image:
     with build_folder.private(needed_bytes=image.size) as folder:
-        with (
-            messages.transfer(title, image.size) as advance,
-            shipping.reading(cluster, cluster.image_path(image.digest)) as stream,
-        ):
-            pieces = iter(lambda: stream.read(BLOCK_BYTES), b"")
-            digest = digests.write(folder / "image.sif", pieces, advance)
-        if digest != image.digest:
+        there = cluster.image_path(image.digest)
+        if download(image, cluster, there, folder / "image.sif") != image.digest:
             raise CtkError(f"{image.name} was changed on {cluster.name}.", "Pass --update.")
         return store.add(folder / "image.sif", image)
 

@@ -47,7 +47,7 @@ def _mistake_by_own_python(script: Path) -> str:
 def _mistake_by_images_python(script: Path, image: Image) -> str | None:
     """Return '' if there is no mistake, and None if the image cannot run on this machine."""
     program = apptainer.find()
-    if not program or not image.path.exists():
+    if not program or image.in_place or not image.path.exists():
         return None
     words = ["python", "-I", "-S", "-c", _PRINT_MISTAKE]
     with build_folder.private() as scratch:

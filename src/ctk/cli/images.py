@@ -47,7 +47,9 @@ def recipes(name: Annotated[str | None, typer.Argument()] = None, json: Json = F
 def build(
     source: Annotated[
         str | None,
-        typer.Argument(help="A built-in name, recipe, Dockerfile, .def, .sif or URI."),
+        typer.Argument(
+            help="A built-in name, recipe, Dockerfile, .def, .sif, URI or cluster:PATH."
+        ),
     ] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Also copy the image to this file.")
@@ -106,7 +108,9 @@ def images(json: Json = False) -> None:
 
 
 def inspect(
-    image: Annotated[str, typer.Argument(help="A stored image's name or digest, or a .sif.")],
+    image: Annotated[
+        str, typer.Argument(help="A stored image's name or digest, a .sif, or cluster:PATH.")
+    ],
     json: Json = False,
 ) -> None:
     """Show what an image holds."""
@@ -129,5 +133,6 @@ def _in_words(image: ctk.Image) -> dict[str, str]:
         "gpu_architectures": " ".join(image.gpu_architectures),
         "packages": "\n".join(f"{name} {version}" for name, version in image.packages.items()),
         "has_verbs": "yes" if image.has_verbs else "no",
+        "in_place": "yes" if image.in_place else "",
         "recipe": tomlkit.dumps(image.recipe or {}).strip(),
     }

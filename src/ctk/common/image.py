@@ -33,3 +33,4 @@ class Image(stored.Record):
     workdir: str | None = None
     wrapper: list[str] = Field(default_factory=list)  # an entrypoint that passes commands through
     uri: str | None = None  # the registry that it came from, pinned by digest
+    in_place: bool = False  # from cluster:PATH. Its `path` is on the cluster, and is not ctk's

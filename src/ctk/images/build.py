@@ -90,6 +90,8 @@ def definition(request: Request) -> str:
         return definition.render(plan, plan.fresh_pins(), mirrors=True)
     if source.kind == "stored":
         return f"Bootstrap: localimage\nFrom: {_stored(source).path}\n"
+    if source.kind == "cluster":
+        return f"Bootstrap: localimage\nFrom: {source.request.source}\n"
     from ctk.images.imported import importer
 
     return importer.definition(source.kind, source.request)

@@ -21,6 +21,7 @@ class Request:
     locked: bool = False
     update: bool = False
     script: Path | None = None  # read for PEP 723 metadata and imports when inferring
+    service_script: Path | None = None  # its imports count too
     extra_pip: tuple[str, ...] = ()
     build_args: Mapping[str, str] = field(default_factory=dict)
     stage: str | None = None

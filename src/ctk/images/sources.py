@@ -1,4 +1,4 @@
-"""Works out what a SOURCE is: a recipe, a stored image, or one to import."""
+"""Works out what a SOURCE is: a recipe, a stored image, one to import, or one on the cluster."""
 
 from __future__ import annotations
 
@@ -16,7 +16,9 @@ from ctk.images import built_ins, names, store
 from ctk.images.recipes import recipe
 from ctk.images.request import Request
 
-Kind = Literal["recipe", "stored", "dockerfile", "definition", "sif", "uri"]
+Kind = Literal["recipe", "stored", "dockerfile", "definition", "sif", "uri", "cluster"]
+
+CLUSTER_PREFIX = "cluster:"
 
 _DOCKERFILE = re.compile(r"(?:^|\.)(?:docker|container)file(?:$|[._-])", re.IGNORECASE)
 
@@ -24,7 +26,7 @@ _DOCKERFILE = re.compile(r"(?:^|\.)(?:docker|container)file(?:$|[._-])", re.IGNO
 @dataclass(frozen=True)
 class Source:
     kind: Kind
-    request: Request  # its `source` is an absolute path, a URI or a digest
+    request: Request  # its `source` is an absolute path, a URI, a digest or a path on the cluster
     name: str
     owner: Path | None = None  # the project in which the name holds
     recipe: recipe.RecipeFile | None = None
@@ -48,12 +50,22 @@ def classify(request: Request) -> Source:
     else:
         from ctk.images.requirements import infer
 
-        source = _from_table(request, infer.table(project, request.script), is_written=False)
+        table = infer.table(project, request.script, request.service_script)
+        source = _from_table(request, table, is_written=False)
     if source.recipe and (request.build_args or request.stage or request.context):
         raise UsageError("--build-arg, --target and --context mean nothing for a recipe.")
     if source.recipe and request.extra_pip:
         source = replace(source, name="+".join((source.name, *request.extra_pip)))
     return replace(source, name=request.name, owner=project.root) if request.name else source
+
+
+def path_on_cluster(request: Request) -> str | None:
+    """Return the PATH of cluster:PATH. This is quick, since it infers no recipe."""
+    named = str(request.source or (request.project.config.image or {}).get("source"))
+    if not (named.startswith(CLUSTER_PREFIX) or named.endswith(CONFIG_NAME)):
+        return None
+    source = classify(request)
+    return source.request.source if source.kind == "cluster" else None
 
 
 def _completed(request: Request, table: dict[str, Any]) -> dict[str, Any]:
@@ -85,6 +97,8 @@ def _from_table(request: Request, table: dict[str, Any], *, is_written: bool) ->
 
 def _named(request: Request, text: str, folder: Path) -> Source:
     root = request.project.root
+    if text.startswith(CLUSTER_PREFIX):
+        return _on_cluster(request, text.removeprefix(CLUSTER_PREFIX))
     if names.URI.match(text):
         return Source("uri", replace(request, source=text), names.for_uri(text))
     if text in built_ins.names():
@@ -98,12 +112,34 @@ def _named(request: Request, text: str, folder: Path) -> Source:
         return _from_file(request, path.resolve() / "Dockerfile")
     if "/" in text or path.suffix in (".toml", ".def", ".sif") or _DOCKERFILE.search(text):
         advice = f"For an image in a registry, write docker://{text}." if ":" in text else ""
+        if not advice and path.suffix == ".sif" and text.startswith(("/", "~", "$")):
+            advice = f"For a file on the cluster, write {CLUSTER_PREFIX}{text}."
         raise UsageError(f"there is no file {path}.", advice)
     known = {*built_ins.names(), *(image.name for image in store.images())}
     advice = suggest(text, known)
     if ":" in text and not text.startswith("sha256:"):
         advice = f"For an image in a registry, write docker://{text}."
     raise UsageError(f"'{text}' is not a built-in recipe, a stored image or a file.", advice)
+
+
+def _on_cluster(request: Request, path: str) -> Source:
+    if not path.startswith(("/", "~", "$")) or not path.isprintable():
+        raise UsageError(
+            f"{CLUSTER_PREFIX + path!r} does not say where the image is on the cluster.",
+            f"Start the path with /, ~/ or a variable, as in '{CLUSTER_PREFIX}$SCRATCH/lab.sif'.",
+        )
+    if re.match(r"~[^/]", path):
+        raise UsageError(
+            f"ctk does not look up the home folder of {path.partition('/')[0]}.",
+            "Give the image's absolute path.",
+        )
+    changes = (request.name, request.update, request.build_args, request.stage, request.context)
+    if any(changes) or request.compression != "auto":
+        raise UsageError(
+            f"{CLUSTER_PREFIX}{path} is used as it is, so it takes no option of a build.",
+            f"`ctk build {CLUSTER_PREFIX}PATH -o FILE.sif` gives you a copy of your own.",
+        )
+    return Source("cluster", replace(request, source=path), names.usable(Path(path).stem, "sif"))
 
 
 def _from_file(request: Request, path: Path) -> Source:

@@ -54,6 +54,8 @@ def catch_up() -> None:
 
 def _note_change(spec: JobSpec) -> bool:
     """Return whether there is anything to drop."""
+    if spec.image.in_place:  # it is not ctk's, and replaces none of the project's own
+        return False
     root, digest = spec.experiment.project_root, spec.image.digest
     project, current = project_key(root), own_images.read(spec.cluster.name).current
     if any(key.startswith(project) and current[key] == digest for key in current):

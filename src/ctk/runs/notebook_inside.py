@@ -75,7 +75,8 @@ def _other_image(found: Visit) -> PurePosixPath | None:
     )
     image = obtain(request, cluster, run_options=options)
     jupyter.require_in(image)
-    if cluster.is_local:  # the store spares an image for as long as the ctk that took it runs
+    # The store spares an image for as long as the ctk that took it runs.
+    if cluster.is_local or image.in_place:
         return PurePosixPath(image.path)
     path = cluster.image_path(image.digest)
     cluster.host.call(_ADD_NEED, record.run.folder, path)

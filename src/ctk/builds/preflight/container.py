@@ -7,11 +7,12 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from ctk.builds.preflight.cache import Cache
 from ctk.builds.preflight.job import Job
 from ctk.clusters import host, transfer
+from ctk.clusters.cluster import Cluster
 from ctk.common import process
 from ctk.common.errors import CtkError, Unreachable
 from ctk.common.target import this_architecture
@@ -106,6 +107,8 @@ def _apptainer_here(job: Job) -> apptainer.Apptainer | None:
     image = job.image
     if image.arch != this_architecture() or not image.path.exists():
         return None
+    if image.in_place and job.cluster.host.is_remote:  # a file of that name here is another one
+        return None
     if job.cluster.is_local:
         trial.here()  # which installs Apptainer, as the job would
     abilities = trial.known()
@@ -144,7 +147,8 @@ def _run_here(
 
 def _obstacle_on_login_node(job: Job) -> str | None:
     cluster, facts = job.cluster, job.cluster.facts
-    if not facts or not cluster.was_uploaded(cluster.image_path(job.image.digest)):
+    is_there = job.image.in_place or cluster.was_uploaded(cluster.image_path(job.image.digest))
+    if not facts or not is_there:
         return "this machine cannot run the image"
     if facts.refusal:
         return f"no container starts on the login node of {cluster.name}"
@@ -156,19 +160,32 @@ def _obstacle_on_login_node(job: Job) -> str | None:
 def _run_on_login_node(
     job: Job, files: Mapping[str, bytes], command: Sequence[str], variables: Mapping[str, str]
 ) -> str:
-    cluster = job.cluster
-    assert cluster.facts
+    cluster, image = job.cluster, job.image
+    path = image.path if image.in_place else cluster.image_path(image.digest)
     assignments = os.fsencode("".join(f"{name}={value}\0" for name, value in variables.items()))
-    place = (cluster.root, cluster.facts.runtime_source, cluster.image_path(job.image.digest))
-    flags = (*_FLAGS, _UNPACK) if cluster.facts.mounts_hang else _FLAGS
-    arguments = (*place, _SECONDS, len(flags), *flags, *command)
-    feed = transfer.tar_of({**files, "variables": assignments})
+    files = {**files, "variables": assignments}
     try:
-        return cluster.host.call(_RUN_PROBE, *arguments, feed=feed)
+        return exec_on_login_node(cluster, path, _FLAGS, command, _SECONDS, files)
     except Unreachable:
         raise
     except CtkError as error:
         raise CannotRun(f"it failed on {cluster.name} ({_last_line(error.cause)})") from None
+
+
+def exec_on_login_node(
+    cluster: Cluster,
+    image: PurePath,
+    flags: Sequence[str],
+    command: Sequence[str],
+    seconds: int,
+    files: Mapping[str, bytes] | None = None,
+) -> str:
+    """Return all that the command and Apptainer print. run_probe.sh says what `files` are."""
+    assert cluster.facts
+    flags = (*flags, _UNPACK) if cluster.facts.mounts_hang else flags
+    place = (cluster.root, cluster.facts.runtime_source, image)
+    feed = transfer.tar_of({"variables": b"", **(files or {})})
+    return cluster.host.call(_RUN_PROBE, *place, seconds, len(flags), *flags, *command, feed=feed)
 
 
 def _last_line(output: str) -> str:

@@ -23,7 +23,7 @@ SECONDS_FOR_TRIAL = 30
 _NOTE_FOLDER = ["/bin/sh", "-c", 'export CTK_START_DIR="$PWD" && exec "$@"', "sh"]
 _RETURN_TO_FOLDER = ["/bin/sh", "-c", 'cd "$CTK_START_DIR" && exec "$@"', "sh"]
 # Only a program that really runs its arguments, unchanged, can print what `_TRIAL_REPLY` matches.
-_TRIAL = ["/bin/sh", "-c", 'printf "\\n<%s>" "$@" "$PWD" "$PATH"', "sh", "a  b", "$c *"]
+TRIAL = ["/bin/sh", "-c", 'printf "\\n<%s>" "$@" "$PWD" "$PATH"', "sh", "a  b", "$c *"]
 _TRIAL_REPLY = re.compile(r"\n<a  b>\n<\$c \*>\n<(.*)>\n<(.*)>")
 
 
@@ -58,7 +58,15 @@ def from_runscript(text: str) -> Embedded:
     return Embedded(entrypoint=words("OCI_ENTRYPOINT"), cmd=words("OCI_CMD"))
 
 
-def _parse_trial(start: Embedded, output: str) -> EntrypointBehaviour:
+def trial_command(start: Embedded) -> list[str]:
+    return [*_with_absolute_path(start), *TRIAL]
+
+
+def has_replied(output: str) -> bool:
+    return bool(_TRIAL_REPLY.search(output))
+
+
+def parse_trial(start: Embedded, output: str) -> EntrypointBehaviour:
     """Work out from the trial's output whether the entrypoint passes commands on."""
     reply = _TRIAL_REPLY.search(output)
     if not reply:
@@ -80,13 +88,13 @@ def run_trial(start: Embedded, image: Path, scratch: Path) -> EntrypointBehaviou
         return EntrypointBehaviour([])
     trial.here()  # raises an error with advice if no container starts
     program, output = apptainer.ensure(), ""
-    command, flags = [*_with_absolute_path(start), *_TRIAL], apptainer.CONTAINED_FLAGS
+    command, flags = trial_command(start), apptainer.CONTAINED_FLAGS
     # A time-out means that it runs a program of its own.
     with messages.step("Trying the image's entrypoint"), suppress(CtkError):
         output = program.exec(
             image, command, scratch, flags=flags, timeout=SECONDS_FOR_TRIAL
         ).stdout
-    return _parse_trial(start, output)
+    return parse_trial(start, output)
 
 
 def preserve(

@@ -9,6 +9,7 @@ from pathlib import Path
 from ctk.common import messages, process
 from ctk.common.image import Image
 from ctk.images import build_cache, build_folder, digests, store
+from ctk.images.embedded import Embedded
 from ctk.images.imported import entrypoint, source
 from ctk.images.request import Request
 from ctk.images.sif import header, squashtools
@@ -48,12 +49,22 @@ def describe(path: Path, digest: str | None = None) -> Image:
     from ctk.images.sif import inspection
 
     image = inspection.inspect(path, digest=digest)
-    if image.entrypoint or image.cmd or image.recipe:
+    if knows_start(image):
         return image
     contents = header.read(path)
     reading = squashtools.read_command(path, [entrypoint.RUNSCRIPT], offset=contents.offset)
-    start = entrypoint.from_runscript(process.run(reading, check=False).stdout)
-    if contents.oci_config:  # the only place where Apptainer keeps WORKDIR
-        start.workdir = entrypoint.from_settings(json.loads(contents.oci_config)).workdir
+    start = start_of(process.run(reading, check=False).stdout, contents)
     wrapper = entrypoint.run_trial(start, path, path.parent).wrapper
     return image.model_copy(update={**start.model_dump(), "wrapper": wrapper})
+
+
+def knows_start(image: Image) -> bool:
+    """Say whether ctk has built the image, and has written in it how it starts."""
+    return bool(image.entrypoint or image.cmd or image.recipe)
+
+
+def start_of(runscript: str, contents: header.Contents) -> Embedded:
+    start = entrypoint.from_runscript(runscript)
+    if contents.oci_config:  # the only place where Apptainer keeps WORKDIR
+        start.workdir = entrypoint.from_settings(json.loads(contents.oci_config)).workdir
+    return start

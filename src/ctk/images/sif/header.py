@@ -9,6 +9,7 @@ import hashlib
 import struct
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from ctk.common.errors import CtkError, UsageError
 
@@ -71,36 +72,40 @@ def make(*, arch: str, filesystem_bytes: int, definition: bytes) -> bytes:
 
 
 def read(path: Path) -> Contents:
-    damaged = CtkError(f"{path} is cut short or damaged.", "Copy or build it again.")
     with path.open("rb") as file:
-        head = file.read(_HEADER.size)
-        if len(head) < _HEADER.size or _HEADER.unpack(head)[1] != _MAGIC:
-            raise UsageError(f"{path} is not a SIF image.", "Check that the copy is complete.")
-        count, table_offset = _HEADER.unpack(head)[8:10]
-        file_size = path.stat().st_size
-        if not 0 < table_offset <= table_offset + count * _DESCRIPTOR.size <= file_size:
+        return read_from(file, path.stat().st_size, str(path))
+
+
+def read_from(file: IO[bytes], file_size: int, name: str) -> Contents:
+    """`name` says in an error which file this is."""
+    damaged = CtkError(f"{name} is cut short or damaged.", "Copy or build it again.")
+    head = file.read(_HEADER.size)
+    if len(head) < _HEADER.size or _HEADER.unpack(head)[1] != _MAGIC:
+        raise UsageError(f"{name} is not a SIF image.", "Check that the copy is complete.")
+    count, table_offset = _HEADER.unpack(head)[8:10]
+    if not 0 < table_offset <= table_offset + count * _DESCRIPTOR.size <= file_size:
+        raise damaged
+    file.seek(table_offset)
+    root, definition, oci_config = None, b"", b""
+    for fields in _DESCRIPTOR.iter_unpack(file.read(count * _DESCRIPTOR.size)):
+        kind, used, offset, size, extra = *fields[:2], *fields[5:7], fields[-1]
+        if used and not 0 <= offset <= offset + size <= file_size:
             raise damaged
-        file.seek(table_offset)
-        root, definition, oci_config = None, b"", b""
-        for fields in _DESCRIPTOR.iter_unpack(file.read(count * _DESCRIPTOR.size)):
-            kind, used, offset, size, extra = *fields[:2], *fields[5:7], fields[-1]
-            if used and not 0 <= offset <= offset + size <= file_size:
-                raise damaged
-            if used and kind == _DEFINITION:
-                file.seek(offset)
-                definition = file.read(size)
-            if used and fields[-2].rstrip(b"\0") == b"oci-config.json":
-                file.seek(offset)
-                oci_config = file.read(size)
-            filesystem, role, code = _PARTITION_EXTRA.unpack_from(extra)
-            if used and (kind, filesystem, role) == (_PARTITION, _SQUASHFS, _PRIMARY_SYSTEM):
-                root = offset, code
-        if root is None:
-            raise CtkError(
-                f"{path} holds no plain squashfs root (it may be encrypted, or an OCI-SIF).",
-                "Build it again with `apptainer build`.",
-            )
-        file.seek(root[0] + 20)  # where a squashfs superblock names its compressor
-        compression = _COMPRESSIONS.get(int.from_bytes(file.read(2), "little"), "unknown")
-    arch = next((name for name, code in _ARCH_CODES.items() if code == root[1]), "unknown")
+        if used and kind == _DEFINITION:
+            file.seek(offset)
+            definition = file.read(size)
+        if used and fields[-2].rstrip(b"\0") == b"oci-config.json":
+            file.seek(offset)
+            oci_config = file.read(size)
+        filesystem, role, code = _PARTITION_EXTRA.unpack_from(extra)
+        if used and (kind, filesystem, role) == (_PARTITION, _SQUASHFS, _PRIMARY_SYSTEM):
+            root = offset, code
+    if root is None:
+        raise CtkError(
+            f"{name} holds no plain squashfs root (it may be encrypted, or an OCI-SIF).",
+            "Build it again with `apptainer build`.",
+        )
+    file.seek(root[0] + 20)  # where a squashfs superblock names its compressor
+    compression = _COMPRESSIONS.get(int.from_bytes(file.read(2), "little"), "unknown")
+    arch = next((each for each, code in _ARCH_CODES.items() if code == root[1]), "unknown")
     return Contents(arch, root[0], compression, definition, oci_config)

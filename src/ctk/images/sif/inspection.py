@@ -27,11 +27,18 @@ def inspect(path: Path, *, name: str | None = None, digest: str | None = None) -
     """Describe a SIF. Pass `digest` if it is known, since hashing is most of the work."""
     contents = header.read(path)
     files = Files(path, contents.offset, squashtools.list_paths(path, offset=contents.offset))
+    digest = digests.of_file(path) if digest is None else digest
+    return describe(files, contents, digest=digest, size=path.stat().st_size, name=name)
+
+
+def describe(
+    files: Files, contents: header.Contents, *, digest: str, size: int, name: str | None = None
+) -> Image:
     return Image(
-        name=name or path.stem,
-        digest=digests.of_file(path) if digest is None else digest,
-        path=path.absolute(),
-        size=path.stat().st_size,
+        name=name or files.image.stem,
+        digest=digest,
+        path=files.image.absolute(),
+        size=size,
         compression=contents.compression,
         arch=contents.arch,
         **facts(files),

@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Makes sure that the node can run the image, and puts it on the node's own disk if that helps.
 source "${BASH_SOURCE[0]%/*}/common.sh"
+source "${BASH_SOURCE[0]%/*}/pinned.sh"
 
 place_image() {
     if [[ $unpack_image == yes ]] || ! can_mount_images; then
@@ -8,7 +9,11 @@ place_image() {
     elif is_kept image "$image" || is_worth_copying; then
         provide image "$image" copy_image_to || true # the job then reads it where it is
     fi
+    if [[ -e $private_dir/image ]]; then require_pinned_image || exit; fi # it may have changed meanwhile
 }
+
+# A container that starts from the node's own copy is safe from later changes.
+check_image_to_run() { [[ -e $private_dir/image ]] || require_pinned_image || exit; }
 
 copy_image_to() { cp "$image" "$1" || ! rm -f "$1"; }
 

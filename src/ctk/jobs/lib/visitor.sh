@@ -38,6 +38,7 @@ become_visitor() {
 
 visit() {
     local mounts=() flags=() index
+    if [[ ! $other_image ]]; then check_image_to_run; fi
     choose_mounts 2>/dev/null # the job's log has these messages
     for ((index = 0; index < ${#extra_binds[@]}; index += 2)); do
         bind_path "${extra_binds[@]:index:2}" ro

@@ -83,7 +83,7 @@ is_ours() {
         [[ -e $root/$name.verified || -e $root/$name.chunks ]]
     elif [[ $name =~ ^builds/$HEX{16}$ ]]; then
         [[ -e $1/build.sh || $1 == *.removing ]]
-    elif [[ $name =~ ^tools/(apptainer-[a-z0-9_]+|(builder|ssh)-$HEX{16})(\.part\.[[:alnum:]]{6})?$ ]]; then
+    elif [[ $name =~ ^tools/((apptainer|squashfs)-[a-z0-9_]+|(builder|ssh)-$HEX{16})(\.part\.[[:alnum:]]{6})?$ ]]; then
         [[ -e $1/.sizes || $1 == *.@(removing|part.??????) ]]
     elif [[ $name == builder ]]; then
         [[ -e $1/cache/building.lock || $1 == *.removing ]]
