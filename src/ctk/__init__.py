@@ -22,9 +22,11 @@ if TYPE_CHECKING:
     from ctk.maintenance.init import init
     from ctk.runs.allocation import alloc
     from ctk.runs.cancel import cancel
+    from ctk.runs.comparison.api import compare_runs
     from ctk.runs.control import wait
     from ctk.runs.editors import code, ssh_config
     from ctk.runs.fetch import fetch
+    from ctk.runs.fetch_list import list_results
     from ctk.runs.forward import forward
     from ctk.runs.interactive import exec, shell
     from ctk.runs.launch import dry_run, run
@@ -48,6 +50,7 @@ __all__ = [
     "build",
     "cancel",
     "code",
+    "compare_runs",
     "definition",
     "doctor",
     "dry_run",
@@ -61,6 +64,7 @@ __all__ = [
     "list_clusters",
     "list_images",
     "list_recipes",
+    "list_results",
     "list_runs",
     "login",
     "logs",
@@ -93,9 +97,11 @@ _MODULES = {
     "maintenance.init": ("init",),
     "runs.allocation": ("alloc",),
     "runs.cancel": ("cancel",),
+    "runs.comparison.api": ("compare_runs",),
     "runs.control": ("wait",),
     "runs.editors": ("code", "ssh_config"),
     "runs.fetch": ("fetch",),
+    "runs.fetch_list": ("list_results",),
     "runs.forward": ("forward",),
     "runs.interactive": ("exec", "shell"),
     "runs.launch": ("dry_run", "run"),

@@ -18,6 +18,7 @@ COMMANDS = {
     "Start a run": "launch.run launch.rerun launch.resume launch.alloc launch.shell "
     "launch.notebook",
     "Follow a run": "runs.status runs.logs runs.wait runs.cancel runs.show runs.fetch",
+    "Compare runs": "comparing.runs",
     "Reach into a run": "visits.exec editors.ssh_config editors.code editors.forward "
     "tensorboard.tensorboard",
     "Images": "images.build clusters.ship images.images images.inspect images.recipes "
@@ -37,6 +38,11 @@ _EXAMPLES = {
         "ctk run --gpus 1 --sweep lr=1e-4,3e-4 --sweep seed=1,2,3 train.py",
         "ctk run --gpus 4 --time 3h --requeue 10 train.py",
         "ctk run --cluster local -- python -m mylab.train",
+    ),
+    "runs": examples(
+        "ctk runs --where state=completed --sort val.loss --limit 5",
+        "ctk runs --where 'lr<1e-3' --sort -accuracy",
+        "ctk runs baseline search --csv > runs.csv",
     ),
     "alloc": examples(
         "ctk alloc --gpus 2 --time 4h --stage imagenet='$SCRATCH/imagenet.tar'",

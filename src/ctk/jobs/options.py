@@ -87,7 +87,7 @@ class RunOptions(userfiles.Settings):
         is_portable=False, variable="CTK_QOS")] = None
     name: Annotated[str | None, Option(
         Group.CHECKS, Use.REPEAT | Use.ALLOC, "NAME",
-        "The job's name. Default: the script's.")] = None
+        "The job's name, which can stand for the run. Default: the script's.")] = None
     mail: Annotated[str | None, Option(
         Group.CHECKS, Use.REPEAT, "ADDRESS", "Mail this address when the job ends.")] = None
     sbatch: Annotated[Words, Option(

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support.offline import ctk_command
 
 import ctk
-from ctk.cli import reports
+from ctk.cli import tables
 from ctk.cli.app import make_app
 from ctk.jobs.options import OPTIONS, Group
 
@@ -17,6 +17,7 @@ from ctk.jobs.options import OPTIONS, Group
 FUNCTIONS = {
     "images": "list_images",
     "recipes": "list_recipes",
+    "runs": "compare_runs",
     "ssh-config": "ssh_config",
     "cluster add": "add_cluster",
     "cluster list": "list_clusters",
@@ -25,7 +26,7 @@ FUNCTIONS = {
 }
 # These only choose what is printed or asked, or have a function of their own.
 NO_KEYWORD = {"--json", "--csv", "--yes", "run --dry-run", "build --dry-run", "status --all"}
-NO_KEYWORD |= {"status --watch"}
+NO_KEYWORD |= {"status --watch", "fetch --list"}
 
 
 def commands(group=None, prefix=""):
@@ -132,11 +133,11 @@ def test_mistakes_get_a_message_and_an_exit_status(project, words, status, messa
 
 @given(st.text("=+-@\t\r 1.e(a"))
 def test_no_cell_is_a_formula_and_numbers_stay_numbers(text):
-    cell = reports.spreadsheet_safe(text)
+    cell = tables.spreadsheet_safe(text)
     assert cell in (text, f"'{text}")
     if cell.lstrip().startswith(tuple("=+-@")):
         float(cell)
-    assert reports.spreadsheet_safe(-1.5e-7) == "-1.5e-07"
+    assert tables.spreadsheet_safe(-1.5e-7) == "-1.5e-07"
 
 
 @pytest.mark.parametrize("words", [["run"], ["build"], ["status"], ["cluster", "add"]])
