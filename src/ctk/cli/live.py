@@ -21,11 +21,11 @@ def fields(run: Run) -> dict[str, object]:
     if not live:
         return {"idle GPUs": _idle_in_tasks(run)}
     whose = " in the allocation" if run.allocation else ""
-    left = "" if live.seconds_left is None else f", {_duration(live.seconds_left)} left{whose}"
+    left = "" if live.seconds_left is None else f", {duration(live.seconds_left)} left{whose}"
     idle = [f"{node.name}: {text}" for node in live.nodes if (text := _idle_gpus(node))]
     return {
         "nodes": messages.first_of([node.name for node in live.nodes], _NAMES_SHOWN),
-        "time": f"{_duration(live.seconds_used)} used{left}",
+        "time": f"{duration(live.seconds_used)} used{left}",
         "runs": None if live.runs is None else _runs(live),
         "released": _release(live),
         "idle GPUs": "\n".join(idle),
@@ -50,7 +50,7 @@ def print_nodes(live: Live) -> None:
     print_table(header, rows)
     for node in live.nodes:
         if node.sampled_at and node.cpus is None:
-            age = _duration(int((live.seen_at - node.sampled_at).total_seconds()))
+            age = duration(int((live.seen_at - node.sampled_at).total_seconds()))
             print(messages.harmless(f"{node.name} has sent no figures for {age}."))
 
 
@@ -60,8 +60,8 @@ def task_cells(live: Live | None) -> list[str | None]:
         return [None] * len(TASK_COLUMNS)
     return [
         messages.first_of([node.name for node in live.nodes], 2),
-        _duration(live.seconds_used),
-        None if live.seconds_left is None else _duration(live.seconds_left),
+        duration(live.seconds_used),
+        None if live.seconds_left is None else duration(live.seconds_left),
         _cpus(live.nodes, live),
         _memory(live.nodes, live),
         _busy([gpu for node in live.nodes for gpu in node.gpus]),
@@ -76,7 +76,7 @@ def _release(live: Live) -> str | None:
     if not live.released_at:
         return None
     seconds = max(0, int((live.released_at - live.seen_at).total_seconds()))
-    return f"in {_duration(seconds)}, if it stays idle"
+    return f"in {duration(seconds)}, if it stays idle"
 
 
 def _idle_gpus(node: NodeUse) -> str | None:
@@ -84,7 +84,7 @@ def _idle_gpus(node: NodeUse) -> str | None:
     if not idle:
         return None
     which = f"GPU {', '.join(idle)} has" if len(idle) == 1 else f"GPUs {', '.join(idle)} have"
-    return f"{which} had no work for {_duration(min(idle.values()))}"
+    return f"{which} had no work for {duration(min(idle.values()))}"
 
 
 def _idle_in_tasks(run: Run) -> str | None:
@@ -127,7 +127,8 @@ def _size(megabytes: float) -> str:
     return f"{megabytes / 1024:.1f}".removesuffix(".0") + "G"
 
 
-def _duration(seconds: int) -> str:
+def duration(seconds: int) -> str:
+    """From an hour on, the seconds are left out."""
     return units.duration(seconds if seconds < 3600 else seconds // 60 * 60)
 
 

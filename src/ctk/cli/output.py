@@ -12,6 +12,7 @@ import typer
 from ctk.common import messages
 from ctk.common.errors import UsageError
 
+GAP = "  "  # between columns
 _LOOKALIKE_DASHES = ("–", "—", "−")
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
@@ -55,13 +56,32 @@ def print_json(document: object) -> None:
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Aligned columns that are never cut or wrapped, so that they can be copied and piped."""
     lines = [
-        [_cell(title.upper()) for title in header],
-        *([_cell(item) for item in row] for row in rows),
+        [as_cell(title.upper()) for title in header],
+        *([as_cell(item) for item in row] for row in rows),
     ]
-    widths = [max(len(cell) for cell in column) for column in zip(*lines, strict=True)]
+    widths = [max(map(width_of, column)) for column in zip(*lines, strict=True)]
     for number, line in enumerate(lines):
-        text = "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True))
+        cells = zip(line, widths, strict=True)
+        text = GAP.join(cell + " " * (width - width_of(cell)) for cell, width in cells)
         _print(text.rstrip(), bold=number == 0)
+
+
+def as_cell(item: object) -> str:
+    """One line, with nothing in it that moves a terminal's cursor."""
+    text = "-" if item is None or item == "" else str(item)
+    if text.isprintable():
+        return text
+    text = text.encode(errors="backslashreplace").decode()  # a file's name may not be UTF-8
+    return messages.harmless(" ".join(text.splitlines()).replace("\t", " "))
+
+
+def width_of(text: str) -> int:
+    """How many columns of a terminal the text takes. A Chinese character takes two."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def print_fields(fields: Mapping[str, object]) -> None:
@@ -79,11 +99,6 @@ def _print(text: str, *, bold: bool) -> None:
         Console().print(text, style="bold", markup=False, highlight=False, soft_wrap=True)
     else:
         print(text)
-
-
-def _cell(item: object) -> str:
-    text = "-" if item is None or item == "" else " ".join(str(item).splitlines())
-    return messages.harmless(text)
 
 
 def _as_json(value: Any) -> object:

@@ -2,34 +2,33 @@
 
 from __future__ import annotations
 
-import csv
-import json
-import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
-from ctk.cli import live
+from ctk.cli import live, tables
 from ctk.cli.output import print_fields, print_table
+from ctk.cli.tables import Need, TextColumn
 from ctk.common import messages, shell, units
 from ctk.jobs.folder import RunFolder
+from ctk.runs.state.metrics import flatten
 
 if TYPE_CHECKING:
+    from ctk.runs.fetch_list import Result
     from ctk.runs.model import Attempt, Run
     from ctk.runs.provenance import Provenance
 
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
-
-def print_run(run: Run) -> None:
+def print_run(run: Run, width: int | None = None) -> None:
+    """`width` is the terminal's, if the text reaches it by another way than stdout."""
     print_fields(_summary(run))
     if run.live:
         live.print_nodes(run.live)
     if run.tasks:
         print()
-        print_tasks(run, as_csv=False)
+        tables.print_fitted(_task_columns(run), width or tables.terminal_width())
 
 
 def print_runs(runs: Sequence[Run], *, as_csv: bool) -> None:
@@ -38,26 +37,23 @@ def print_runs(runs: Sequence[Run], *, as_csv: bool) -> None:
         (r.id, r.name, r.cluster, r.job_id, r.state, r.exit_code, _time(r.submitted_at))
         for r in runs
     ]
-    _print_rows(header, rows, as_csv)
+    (tables.print_csv if as_csv else print_table)(header, rows)
 
 
-def print_tasks(run: Run, *, as_csv: bool) -> None:
+def print_tasks_as_csv(run: Run) -> None:
     """A row for each task, or one for a run that is no array."""
     given = {task.index: task.parameters for task in run.tasks}
-    keys = list({key: None for task in run.tasks for key in task.parameters})
-    metrics = list({name: None for part in (run, *run.tasks) for name in part.metrics})
+    keys = _keys(given.values())
+    # A nested metric keeps its column of JSON, which scripts may read. Its parts come last.
+    values = {index: part.metrics | flatten(part.metrics) for index, part in run.parts}
+    metrics = _keys([*(part.metrics for _, part in run.parts), *values.values()])
     own = ["task", *keys, "state", "exit_code"]
-    header = [*own, *(f"metrics.{name}" if name in own else name for name in metrics)]
-    rows = [
+    rows = (
         [index, *(given[index or 0].get(key) for key in keys), part.state, part.exit_code]
-        + [part.metrics.get(name) for name in metrics]
+        + [values[index].get(name) for name in metrics]
         for index, part in run.parts
-    ]
-    if not as_csv and any(task.live for task in run.tasks):
-        header += live.TASK_COLUMNS
-        for row, task in zip(rows, run.tasks, strict=True):
-            row += live.task_cells(task.live)
-    _print_rows(header, rows, as_csv)
+    )
+    tables.print_csv([*own, *(_metric_title(name, own) for name in metrics)], rows)
 
 
 def print_provenance(run: Provenance) -> None:
@@ -99,15 +95,55 @@ def print_provenance(run: Provenance) -> None:
         print(f"\n{messages.harmless(git.diff) if sys.stdout.isatty() else git.diff}", end="")
 
 
-def spreadsheet_safe(value: object) -> str:
-    """Quote a cell that starts like a formula, which a spreadsheet would run."""
-    text = "" if value is None else _text(value)
-    looks_like_formula = text.lstrip().startswith(("=", "+", "-", "@")) or text[:1] in ("\t", "\r")
-    return f"'{text}" if looks_like_formula and not _NUMBER.fullmatch(text) else text
+def print_results(results: Sequence[Result]) -> None:
+    rows = (
+        (
+            messages.size(each.size) if each.target is None else "link",
+            _time(each.modified_at),
+            "yes" if each.fetched else "no",
+            each.name if each.target is None else f"{each.name} -> {each.target}",
+        )
+        for each in results
+    )
+    if results:
+        print_table(("size", "modified", "fetched", "name"), rows)
+    total = messages.size(sum(each.size for each in results))
+    missing = messages.size(sum(each.size for each in results if not each.fetched))
+    messages.say(f"{len(results)} file(s), {total} in all. {missing} of it is not fetched.")
+
+
+def _task_columns(run: Run) -> list[TextColumn]:
+    tasks, given = run.tasks, [task.parameters for task in run.tasks]
+    columns = [TextColumn.of("task", (task.index for task in tasks), Need.ALWAYS)]
+    for key in _keys(given):
+        values = [parameters.get(key) for parameters in given]
+        columns.append(TextColumn.of(key, values, Need.HIGH if len(set(values)) > 1 else Need.LOW))
+    columns.append(TextColumn.of("state", (task.state for task in tasks), Need.ALWAYS))
+    has_failures = any(task.exit_code for task in tasks)
+    codes = (task.exit_code for task in tasks)
+    columns.append(TextColumn.of("exit_code", codes, Need.HIGH if has_failures else Need.LOW))
+
+    own, metrics = [column.title for column in columns], [flatten(task.metrics) for task in tasks]
+    for name in _keys(metrics):
+        cells = (tables.metric_cell(of_task.get(name)) for of_task in metrics)
+        columns.append(TextColumn.of(_metric_title(name, own), cells))
+    if any(task.live for task in tasks):
+        uses = zip(*(live.task_cells(task.live) for task in tasks), strict=True)
+        columns += map(TextColumn.of, live.TASK_COLUMNS, uses)
+    return columns
+
+
+def _keys(mappings: Iterable[Mapping[str, object]]) -> list[str]:
+    return list({key: None for mapping in mappings for key in mapping})
+
+
+def _metric_title(name: str, taken: Sequence[str]) -> str:
+    return f"metrics.{name}" if name in taken else name
 
 
 def _summary(run: Run) -> dict[str, object]:
     job = f"job {run.job_id} on " if run.job_id else ""
+    metrics = (f"{name}={tables.rounded(value)}" for name, value in flatten(run.metrics).items())
     return {
         "run": f"{run.id} ({run.name}), {job}{run.cluster}",
         "state": run.state + (f", exit code {run.exit_code}" if run.exit_code else ""),
@@ -116,8 +152,7 @@ def _summary(run: Run) -> dict[str, object]:
         **live.fields(run),
         "why": run.reason,
         "may start": _time(run.estimated_start),
-        "metrics": run.metrics_error
-        or ", ".join(f"{name}={_text(value)}" for name, value in run.metrics.items()),
+        "metrics": run.metrics_error or ", ".join(metrics),
         "output": run.error,
         "next": run.next_step,
     }
@@ -131,19 +166,6 @@ def _describe(attempt: Attempt) -> str:
         attempt.exit_code is not None and f"exit code {attempt.exit_code}",
     ]
     return "; ".join(str(part) for part in parts if part)
-
-
-def _print_rows(header: Sequence[str], rows: Sequence[Sequence[object]], as_csv: bool) -> None:
-    if as_csv:
-        shown = messages.harmless if sys.stdout.isatty() else str  # a file gets the text as it is
-        cells = ([shown(spreadsheet_safe(value)) for value in row] for row in (header, *rows))
-        csv.writer(sys.stdout).writerows(cells)
-    else:
-        print_table(header, ([None if v is None else _text(v) for v in row] for row in rows))
-
-
-def _text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
 
 
 def _time(moment: datetime | None) -> str | None:

@@ -49,7 +49,7 @@ def status(
     elif json:
         print_json(ctk.status(run))
     elif csv:
-        reports.print_tasks(ctk.status(run), as_csv=True)
+        reports.print_tasks_as_csv(ctk.status(run))
     elif run:
         reports.print_run(ctk.status(run))
     else:
@@ -125,10 +125,28 @@ def fetch(
         Path | None,
         typer.Option("--output", "-o", metavar="DIR", help="Default: ctk-results/RUN."),
     ] = None,
+    include: Annotated[
+        list[str] | None,
+        typer.Option(metavar="GLOB", help="Only what matches, such as '*.json'. Repeatable."),
+    ] = None,
+    exclude: Annotated[
+        list[str] | None,
+        typer.Option(metavar="GLOB", help="Leave out what matches. Repeatable."),
+    ] = None,
+    task: Annotated[
+        list[int] | None, typer.Option(metavar="N", help="Only this task of a sweep. Repeatable.")
+    ] = None,
+    only_list: Annotated[
+        bool, typer.Option("--list", help="List the results with their sizes, and copy nothing.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Bring a run's results home, and print their folder."""
-    fetched = ctk.fetch(run, output=output)
+    if only_list:
+        results = ctk.list_results(run, include=include, exclude=exclude, task=task)
+        (print_json if json else reports.print_results)(results)
+        return
+    fetched = ctk.fetch(run, output=output, include=include, exclude=exclude, task=task)
     if fetched.skipped:
         messages.say(f"Fetched {len(fetched.files)} file(s), and left out {len(fetched.skipped)}.")
     elif not fetched.files:

@@ -56,7 +56,7 @@ def _redraw(states: Iterable[Run]) -> Run:
     try:
         with console.screen(hide_cursor=False):
             for last in states:
-                lines = list(Text(_text(last).rstrip()).wrap(console, console.width))
+                lines = list(Text(_text(last, console.width).rstrip()).wrap(console, console.width))
                 room = max(1, console.height - _ROWS_FOR_MESSAGES)
                 cut = f", {len(lines) - room} more lines do not fit" if lines[room:] else ""
                 footer = f"At {time.strftime('%H:%M:%S')}{cut}. Ctrl-C leaves the run as it is."
@@ -70,7 +70,7 @@ def _redraw(states: Iterable[Run]) -> Run:
     return last
 
 
-def _text(run: Run) -> str:
+def _text(run: Run, width: int | None = None) -> str:
     with redirect_stdout(io.StringIO()) as text:
-        reports.print_run(run)
+        reports.print_run(run, width)
     return text.getvalue()

@@ -13,7 +13,8 @@ from ctk.jobs.folder import RunFolder
 from ctk.runs import lookup, projects
 from ctk.runs.model import Run
 from ctk.runs.records import RunRecord, RunRef
-from ctk.runs.results import collisions, links
+from ctk.runs.results import collisions, label, links
+from ctk.runs.results.choice import Choice, Globs, Tasks
 from ctk.runs.results.destination import OWN_FILE, Destination, printable
 from ctk.runs.results.download import Download
 from ctk.runs.results.ledger import RESULTS_FOLDER, Ledger
@@ -22,7 +23,7 @@ from ctk.runs.results.plan import plan
 from ctk.runs.results.source import Source
 from ctk.runs.state import status
 
-__all__ = ["RESULTS_FOLDER", "Fetched", "fetch", "ledger_of", "unfetched"]
+__all__ = ["RESULTS_FOLDER", "Fetched", "all_results", "fetch", "ledger_of", "unfetched"]
 
 _WANDB_ARTIFACTS = "outputs/wandb/data/artifacts"
 
@@ -36,19 +37,27 @@ class Fetched(stored.Record):
 
 
 @public()
-def fetch(run: RunRef = None, *, output: str | Path | None = None) -> Fetched:
-    """Copy a run's outputs, what it wrote in /workspace, and its log. The job may be running."""
+def fetch(
+    run: RunRef = None,
+    *,
+    output: str | Path | None = None,
+    include: Globs = None,
+    exclude: Globs = None,
+    task: Tasks = None,
+) -> Fetched:
+    """Copy a run's outputs, what it wrote in /workspace, and its log. The job may be running.
+
+    `include` and `exclude` are globs, as in a .gitignore. They and `task` take one value or a list.
+    """
     record = lookup.find(run)
+    choice = Choice.of(record, include, exclude, task)
     status.look_after_secrets(record)
     cluster = Cluster(record.run.cluster)
     with locks.exclusive(record.folder / "fetch.lock", waiting_for="another fetch of this run"):
-        listing = list_results(record, cluster)
-        if listing.is_gone:
-            raise CtkError(
-                f"{record.run.folder} is gone from {cluster.name}.",
-                "It was purged, or `ctk gc` removed it once it was fetched.",
-            )
-        destination = _open_destination(record, listing, output)
+        whole = all_results(record, cluster)
+        listing = choice.part_of(whole)
+        destination = _open_destination(record, whole, listing, output)
+        label.write(destination.path, record)
         for name, reason in listing.unreadable.items():
             destination.skip(name, f"it cannot be read on {cluster.name} ({reason})")
 
@@ -88,15 +97,26 @@ def ledger_of(record: RunRecord) -> Ledger:
     return Ledger(record, project)
 
 
+def all_results(record: RunRecord, cluster: Cluster) -> Listing:
+    listing = list_results(record, cluster)
+    if listing.is_gone:
+        raise CtkError(
+            f"{record.run.folder} is gone from {cluster.name}.",
+            "It was purged, or `ctk gc` removed it once it was fetched.",
+        )
+    return listing
+
+
 def _open_destination(
-    record: RunRecord, listing: Listing, output: str | Path | None
+    record: RunRecord, whole: Listing, wanted: Listing, output: str | Path | None
 ) -> Destination:
     folder = userfiles.locate(output, Path.cwd()) if output else _default_folder(record)
     folder, ledger = Path(os.path.realpath(folder)), ledger_of(record)
-    collisions.check_folder(folder, record, listing, ledger)
+    collisions.check_folder(folder, record, wanted, ledger)
     folder.mkdir(parents=True, exist_ok=True)
     ledger.add_folder(folder)
-    return Destination(folder, record.run.id, ledger, [*listing.files, *listing.links])
+    names, left = [*whole.files, *whole.links], whole.files.keys() - wanted.files.keys()
+    return Destination(folder, record.run.id, ledger, names, left)
 
 
 def _default_folder(record: RunRecord) -> Path:

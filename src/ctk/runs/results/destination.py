@@ -21,13 +21,16 @@ _MOST_WARNINGS = 20
 
 
 class Destination:
-    def __init__(self, path: Path, run_id: str, ledger: Ledger, names: Iterable[str]) -> None:
-        """`names` are those of all the run's files and links."""
+    def __init__(
+        self, path: Path, run_id: str, ledger: Ledger, names: Iterable[str], left: Iterable[str]
+    ) -> None:
+        """`names` are those of all the run's files and links, and `left` those not wanted now."""
         self.path, self.ledger = path, ledger
         self.written: list[str] = []
         self.skipped: list[str] = []
         self._partials = path / f".ctk-{run_id}.parts"
         self._old_partial = f".ctk-{run_id}.part"  # the first release left one beside its file
+        self._partials_left = {self.partial(name).stem for name in left}  # for a later fetch
         self._usable_folders = {"."}
         self._similar_names: dict[str, list[str]] = {}
         for name in names:
@@ -113,16 +116,17 @@ class Destination:
 
     def keep_only_partials(self, wanted: set[Path]) -> None:
         self._partials.mkdir(exist_ok=True)
-        for path in self._partials.iterdir():
-            if path not in wanted:
-                path.unlink()
+        self._remove_from(self._partials, spared=wanted)
 
     def remove_partials(self) -> None:
         """Remove them here, and wherever else a fetch of this run was once interrupted."""
         (self.path / self._old_partial).unlink(missing_ok=True)
         for folder in self.ledger.folders:
+            partials = folder / self._partials.name
             with suppress(OSError, ValueError):
-                shutil.rmtree(folder / self._partials.name)
+                if not partials.is_symlink():
+                    self._remove_from(partials, spared=set())
+                    partials.rmdir()
 
     def adopt(self, name: str, origin: Stamp) -> None:
         """Note that the file which is there is a true copy."""
@@ -173,6 +177,11 @@ class Destination:
             partial.unlink(missing_ok=True)
             partial.symlink_to(target)
             self.replace(name, partial, origin)
+
+    def _remove_from(self, partials: Path, *, spared: set[Path]) -> None:
+        for path in partials.iterdir():
+            if path not in spared and path.stem not in self._partials_left:
+                path.unlink()
 
     def _note(self, name: str, path: Path, origin: Stamp) -> None:
         if here := stamp_of(path):

@@ -9,13 +9,14 @@ from ctk.jobs.folder import RunFolder
 from ctk.runs.results.listing import Link, task_of
 
 _IN_CONTAINER = re.compile(r"/(outputs|workspace)(/|$)")
-_RESULT = re.compile(rf"({RunFolder.TASKS}/[^/]+/)?(log\.txt|outputs|workspace)(/|$)")
+_SHARED_IN_CONTAINER = re.compile(r"/(\.ctk-)?shared(?=/|$)")
+_RESULT = re.compile(rf"(shared|({RunFolder.TASKS}/[^/]+/)?(log\.txt|outputs|workspace))(/|$)")
 _HOLDS_RESULTS = re.compile(rf"\.|{RunFolder.TASKS}(/[^/]+)?")
 
 
 def local_target(name: str, link: Link, run: RunFolder) -> str | None:
     """Return the target for the link's copy, or None if it leads out of the results."""
-    place = _place_in_run(name, link, run)
+    place = place_in_run(name, link, run)
     if place is None or not _is_result(place):
         return None
     parent = posixpath.dirname(name)
@@ -26,13 +27,17 @@ def local_target(name: str, link: Link, run: RunFolder) -> str | None:
 
 def leads_to_other_file_of_run(name: str, link: Link, run: RunFolder) -> bool:
     """Say whether the target is no result, and yet would be deleted with the run's folder."""
-    place = _place_in_run(name, link, run)
+    place = place_in_run(name, link, run)
     return link.target_exists and place is not None and not _is_result(place)
 
 
-def _place_in_run(name: str, link: Link, run: RunFolder) -> str | None:
+def place_in_run(name: str, link: Link, run: RunFolder) -> str | None:
+    """Return the target's path from the run's folder, or None if it is outside."""
     if _IN_CONTAINER.match(link.target):
         path = f"{run.path}/{task_of(name)}{link.target}"
+    # A target that exists outside the container is in the site's own /shared.
+    elif (shared := _SHARED_IN_CONTAINER.match(link.target)) and not link.target_exists:
+        path = f"{run.path}/shared{link.target[shared.end() :]}"
     else:
         path = posixpath.join(run.path, posixpath.dirname(name), link.target)
     # The path may begin with another name for ctk's folder, such as ~/scratch/ctk.

@@ -60,6 +60,8 @@ class Listing:
 
     def is_running(self, name: str) -> bool:
         """Say whether the task that wrote this file may write to it again."""
+        if name.startswith("shared/"):
+            return bool(self.running_tasks)
         return task_of(name) in self.running_tasks
 
     def age_seconds(self, name: str) -> float:

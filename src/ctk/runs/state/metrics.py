@@ -28,6 +28,23 @@ def parse(content: bytes) -> dict[str, Any]:
     return dict(_storable(found, depth=0))
 
 
+def flatten(metrics: dict[str, Any]) -> dict[str, Any]:
+    """Give nested values dotted names: {"val": {"loss": 1}} becomes {"val.loss": 1}."""
+    flat: dict[str, Any] = {}
+    for key, value in metrics.items():
+        if isinstance(value, dict) and value:
+            items = [(f"{key}.{name}", item) for name, item in flatten(value).items()]
+        else:
+            items = [(key, value)]
+        for name, item in items:
+            unique, count = name, 1
+            while unique in flat:  # the file has both "val.loss" and "loss" in "val"
+                count += 1
+                unique = f"{name}#{count}"
+            flat[unique] = item
+    return flat
+
+
 def _storable(value: Any, depth: int) -> Any:
     """Replace halves of surrogate pairs, which JSON can spell but UTF-8 cannot."""
     if depth > _MAX_DEPTH:

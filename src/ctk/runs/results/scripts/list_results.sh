@@ -26,8 +26,8 @@ list() {
     if errors=$(find "$@" -ignore_readdir_race -name __pycache__ -prune \
         -o -type d ! \( -readable -executable \) \
         -printf 'unreadable %p\0Permission denied\0' -prune \
-        -o -type d -empty -printf 'empty %p\0\0' \
         -o ! \( "${written[@]}" \) \
+        -o -type d -empty -printf 'empty %p\0\0' \
         -o -type f ! -readable -printf 'unreadable %p\0Permission denied\0' \
         -o -type f -printf 'file %p\0%s %T@ %C@ %m\0' \
         -o -type l -printf 'link %p\0%s %T@ %Y %l\0' 2>&1 >&3); then
@@ -46,6 +46,7 @@ printf 'now .\0%(%s)T\0' -1
 tasks=("")
 if [[ -d tasks ]] && can_enter tasks; then tasks+=(tasks/*/); fi
 paths=()
+if [[ -e shared ]]; then paths+=(shared); fi
 declare -A workspaces_by_time # of the tasks whose code is still among what they wrote
 for task in "${tasks[@]}"; do
     can_enter "${task:-.}" || continue

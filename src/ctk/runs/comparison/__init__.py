@@ -1,0 +1,1 @@
+"""`ctk runs`: runs as the rows of a table, which can be filtered and sorted."""
