@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import warnings
 from functools import lru_cache
@@ -80,6 +81,51 @@ class Patterns:
             if self._for_docker:
                 return PathSpec.from_lines("gitignore", patterns, backend="simple")
             return GitIgnoreSpec.from_lines(patterns, backend="simple")
+
+
+class Wish:
+    """A `!` line of a .ctkignore, which asks for files whatever git says of them."""
+
+    def __init__(self, line: str, *, is_one_file: bool = False) -> None:
+        self._pattern, self._is_one_file = Patterns([line.removeprefix("!")]), is_one_file
+        text = line.removeprefix("!").rstrip().removesuffix("/")
+        parts = text.removeprefix("/").split("/") if "/" in text else []
+        fixed = list(itertools.takewhile(lambda part: "**" not in part, parts))
+        self._ways = [Patterns([f"/{'/'.join(fixed[: end + 1])}/"]) for end in range(len(fixed))]
+
+    def wants(self, path: str) -> bool:
+        """A folder's name ends in '/'. It is wanted if it may hold a file that is."""
+        if not path.endswith("/"):
+            return bool(self._pattern.ignores(path))
+        if self._is_one_file and path.count("/") >= len(self._ways):
+            return False
+        ways = self._ways[: path.count("/")]
+        return not ways or bool(ways[-1].ignores(path))
+
+
+def wishes(lines: list[str]) -> list[Wish]:
+    """Find the lines that bring back what git ignores.
+
+    After `*`, the lines `!src/` and `!*.py` only narrow the file's own rule. They must not send
+    the secrets and the build products that git hides. A line that spells out a file always counts.
+    """
+    if not any(line.startswith("!") for line in lines):
+        return []
+    ignoring = Patterns([line for line in lines if not line.startswith("!")])
+    found = []
+    for line in (line for line in lines if line.startswith("!")):
+        text = line[1:].rstrip().removeprefix("/")
+        path = re.sub(r"\\(.)", r"\1", text)
+        if not (ignoring.ignores(path) or ignoring.ignores(f"{path}/")):
+            found.append(Wish(line))
+        elif not re.search(r"(?<!\\)[*?\[]|/$", text):
+            found.append(Wish(f"!/{text}", is_one_file=True))
+    return found
+
+
+def escaped(path: str) -> str:
+    """Spell a path so that a pattern matches nothing else."""
+    return re.sub(r"[\\*?\[]| $", r"\\\g<0>", path)
 
 
 def _for_pathspec(line: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from ctk.common.errors import UsageError
 # Never code, whatever the ignore files say.
 _SKIPPED_FOLDERS = {".git", "__pycache__", ".ipynb_checkpoints", "ctk-results"}
 _SKIPPED_ENDINGS = (".sif", ".pyc", "ctk.lock")
+_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 
 Rule = Callable[[str], bool | None]  # ignored, taken back, or not mentioned
 
@@ -30,12 +32,24 @@ class IgnoringRule(NamedTuple):
 
 
 def code_files(root: Path, *, without: Collection[Path] = ()) -> Iterator[str]:
-    """Yield paths from `root`, except `without` and what .gitignore and .ctkignore name."""
+    """Yield paths from `root`, except `without` and what .gitignore and .ctkignore name.
+
+    A `!` line of a .ctkignore brings back what git ignores, also from inside an ignored folder.
+    """
     left_out = tuple(f"{path.relative_to(root)}/" for path in without if root in path.parents)
     listed = _listed_by_git(root)
-    names = _filtered(root, listed) if listed else _walk(root)
+    names = _with_wished(root, _filtered(root, listed) if listed else _walk(root), left_out)
     names = (name for name in names if not mac_files.is_metadata(root, name))
     return (name for name in names if not f"{name}/".startswith(left_out))
+
+
+def never_code(root: Path, name: str) -> str | None:
+    """Return the file, or the folder of it, that is left out whatever the ignore files say."""
+    parts = name.split("/")
+    for path in ("/".join(parts[: end + 1]) for end in range(len(parts))):
+        if _is_skipped(path.rpartition("/")[2]) or _is_environment(root / path):
+            return path
+    return None
 
 
 def ignoring_rule(root: Path, name: str) -> IgnoringRule | None:
@@ -119,18 +133,69 @@ def _walk(root: Path) -> Iterator[str]:
             return
         with os.scandir(userfiles.checked_path(root / prefix)) as found:
             entries = {entry.name: entry for entry in found}
-        if prefix and ("pyvenv.cfg" in entries or "conda-meta" in entries):
+        if prefix and any(mark in entries for mark in _ENVIRONMENT_MARKS):
             return
         lists = [prefix + name for name in (".gitignore", ".ctkignore") if name in entries]
         rules = [*rules, *(rule for name in lists for rule in _rules(root, name))]
         for name, entry in sorted(entries.items()):
-            if name not in _SKIPPED_FOLDERS and not name.endswith(_SKIPPED_ENDINGS):
+            if not _is_skipped(name):
                 path = prefix + name + ("/" if entry.is_dir(follow_symlinks=False) else "")
                 if not _ignored(path, rules):
                     yield path, rules
 
     everything = trees.descend(children(("", [])), children)
     return (path for path, _ in everything if not path.endswith("/"))
+
+
+def _with_wished(root: Path, names: Iterator[str], left_out: tuple[str, ...]) -> Iterator[str]:
+    seen = set()
+    for name in names:
+        seen.add(name)
+        yield name
+    lists = {name for name in seen if name.endswith("/.ctkignore")} | {".ctkignore"}
+    lines = {
+        name.removesuffix(".ctkignore"): ignore_files.read_lines(root / name)
+        for name in sorted(lists, key=len)
+        if (root / name).is_file()
+    }
+    wishes = {folder: found for folder in lines if (found := ignore_files.wishes(lines[folder]))}
+    rules = [_rule(folder, ignore_files.Patterns(lines[folder])) for folder in lines if wishes]
+    for folder, wished in wishes.items():
+        for name in _wished_files(root, folder, wished, left_out):
+            if name not in seen and not _ignored(name, rules):
+                seen.add(name)
+                yield name
+
+
+def _wished_files(
+    root: Path, top: str, wishes: list[ignore_files.Wish], left_out: tuple[str, ...]
+) -> Iterator[str]:
+    """Enter only the folders that may hold one, since an ignored folder may be a large dataset."""
+
+    def children(folder: str) -> Iterator[str]:
+        is_folder = not folder or folder.endswith("/")
+        if (
+            not is_folder
+            or folder.startswith(left_out)
+            or (folder and _is_environment(root / folder))
+        ):
+            return
+        with suppress(OSError), os.scandir(root / folder) as entries:
+            for entry in sorted(entries, key=lambda entry: entry.name):
+                path = folder + entry.name + "/" * entry.is_dir(follow_symlinks=False)
+                is_wanted = any(wish.wants(path.removeprefix(top)) for wish in wishes)
+                if is_wanted and not _is_skipped(entry.name):
+                    yield path
+
+    return (path for path in trees.descend(children(top), children) if not path.endswith("/"))
+
+
+def _is_skipped(last_part: str) -> bool:
+    return last_part in _SKIPPED_FOLDERS or last_part.endswith(_SKIPPED_ENDINGS)
+
+
+def _is_environment(folder: Path) -> bool:
+    return any(os.path.lexists(folder / mark) for mark in _ENVIRONMENT_MARKS)
 
 
 def _rules(root: Path, name: str) -> list[Rule]:
@@ -141,8 +206,11 @@ def _rules(root: Path, name: str) -> list[Rule]:
     else:  # git takes any bytes
         lines = ignore_files.read_lines(root / name, errors="surrogateescape")
         patterns = ignore_files.Patterns(lines)
-    folder = name[: name.rfind("/") + 1]
-    return [lambda path: patterns.ignores(path[len(folder) :]) if path.startswith(folder) else None]
+    return [_rule(name[: name.rfind("/") + 1], patterns)]
+
+
+def _rule(folder: str, patterns: ignore_files.Patterns) -> Rule:
+    return lambda path: patterns.ignores(path[len(folder) :]) if path.startswith(folder) else None
 
 
 def _checked_patterns(path: Path) -> ignore_files.Patterns:

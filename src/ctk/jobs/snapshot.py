@@ -87,11 +87,7 @@ def take(
     started_ns = time.time_ns()
     found, origins = survey(root, without, private, beside or {})
     if script and str(script.relative_to(root)) not in found and not _behind_link(script, root):
-        raise CtkError(
-            f"{script} is ignored, so it would not be sent.",
-            mac_files.spelling_advice(str(script.relative_to(root)), found)
-            or "Take it out of .gitignore or .ctkignore.",
-        )
+        raise _script_left_out(root, script, found, without)
     index_path = _index_path(project_key(root))
     index_path.parent.mkdir(exist_ok=True)
     locks.lease(index_path.with_suffix(".lease"))  # gc spares the layers until the run has them
@@ -174,12 +170,33 @@ def _behind_link(script: Path, root: Path) -> bool:
     return script.resolve() != script and script.resolve().is_relative_to(root)
 
 
+def _script_left_out(
+    root: Path, script: Path, found: Collection[str], without: Collection[Path]
+) -> CtkError:
+    name = str(script.relative_to(root))
+    for folder in (path for path in without if root in path.parents):
+        if script.is_relative_to(folder):
+            return CtkError(
+                f"{name} would not be sent, since {folder.relative_to(root)} is a dataset or has "
+                "one in its place.",
+                "Let --data or --stage name only the files or folders beside the script.",
+            )
+    rule = selection.ignoring_rule(root, name)
+    return CtkError(
+        f"{script} is ignored, so it would not be sent.",
+        mac_files.spelling_advice(name, found)
+        or (rule and f"Add this line at the end of {rule.file_to_edit}: {rule.exception}")
+        or "Take it out of .gitignore or .ctkignore.",
+    )
+
+
 def _too_large(root: Path, amount: str, found: dict[str, os.stat_result]) -> CtkError:
     largest = heapq.nlargest(5, found, key=lambda name: found[name].st_size)
     listing = "\n".join(f"  {messages.size(found[name].st_size):>9}  {name}" for name in largest)
     return CtkError(
         f"{root} has {amount}, too much to send as code. The largest:\n{listing}",
-        "List data and results in .ctkignore, and pass data with --data or --stage.",
+        "List data and results in .ctkignore, and do not bring them back with a `!` line.\n"
+        "A dataset may have any size, and stays at its path with --data ./PATH=local:PATH.",
     )
 
 

@@ -25,7 +25,7 @@ from ctk.clusters.cluster import Cluster
 from ctk.clusters.host import script
 from ctk.common import file_changes, locks, stored
 from ctk.common.project import CONFIG_NAME, Project
-from ctk.jobs import combining, datasets, snapshot
+from ctk.jobs import combining, datasets, places, snapshot
 from ctk.runs.records import RunRecord
 
 _APPLY = script(__file__, "apply_edits")
@@ -142,6 +142,7 @@ class Workspace:
                 options = combining.combine(flags, project, cluster)
                 locations = datasets.locations(options, project, cluster).values()
                 data |= {Path(location.path) for location in locations}
+                data |= set(places.in_project(options.data | options.stage, project.root))
             # An env file is left out by its name too, since saving it may give it a new inode.
             found, self._origins = snapshot.survey(
                 experiment.project_root, data | env_files, env_files, experiment.packages_beside

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ctk.builds.preflight import starts
+from ctk.builds.preflight import data_files, starts
 from ctk.builds.preflight.cache import Cache
 from ctk.builds.preflight.job import Job
 from ctk.builds.preflight.problem import Problem
@@ -34,6 +34,7 @@ def check(placement: Placement, image: Image) -> None:
             verdict.save(sources, unchecked)
     if unchecked:
         messages.say(f"Not all imports were checked, because {unchecked[0]}.")
+    data_files.warn(job, cache)
 
 
 def _examine(

@@ -153,6 +153,13 @@ class _Examination:
         elif found:
             walk.run_module(found.module_of_script(start.target) or "", as_script=False)
 
+        for module in self._workspace.covered_modules:
+            cause = f"The code imports {module}, but a dataset takes the place of its folder."
+            advice = (
+                "Mount only the files or folders beside the code, each with a --data of its own."
+            )
+            yield Problem(module, cause, True, advice)
+
         causes = Causes(job, found, self._workspace, walk)
         tried = [each for each in walk.imports if self._is_tried(each)]
         explained = [*self._failures(tried, causes)] if tried else []

@@ -11,6 +11,8 @@ from ctk.builds.preflight import effects
 from ctk.clusters.cluster import Cluster
 from ctk.common.image import Image
 from ctk.jobs import snapshot
+from ctk.jobs.command import WORKSPACE
+from ctk.jobs.datasets import Dataset
 from ctk.jobs.experiment import Experiment
 from ctk.jobs.placement import Placement
 
@@ -26,7 +28,8 @@ class Job:
     files: Mapping[str, tuple[int, int, str]]  # the snapshot: size, last change and hash, by name
     variables: dict[str, str]  # those that the probe gets too
     hidden_variables: list[str]  # names of the others that may matter to an import
-    binds: list[str]  # their places in the container
+    binds: list[str]  # the places in the container of each --bind and each dataset
+    datasets: list[Dataset]
     has_gpus: bool
     image_option: str | None  # the value of --image
 
@@ -47,7 +50,11 @@ class Job:
             files=snapshot.files_of(experiment.code_layers),
             variables={name: given[name] for name in passed},
             hidden_variables=sorted(set(names) - set(passed)),
-            binds=[bind.destination.rstrip("/") for bind in placement.binds],
+            binds=[
+                *(bind.destination.rstrip("/") for bind in placement.binds),
+                *(dataset.place for dataset in placement.datasets),
+            ],
+            datasets=placement.datasets,
             has_gpus=placement.resources.gpus_per_node > 0,
             image_option=options.image,
         )
@@ -56,6 +63,16 @@ class Job:
     def workdir(self) -> str:
         """Where the command starts, from the top of the workspace, which is ''."""
         return "" if self.experiment.workdir == "." else self.experiment.workdir
+
+    @property
+    def covered(self) -> list[str]:
+        """The workspace's paths at which a dataset shows something else than this machine has."""
+        names = (
+            (each.place.removeprefix(f"{WORKSPACE}/"), each.uploaded_from or Path(each.path))
+            for each in self.datasets
+            if each.place.startswith(f"{WORKSPACE}/")
+        )
+        return [name for name, source in names if source != self.path_of(name)]
 
     def path_of(self, name: str) -> Path:
         """Say where a file of the workspace is on this machine."""

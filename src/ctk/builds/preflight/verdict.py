@@ -27,8 +27,10 @@ class Verdict:
             for start in starts
             for name in (start.program, start.target)
         ]
-        setting = (job.variables, job.hidden_variables, job.binds, job.has_gpus, job.workdir)
-        self._inputs = fingerprint(job.image.digest, setting, started, container.obstacle(job))
+        setting = (job.variables, job.hidden_variables, job.has_gpus, job.workdir)
+        self._inputs = fingerprint(
+            job.image.digest, setting, job.binds, job.covered, started, container.obstacle(job)
+        )
 
     def if_it_holds(self) -> list[str] | None:
         """Return what could not be checked then, or None if the job has to be examined."""

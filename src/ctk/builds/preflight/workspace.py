@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -39,6 +40,8 @@ class Workspace:
         self._files, self._built = job.files, sorted(built)
         self._names = sorted(job.files)
         self._binds = [name for place in job.binds if (name := inside(place)) is not None]
+        self._covered, self._path_of = job.covered, job.path_of
+        self.covered_modules: list[str] = []  # those that were asked for
 
     def find(self, name: str, folders: Sequence[str]) -> Module | None:
         """Look for a name without dots. As in Python, a folder with no __init__.py comes last."""
@@ -48,6 +51,11 @@ class Workspace:
             path = join(folder, name)
             if f"{path}/__init__.py" in self._files:
                 return Module(f"{path}/__init__.py", (path,), is_opaque=self.is_bound(path))
+            if f"{path}.py" in self._files and self._is_covered(path):  # data.py, beside data/
+                return Module(f"{path}.py")
+            if self._is_covered(path) and not self._note_covered_module(path):
+                portions.append(path)  # a module of the image, such as `datasets`, comes first
+                continue
             if self._is_opaque(path):
                 return Module(is_opaque=True)
             if f"{path}.py" in self._files:
@@ -64,7 +72,7 @@ class Workspace:
         return bool(_starting_with(f"{path}/", self._names))
 
     def is_bound(self, path: str) -> bool:
-        """Say whether --bind puts something at this path, or at a folder above it."""
+        """Say whether --bind or a dataset puts something at this path, or at a folder above it."""
         return any(
             f"{path}/".startswith(f"{bind}/") or bind == f"{path}.py" for bind in self._binds
         )
@@ -92,6 +100,17 @@ class Workspace:
                         break
                     found[name].add(folder)
         return found
+
+    def _is_covered(self, path: str) -> bool:
+        return any(f"{path}/".startswith(f"{place}/") for place in self._covered)
+
+    def _note_covered_module(self, path: str) -> bool:
+        """Say whether this machine has a module there, which the job would miss."""
+        for name in (f"{path}/__init__.py", f"{path}.py"):
+            if os.path.isfile(self._path_of(name)):  # noqa: PTH113  # pathlib raises at a long name
+                self.covered_modules.append(name)
+                return True
+        return False
 
     def _is_opaque(self, path: str) -> bool:
         if path in self._files and f"{path}.py" not in self._files:  # perhaps a link to a folder

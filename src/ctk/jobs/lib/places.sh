@@ -45,6 +45,12 @@ is_writable() {
 
 is_squashfs() { [[ -f $1 && $(head -c 4 "$1" | tr -d '\0') == hsqs ]]; }
 
+# would_hide PLACE MOUNT_POINT: whether a mount there would cover that dataset, or the job's code.
+would_hide() {
+    if [[ $2/ == "${1%/}"/* ]]; then return 0; fi
+    [[ $1 == /workspace/* && $(find "$task_dir$1" -type f -size +0 -print -quit 2>/dev/null) ]]
+}
+
 # Apptainer makes the mount points that an image lacks. In a bound folder, not every version does.
 # The datasets come in the order of their depth, so the last $outer is the nearest.
 make_mount_points() {

@@ -43,7 +43,7 @@ make_writable() {
 }
 
 copy_dataset() {
-    local name=$1 source=$2 copy=$3 bytes links=-L
+    local name=$1 source=$2 copy=$3 bytes links=-L is_left_out=(-false)
     local folders=$private_dir/folders files=$private_dir/files
     if [[ ! -d $source ]]; then
         need_room "$name" "$(stat -Lc %s "$source")"
@@ -52,9 +52,11 @@ copy_dataset() {
     fi
     # An upload's links all stay inside it. Kept as links, they take no room and may form a loop.
     if version_holding "$source" >/dev/null; then links=-P; fi
+    # A run's outputs may have links that led somewhere only in its container, as W&B's logs do.
+    if [[ $source == "$root"/runs/* ]]; then is_left_out=(-type l); fi
     # One walk both measures and lists the dataset.
-    bytes=$(cd "$source" && find "$links" . -type d -fprint0 "$folders" -o -fprint0 "$files" -printf '%k\n' |
-        awk '{ sum += $1 } END { printf "%.0f", sum * 1024 }') || return
+    bytes=$(cd "$source" && find "$links" . "${is_left_out[@]}" -o -type d -fprint0 "$folders" \
+        -o -fprint0 "$files" -printf '%k\n' | awk '{ sum += $1 } END { printf "%.0f", sum * 1024 }') || return
     need_room "$name" "$bytes"
     mkdir "$copy" && (cd "$copy" && xargs -0 -a "$folders" mkdir -p) || return
     # Several copiers at once hide a shared filesystem's latency.

@@ -10,6 +10,7 @@ from typing import Any
 
 from ctk.common import userfiles
 from ctk.runs.model import Progress
+from ctk.runs.records import RunRecord
 
 _LINES_SHOWN = 15
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
@@ -25,9 +26,18 @@ def why_pending(slurm_reason: str) -> tuple[str | None, str | None]:
 
 
 def explain(
-    part: Progress, *, run_id: str, facts: Mapping[str, str], log: str, rank_log: str
+    part: Progress,
+    *,
+    run_id: str,
+    facts: Mapping[str, str],
+    log: str,
+    rank_log: str,
+    record: RunRecord | None = None,
 ) -> None:
-    """Fill in the reason, the next step and the error of a job that did not complete."""
+    """Fill in the reason, the next step and the error of a job that did not complete.
+
+    With the run's `record`, a file that the job did not find is looked for on this machine.
+    """
     output = _COLOUR.sub("", rank_log.strip() or log)
     lines = [line.rpartition("\r")[2] for line in output.replace("\r\n", "\n").split("\n")]
     ending = "\n".join([line for line in lines if line.strip()][-_LINES_SHOWN:])
@@ -39,10 +49,13 @@ def explain(
         "slurm": facts["slurm"],
         "stopped": facts.get("stopped", ""),
         "died_of": facts.get("died_of", ""),
+        "service": facts.get("service", ""),
         "exit_code": str(part.exit_code),
         "output": traceback if traceback != output else ending,
     }
     who = f"rank {facts['rank']}" if rank_log.strip() and "rank" in facts else "the job"
+    if "service" in facts:
+        who = "the service"
     for signature in _table()["failure"]:
         matches = [
             re.search(signature[key], text) for key, text in evidence.items() if key in signature
@@ -53,10 +66,21 @@ def explain(
             }
             names |= {"run": run_id, "who": who, **_advice_for(names)}
             part.reason = signature["cause"].format_map(names)
+            if "service" in facts and part.state == "failed" and who not in part.reason:
+                part.reason = f"{who} failed: {part.reason}"
             part.next_step = signature.get("next_step", "").format_map(names) or None
             return
+    if record and (missed := _missed_file(record, evidence["output"])):
+        part.reason, part.next_step = f"{who} {missed[0]}", missed[1]
+        return
     code = f" with exit code {part.exit_code}" if part.exit_code else ""
     part.reason, part.next_step = f"{who} failed{code}", f"`ctk logs {run_id}` shows all output."
+
+
+def _missed_file(record: RunRecord, output: str) -> tuple[str, str] | None:
+    from ctk.runs.state import missing_files  # here, to keep `ctk status` quick to start
+
+    return missing_files.explain(record, output)
 
 
 def _advice_for(names: Mapping[str, str]) -> dict[str, str]:
