@@ -50,6 +50,7 @@ class Origin(stored.Record):
 
     id: str
     folder: str
+    submission: int = 1  # a later one has changed its files
     # By the new run's task, or under 0 if it has none. With None, a task starts from nothing.
     starts: dict[int, Start | None]
 

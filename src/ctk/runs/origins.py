@@ -37,12 +37,13 @@ def with_origin(
     if is_dry_run:
         run = chains.find_for_dry_run(name, cluster)
         pairs = _pair(run, task, experiment) if run.tasks else _all_from(task, experiment)
-        counts = dict.fromkeys(pairs.values(), 1)
+        counts, submission = dict.fromkeys(pairs.values(), 1), 1
     else:
         record = chains.find_needed(lookup.find_cached(name).run.id, "--from", cluster)
         after = chains.ids_of(experiment.options(cluster.name).after) if can_wait else []
         run, pairs = record.run, _pair(record.run, task, experiment)
         counts = _count_files(record, list(pairs.values()), cluster, after)
+        submission = record.submission
     starts = {
         new: Start(task=pairs[new], files=counts[pairs[new]])
         if new in pairs and pairs[new] in counts
@@ -54,23 +55,29 @@ def with_origin(
             f"run {run.id} has no files for task(s) {messages.abbreviated(fresh)}, "
             "so those start from nothing."
         )
-    return experiment.changed(origin=Origin(id=run.id, folder=run.folder, starts=starts))
+    origin = Origin(id=run.id, folder=run.folder, submission=submission, starts=starts)
+    return experiment.changed(origin=origin, shared_from=run.folder)
 
 
-def check_again(experiment: Experiment, cluster: Cluster, after: Sequence[str]) -> None:
-    """For a job that has yet to make its copy, long after `with_origin` found the files."""
-    if not (origin := experiment.origin):
+def check_again(
+    experiment: Experiment, cluster: Cluster, after: Sequence[str], resumed: Run | None = None
+) -> None:
+    """For a rerun, or for the tasks of a `resumed` run that have yet to make their copies."""
+    tasks: list[int | None] = [*experiment.tasks] or [None]
+    if resumed:
+        tasks = [index for index, part in resumed.parts if not part.attempts]
+    origin = experiment.origin
+    if not origin or not (starts := list(filter(None, map(origin.start_of, tasks)))):
         return
     record = chains.find_needed(origin.id, "--from", cluster)
-    starts = list(filter(None, map(origin.start_of, list(experiment.tasks) or [None])))
-    if not starts:
-        return
     counts = _count_files(record, [start.task for start in starts], cluster, after)
     if any(counts.get(start.task, 0) < start.files for start in starts):
         raise CtkError(
             f"--from: run {origin.id} no longer has all of the files that it had.",
             f"`ctk run --from {origin.id}` starts from what is left.",
         )
+    if record.submission != origin.submission:
+        messages.warn(f"run {origin.id} was resumed since, so the job gets its later files.")
 
 
 def _split(ref: Run | str | int) -> tuple[str, int | None]:

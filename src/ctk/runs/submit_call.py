@@ -32,7 +32,7 @@ class RefusedBySlurm(Refused):
 class Precondition:
     """What has to be on the cluster before the job is queued."""
 
-    kind: Literal["image", "tool", "code", "upload", "path", "outputs", "origin", "program"]
+    kind: Literal["image", "tool", "code", "upload", "path", "outputs", "origin", "spared", "program"]
     subject: str
     needed_by: str = ""
     size: int | None = None

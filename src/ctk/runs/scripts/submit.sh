@@ -51,6 +51,7 @@ is_met() {
         upload | path) [[ -r $2 ]] ;;
         outputs) has_files "$2" ;;
         origin) [[ -d $2 ]] || has_copied_origin ;;
+        spared) true ;; # the job can do without, but gc is to leave it
         program) command -v "$2" >/dev/null ;;
     esac
 }
