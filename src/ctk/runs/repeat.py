@@ -90,8 +90,7 @@ def _queue_unfinished(record: RunRecord, flags: RunOptions) -> Run:
     kept = [each for each in _uploads(job, flags) if _has_versions(each) or _is_elsewhere(each)]
     placement = place(experiment, cluster, kept=kept)
     after, later_steps = chains.still_awaited(record.run), chains.ended_with(record.run)
-    if not record.run.attempts:
-        origins.check_again(experiment, cluster, after)
+    origins.check_again(experiment, cluster, after, record.run)
     if not flags.force:
         chains.check_resume(record.run, unfinished)
     image = _same_image(job, cluster.name, placement)
