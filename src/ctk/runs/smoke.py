@@ -18,17 +18,17 @@ from ctk.runs.submit import submit
 _TRIAL_SECONDS = 15 * 60
 
 
-def run_to_wait_for(spec: JobSpec) -> str | None:
-    """Return the run that has to complete first. With --smoke, submit the trial and return that."""
+def run_to_wait_for(spec: JobSpec) -> list[str]:
+    """Return the runs that have to complete first. With --smoke, submit and return the trial."""
     options = spec.placement.options
     if options.smoke is None:
         return options.after
     placement = place(_trial_of(spec), spec.cluster, kept=spec.placement.datasets)
     trial = replace(spec, placement=placement)
     # A trial of other code would prove nothing, so an edit since the interruption needs a new one.
-    return _unused_trial(trial, spec) or (
-        submit(trial, after=lambda: options.after, only_same_contents=True).id
-    )
+    if unused := _unused_trial(trial, spec):
+        return [unused]
+    return [submit(trial, after=lambda: options.after, only_same_contents=True).id]
 
 
 def _unused_trial(trial: JobSpec, real: JobSpec) -> str | None:

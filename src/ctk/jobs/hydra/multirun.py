@@ -34,10 +34,21 @@ _SAME_OPTION = {
 }
 
 
-def check(app: App, words: Sequence[str], flags: RunOptions, cwd: Path, *, force: bool) -> None:
-    """Refuse a launch that cannot work in a job, and say how ctk would do one that can."""
+def check(
+    app: App,
+    words: Sequence[str],
+    flags: RunOptions,
+    cwd: Path,
+    *,
+    force: bool,
+    other_flags: Sequence[str] = (),
+) -> None:
+    """Refuse a launch that cannot work in a job, and say how ctk would do one that can.
+
+    `other_flags` were typed too, but are no `RunOptions`.
+    """
     launch = _Launch.read(app, words, flags, cwd)
-    command = launch.in_ctk()
+    command = launch.in_ctk(other_flags)
     if launch.is_multirun and launch.calls_slurm:
         if not force:
             raise UsageError(
@@ -107,7 +118,7 @@ class _Launch:
             if each.value and grammar.values_of(each.value) != [each.value.strip()]
         }
 
-    def in_ctk(self) -> str | None:
+    def in_ctk(self, other_flags: Sequence[str]) -> str | None:
         """The command for the same trials, unless only Hydra can know them."""
         sweep = {key: _sweep_text(text) for key, text in self.swept.items()}
         is_grid = self.config.choices.get(SWEEPER, "basic") == "basic"
@@ -117,7 +128,8 @@ class _Launch:
         flags["sweep"] = {key: ",".join(values) for key, values in self.flags.sweep.items()} | sweep
         if not flags["sweep"] and not self.flags.sweep_file:
             flags.pop("max_parallel", None)
-        return shell.join(["ctk", "run", *_as_words(flags), *self.script, *self._other_arguments()])
+        options = [*other_flags, *_as_words(flags)]
+        return shell.join(["ctk", "run", *options, *self.script, *self._other_arguments()])
 
     @property
     def _has_multirun_mode(self) -> bool:

@@ -55,9 +55,15 @@ keep_from_purge() {
         elif [[ ${path#"$root"/} =~ ^(tools/apptainer-[^/]+|code/[0-9a-f]{20}\.tar\.gz|datasets/[0-9a-f]{16}\.[0-9a-f]{16}) ]]; then
             path=$root/${BASH_REMATCH[1]}
             uploads+=("$path" "$path".manifes[t])
+        elif [[ ${path#"$root"/} =~ ^runs/$RUN_ID(/|$) ]]; then
+            find "$path" -type f -atime +1 -exec touch -ca {} + # another run's files keep their mtime
         fi
     done <"$run/needs"
     if [[ ${uploads[0]} ]]; then find "${uploads[@]}" "${is_old[@]}" -exec touch -ch {} +; fi
+    if [[ -d $run/models && $(<"$run/models/cache") == "$root"/* ]]; then # only ctk's own cache
+        (cd "$(<"$run/models/cache")" && find "$run"/models/refs/* -prune -printf '%f\0' |
+            xargs -0 -I{} find {} "${is_old[@]}" -print0 | xargs -0r touch -ch)
+    fi
     # Scripts choose a checkpoint by its mtime, so what the job wrote gets only a new atime.
     find "$run" \( -name outputs -o -name workspace -o -name shared -o -name log.txt \) -prune -o \
         "${is_old[@]}" -exec touch -ch {} +
