@@ -7,6 +7,7 @@ import os
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
+from ctk.builds import obtain, runtime
 from ctk.clusters.host import script
 from ctk.common import messages, process
 from ctk.jobs.models import Model, ModelFile
@@ -48,6 +49,11 @@ def _try(spec: JobSpec, model: Model, folder: PurePosixPath, pieces: list[Piece]
     """Return what went wrong."""
     cluster, facts = spec.cluster, spec.cluster.facts
     assert facts
+    # A purge that took the model has probably taken these too.
+    if cluster.was_uploaded(spec.image_path):
+        obtain.send(spec.image, cluster)
+    if spec.runtime.own:
+        runtime.install(cluster)
     # The token is only ever in this pipe: in no file, variable or command line.
     order = {
         "token": hub.token(),
