@@ -17,7 +17,8 @@ report_jobs() {
     local -A is_listed=()
     while IFS='|' read -r job _; do is_listed[id$job]=yes; done <<<"$queue"
     for job; do
-        if [[ ! ${is_listed[id$job]} ]]; then forgotten+=("${job%_*}"); fi
+        # sacct would refuse the whole list for a run on the login node, which is no job.
+        if [[ ! ${is_listed[id$job]} && $job != login-* ]]; then forgotten+=("${job%_*}"); fi
     done
     if ((${#forgotten[@]} == 0)); then return 0; fi
     # Accounting is optional, and may be down.
