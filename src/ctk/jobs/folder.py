@@ -84,6 +84,9 @@ class RunFolder:
         """Images are beside the runs too."""
         return self.root / "images" / f"{digest.removeprefix('sha256:')}.sif"
 
+    def pack_log(self, pack: int | str) -> PurePosixPath:
+        return self.path / f"pack.{pack}.log"
+
     def code_layer(self, layer: str) -> PurePosixPath:
         """Layers are beside the runs, which share them."""
         return self.root / "code" / f"{layer}.tar.gz"

@@ -15,7 +15,8 @@ _INHERITED = ("image", "data", "stage", "bind", "keep", "model", "env", "env_fil
 # These choose a part of the allocation. Only flags do: ctk.toml has shaped the allocation itself.
 _PART = ("gpus", "nodes", "cpus", "time")
 # These need a Slurm job of the run's own.
-_OF_A_JOB = ("mem", "account", "partition", "qos", "sbatch", "mail", "requeue", "after", "smoke")
+_OF_SLURM = ("mem", "account", "partition", "qos", "sbatch", "mail", "requeue")
+_OF_A_JOB = (*_OF_SLURM, "after", "smoke", "pack")
 
 
 @dataclass(frozen=True)

@@ -150,6 +150,9 @@ class RunOptions(userfiles.Settings):
         Group.SWEEPS, Use.RUN, "SPEC", "A plain job array, such as 0-9.")] = None
     max_parallel: Annotated[PositiveInt | None, Option(
         Group.SWEEPS, Use.REPEAT, "N", "The most tasks that run at once.")] = None
+    pack: Annotated[PositiveInt | None, Option(
+        Group.SWEEPS, Use.REPEAT, "N",
+        "Run N tasks at once in each allocation. They share its GPUs and cores evenly.")] = None
     after: Annotated[Runs, Option(
         Group.SWEEPS, Use.RUN, "RUN",
         "Start only when this run has completed. Repeat it for several.")] = []

@@ -21,6 +21,7 @@ from ctk.jobs import (
     limits,
     models,
     on_login,
+    packs,
     passing,
     resources,
     service,
@@ -89,18 +90,24 @@ def place(
         options = inside.overrule(options, combining.from_record(experiment.flags))
     if options.on_login:
         wanted = Resources()
+    elif inside:
+        wanted = inside.part_for(options)
     else:
-        wanted = inside.part_for(options) if inside else resources.resolve(options, cluster)
-    launcher, usable = launchers.choose(options, wanted, experiment)
+        wanted = resources.resolve(options, cluster, packs.size(options, experiment, cluster))
+    launcher, share = launchers.choose(options, wanted.share, experiment)
+    usable = wanted.with_share(share)
     if not (options.force or inside or options.on_login):
-        limits.check(usable, cluster, highest_task=max(experiment.tasks, default=None))
+        array = packs.array(list(experiment.tasks), usable.pack)
+        limits.check(usable, cluster, highest_task=max(array, default=None))
     has_tasks_at_once = len(experiment.tasks) > 1 and not cluster.is_local
     service.check_port(options, experiment.service, has_tasks_at_once=has_tasks_at_once)
     variables = _checked_variables(experiment, options)
     chooses_gpus = "chooses_gpus" in experiment.signs or "CUDA_VISIBLE_DEVICES" in variables
     chooses_gpus |= any(word.startswith("CUDA_VISIBLE_DEVICES=") for word in experiment.service)
-    if inside and chooses_gpus and not options.force:
-        inside.check_own_choice(usable)
+    if chooses_gpus and not options.force:
+        packs.check_own_choice(usable)
+        if inside:
+            inside.check_own_choice(usable)
     if options.mem and site.mem_option == "none":
         messages.warn(f"{cluster.name} gives memory with the GPUs, so --mem is left out.")
 
@@ -126,7 +133,8 @@ def place(
         keep=[_relative_to_scratch(pattern) for pattern in options.keep],
         variables={
             **_network_variables(options, cluster),
-            **(_INTERACTIVE if _starts_ranks_by_hand(experiment, launcher, usable) else {}),
+            **(_INTERACTIVE if _starts_ranks_by_hand(experiment, launcher, share) else {}),
+            **packs.variables(usable),
             **{dataset.variable: dataset.place for dataset in found if dataset.variable},
             **variables,
         },

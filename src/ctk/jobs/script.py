@@ -12,7 +12,7 @@ import jinja2
 from ctk.clusters import slurm
 from ctk.common import shell
 from ctk.common.templates import CompiledTemplates
-from ctk.jobs import directives, library
+from ctk.jobs import directives, library, packs
 from ctk.jobs.command import WORKSPACE
 from ctk.jobs.folder import RunFolder
 from ctk.jobs.held import Held
@@ -30,7 +30,7 @@ class _Code(str):
 def render(spec: JobSpec, folder: RunFolder) -> str:
     """Write job.sh. Of the image it names only the path, so a dry run needs no image."""
     placement, experiment = spec.placement, spec.experiment
-    resources, launcher, stop = placement.resources, placement.launcher, placement.stop
+    resources, launcher, stop = placement.resources.share, placement.launcher, placement.stop
     tasks_per_node = launcher.tasks_per_node(resources)
     shares_log = bool(experiment.service) and spec.kind != "terminal"
     is_outside_slurm = spec.cluster.is_local or placement.options.on_login
@@ -72,6 +72,7 @@ def render(spec: JobSpec, folder: RunFolder) -> str:
         is_inside=bool(placement.inside),
         idle_seconds=spec.idle_seconds,
         is_array=bool(spec.tasks),
+        pack=_pack_arguments(spec),
         scheduler=placement.scheduler.name,
         start_with=_start_with(spec),
         resources=resources,
@@ -136,10 +137,13 @@ def _request(spec: JobSpec, held: Held) -> str:
 
 def _sbatch_options(spec: JobSpec, folder: RunFolder) -> directives.Options:
     stop, max_parallel = spec.placement.stop, spec.placement.options.max_parallel
+    pack = spec.placement.resources.pack
+    # %a is the job's number in the array.
+    log = folder.pack_log("%a") if pack > 1 else folder.log("%a" if spec.tasks else None)
     options: directives.Options = {
         **spec.placement.allocation,
         "--chdir": str(folder.path),
-        "--output": str(folder.log("%a" if spec.tasks else None)),  # %a is the task's number
+        "--output": str(log),
         "--open-mode": "append",
         "--requeue" if stop and stop.max_requeues else "--no-requeue": None,
     }
@@ -148,9 +152,16 @@ def _sbatch_options(spec: JobSpec, folder: RunFolder) -> directives.Options:
         # time of 0, Slurm sends USR1 to job.sh only for a preemption, where the site enables that.
         options["--signal"] = "B:USR1@0"
     if spec.tasks:
-        throttle = f"%{max_parallel}" if max_parallel else ""
-        options["--array"] = slurm.format_array(spec.tasks) + throttle
+        throttle = f"%{max_parallel // pack}" if max_parallel else ""
+        options["--array"] = slurm.format_array(packs.array(spec.tasks, pack)) + throttle
     return options
+
+
+def _pack_arguments(spec: JobSpec) -> list[object]:
+    whole = spec.placement.resources
+    if whole.pack == 1:
+        return []
+    return [whole.pack, whole.gpus_per_node, slurm.format_array(spec.tasks)]
 
 
 def _sources(placement: Placement) -> list[tuple[str, str, str]]:
@@ -199,6 +210,7 @@ def _traits_of_kind(spec: JobSpec) -> list[str]:
     traits = {
         "allocation": spec.kind == "allocation",
         "inside": spec.placement.inside,
+        "packed": spec.placement.resources.pack > 1,
         "service": spec.experiment.service,
         "interactive": spec.kind == "terminal" and not spec.experiment.is_session,
     }
@@ -225,6 +237,8 @@ def _start_with(spec: JobSpec) -> str:
     placement = spec.placement
     if spec.kind == "terminal":
         return "terminal"
+    if placement.resources.pack > 1:
+        return "bash"
     # One task needs no srun, unless it has to notice a preemption. Where a site sends no USR1, the
     # only notice is a TERM, and Slurm sends that only to the tasks of srun.
     needs_srun = placement.resources.nodes > 1 or placement.launcher.task_per_process

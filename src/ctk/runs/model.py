@@ -85,6 +85,12 @@ class Progress(stored.Record):
 class Task(Progress):
     index: int
     parameters: dict[str, str] = {}
+    pack: int | None = None  # with --pack, the number of the job that it shares with other tasks
+
+    @property
+    def array_index(self) -> int:
+        """Its job's number in Slurm's array."""
+        return self.index if self.pack is None else self.pack
 
 
 class Run(Progress):

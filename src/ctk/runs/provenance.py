@@ -99,8 +99,8 @@ def usage_of(run: Run, resources: Resources) -> Usage | None:
 
 
 def _advice(usage: Usage, resources: Resources, *, whole: bool) -> str:
-    cpus = max(math.ceil(usage.cpus * _HEADROOM), resources.procs_per_node)
-    gigabytes = max(1, math.ceil(usage.peak_megabytes * _HEADROOM / 1024))
+    cpus = max(math.ceil(usage.cpus * _HEADROOM * resources.pack), resources.procs_per_node)
+    gigabytes = max(1, math.ceil(usage.peak_megabytes * _HEADROOM * resources.pack / 1024))
     minutes = max(_SHORTEST_ADVISED_MINUTES, math.ceil(usage.seconds * _HEADROOM / 300) * 5)
     time = f" --time {units.duration(minutes * 60)}" if whole else ""
     return f"--cpus {cpus} --mem {gigabytes}G{time}"

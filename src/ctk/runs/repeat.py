@@ -25,7 +25,7 @@ from ctk.runs.state import status
 from ctk.runs.submit import submit, submit_again
 
 # With any of these, the cores and the memory are chosen anew. Otherwise they stay as they were.
-_RESHAPING_OPTIONS = {"gpus", "nodes", "procs", "partition"}
+_RESHAPING_OPTIONS = {"gpus", "nodes", "procs", "partition", "pack"}
 
 
 def rerun(run: RunRef = None, *, failed: bool = False, **options: Any) -> Run:

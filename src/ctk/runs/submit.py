@@ -15,7 +15,7 @@ from ctk.clusters.schedulers import login
 from ctk.common import messages, paths, stored
 from ctk.common.errors import CtkError, Unreachable
 from ctk.common.project import project_key
-from ctk.jobs import library
+from ctk.jobs import library, packs
 from ctk.jobs.folder import RunFolder
 from ctk.jobs.spec import JobSpec
 from ctk.runs import chains, dropping, interrupted, log_reader, projects
@@ -94,6 +94,9 @@ def queue(
 def _queue_and_start(
     spec: JobSpec, record: RunRecord, before: RunRecord | None, after: Sequence[str]
 ) -> Run:
+    numbers = packs.numbers(spec.tasks, spec.placement.resources.pack)
+    for task in record.run.tasks:
+        task.pack = numbers.get(task.index, task.pack)
     submission = Submission(spec, record, after)
     if not queue(submission, record, before, spec.tasks, str(spec.placement.resources)):
         status.refresh([record], spec.cluster)  # which takes the record of that job

@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Begins and ends one attempt: one start of the job, or of one task of an array.
 source "${BASH_SOURCE[0]%/*}/common.sh"
+source "${BASH_SOURCE[0]%/*}/cancelled.sh"
 source "${BASH_SOURCE[0]%/*}/inside.sh"
 source "${BASH_SOURCE[0]%/*}/pinned.sh"
 source "${BASH_SOURCE[0]%/*}/sources.sh"
@@ -8,11 +9,15 @@ source "${BASH_SOURCE[0]%/*}/login.sh"
 source "${BASH_SOURCE[0]%/*}/models.sh"
 source "${BASH_SOURCE[0]%/*}/service.sh"
 
-begin_attempt() {
+set_up_shell() {
     set +o errexit +o nounset -o pipefail # the site's set-up may have changed them
     shopt -s nullglob
     unset BASH_ENV # or Lmod would set itself up again in each bash that the job starts
     node_name='' terminated=''
+}
+
+begin_attempt() {
+    set_up_shell
     run_dir=$root/runs/$run_id
     task_dir=$run_dir
     if [[ $is_array == yes ]]; then task_dir=$run_dir/tasks/$SLURM_ARRAY_TASK_ID; fi
@@ -134,7 +139,7 @@ end_attempt() {
 }
 
 # Slurm itself requeues a job that it has preempted, if the job allows that.
-may_start_again() { [[ $terminated && ! -e $run_dir/cancelled ]] && ((max_requeues > 0)); }
+may_start_again() { [[ $terminated ]] && ! was_cancelled && ((max_requeues > 0)); }
 
 note_end() {
     note exit_code "$1"

@@ -24,7 +24,7 @@ declare -a entrypoint nodes
 declare exit_code
 
 # Set by node.sh. The container sees $scratch as /tmp; ctk's own files there are in $private_dir.
-# $kept_dir is set only in a held allocation: see kept.sh.
+# $kept_dir is set only in a held allocation and in a pack: see kept.sh.
 declare node_name runtime scratch private_dir own_dir kept_dir outputs_link shared_place
 
 # The variables in which sites name the user's folders.

@@ -76,7 +76,7 @@ def _update_part(
     log = (
         RunFolder.ATTEMPT_HEADER.split(files.text("log"))[-1] if is_new or not part.history else ""
     )
-    report = evidence.reports.get((part.job_id or "", index))
+    report = evidence.report_on(part, notes)
     if report and "final" in notes and report.state in ("pending", "preempted"):
         report = None  # Slurm 24.05 and later go on treating a job as preempted once it has been
 
@@ -84,10 +84,13 @@ def _update_part(
         state = report.state
     elif login.is_running(notes, evidence.now):
         state = "running"
+    elif files.was_cancelled and not notes:
+        state = "cancelled"
     elif live := scheduler.state_outside_queue(record.run_folder, notes, record.runner_pid):
         state = live
     else:
-        state = state_from_files(notes, log, was_cancelled=evidence.was_cancelled)
+        was_cancelled = evidence.was_cancelled or files.was_cancelled
+        state = state_from_files(notes, log, was_cancelled=was_cancelled)
     if state == "failed":
         state = _STOPS.get(notes.get("stopped", ""), state)
     if state == "failed" and _OUT_OF_MEMORY.search(log):
