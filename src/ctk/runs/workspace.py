@@ -26,6 +26,7 @@ from ctk.clusters.host import script
 from ctk.common import file_changes, locks, stored
 from ctk.common.project import CONFIG_NAME, Project
 from ctk.jobs import combining, datasets, places, snapshot
+from ctk.jobs.experiment import Experiment
 from ctk.runs.records import RunRecord
 
 _APPLY = script(__file__, "apply_edits")
@@ -57,9 +58,12 @@ class Absent(Exception):
 
 
 class Workspace:
-    def __init__(self, record: RunRecord, cluster: Cluster) -> None:
+    def __init__(
+        self, record: RunRecord, cluster: Cluster, experiment: Experiment | None = None
+    ) -> None:
+        """`experiment` replaces the record's own, where the project has moved."""
         self._record, self._cluster = record, cluster
-        self._experiment = record.job().experiment
+        self._experiment = experiment or record.job().experiment
         self.roots = [self._experiment.project_root, *self._experiment.packages_beside.values()]
         self._found: dict[str, os.stat_result] = {}
         self._origins: dict[str, snapshot.Origin] = {}
@@ -76,6 +80,12 @@ class Workspace:
     def kept(self) -> list[str]:
         """The files that do not follow the project, because they were changed in the workspace."""
         return sorted(self._refused)
+
+    def differences(self) -> list[str]:
+        """The files that were changed, added or removed since the run was submitted."""
+        self._look()
+        then, now = self._submitted, {name: version for name, (*_, version) in self._seen.items()}
+        return sorted(name for name in then | now if then.get(name) != now.get(name))
 
     def update(self, *, may_ask: bool) -> None:
         """Send what differs. If nothing does, this makes no call to the cluster."""
