@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from ctk.runs.comparison.api import compare_runs
     from ctk.runs.control import wait
     from ctk.runs.editors import code, ssh_config
+    from ctk.runs.export.archive import export
     from ctk.runs.fetch import fetch
     from ctk.runs.fetch_list import list_results
     from ctk.runs.forward import forward
@@ -55,6 +56,7 @@ __all__ = [
     "doctor",
     "dry_run",
     "exec",
+    "export",
     "fetch",
     "forget",
     "forward",
@@ -100,6 +102,7 @@ _MODULES = {
     "runs.comparison.api": ("compare_runs",),
     "runs.control": ("wait",),
     "runs.editors": ("code", "ssh_config"),
+    "runs.export.archive": ("export",),
     "runs.fetch": ("fetch",),
     "runs.fetch_list": ("list_results",),
     "runs.forward": ("forward",),

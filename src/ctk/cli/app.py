@@ -18,7 +18,7 @@ COMMANDS = {
     "Start a run": "launch.run launch.rerun launch.resume launch.alloc launch.shell "
     "launch.notebook",
     "Follow a run": "runs.status runs.logs runs.wait runs.cancel runs.show runs.fetch",
-    "Compare runs": "comparing.runs",
+    "Compare and share runs": "comparing.runs sharing.export",
     "Reach into a run": "visits.exec editors.ssh_config editors.code editors.forward "
     "tensorboard.tensorboard",
     "Images": "images.build clusters.ship images.images images.inspect images.recipes "

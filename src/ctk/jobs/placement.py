@@ -130,7 +130,7 @@ def place(
         stop=stopping.choose(options, usable.seconds, _signs_of_ranks(experiment, launcher)),
         datasets=found,
         binds=[datasets.resolve_bind(bind, cluster) for bind in options.bind],
-        keep=[_relative_to_scratch(pattern) for pattern in options.keep],
+        keep=[relative_to_scratch(pattern) for pattern in options.keep],
         variables={
             **_network_variables(options, cluster),
             **(_INTERACTIVE if _starts_ranks_by_hand(experiment, launcher, share) else {}),
@@ -171,7 +171,7 @@ def _checked_variables(experiment: Experiment, options: RunOptions) -> dict[str,
     return variables
 
 
-def _relative_to_scratch(pattern: str) -> str:
+def relative_to_scratch(pattern: str) -> str:
     for prefix in _SCRATCH_PREFIXES:
         pattern = pattern.removeprefix(prefix)
     if not pattern or pattern.startswith("/") or ".." in pattern.split("/"):
