@@ -1,0 +1,1 @@
+"""`ctk export`: one archive that repeats a run under plain Apptainer."""
