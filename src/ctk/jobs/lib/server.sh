@@ -152,13 +152,14 @@ watch_server() {
         SLURM_LOCALID=service sample_if_due # so that the server counts in `ctk status` and `ctk show`
         nap 0.25
     done
+    return 0
 }
 
 # A server that has closed its port is ending by itself, and may be saving the job's result.
 let_server_wrap_up() {
     local began=$SECONDS reported=$SECONDS
     while ! is_stop_due && ! has_exited; do
-        if ((SECONDS - began >= SECONDS_TO_CLOSE_PORT)) && [[ $(listeners "$service_port") ]]; then return; fi
+        if ((SECONDS - began > SECONDS_TO_CLOSE_PORT)) && [[ $(listeners "$service_port") ]]; then return; fi
         if ((SECONDS - began >= MOST_SECONDS_TO_WRAP_UP)); then
             say "warning: the service has closed its port, but has not ended in $MOST_SECONDS_TO_WRAP_UP s"
             return
@@ -194,12 +195,12 @@ stop_server() {
     fi
     exec 5>&-
     for _ in {1..100}; do # until the last output is in the log
-        if is_running "$container_pid"; then nap 0.05; fi
+        if is_alive "$container_pid"; then nap 0.05; fi
     done
 }
 
 # `killed` means that watch.sh is ending the ranks, because the time limit is near.
-is_stop_due() { [[ $must_stop || -e $attempt_dir/killed ]] || ! kill -0 "$PPID" 2>/dev/null; }
+is_stop_due() { [[ $must_stop || -e $attempt_dir/killed ]] || ! is_alive "$PPID"; }
 
 # Sets $exit_status, once the server's first process has ended or its container has failed to start.
 has_exited() {
@@ -230,8 +231,6 @@ find_processes() {
     done
     ((${#pids[@]} > 0))
 } 2>/dev/null
-
-is_running() { [[ -e /proc/$1/fd/1 ]]; } # unlike kill -0, this is false for a zombie
 
 # In the background, so that a signal ends the wait.
 nap() {

@@ -11,6 +11,8 @@ service_host=''
 
 has_service() { has_trait service; }
 
+is_alive() { [[ -L /proc/$1/fd/1 ]]; } # unlike kill -0, this is false for a zombie
+
 # Returns when the server's port answers, and fails if it never does.
 start_service() {
     if [[ $terminated ]]; then return 1; fi
@@ -22,7 +24,7 @@ start_service() {
     # Slurm's KILL follows soon, so the server saves its work while the ranks save theirs.
     trap 'terminated=yes; kill -USR1 $keeper_pid 2>/dev/null' TERM INT HUP
     until [[ -s $attempt_dir/service.address ]]; do
-        if [[ $terminated ]] || ! kill -0 "$keeper_pid" 2>/dev/null; then return 1; fi
+        if [[ $terminated ]] || ! is_alive "$keeper_pid"; then return 1; fi
         nap_unless_ended 0.1 "$keeper_pid"
     done
     if [[ $start_with == terminal ]]; then trap : INT; fi # from now on, Ctrl-C is for the script
@@ -34,7 +36,7 @@ stop_service() {
     if [[ ! $keeper_pid ]]; then return; fi
     if (($1 == 0)) && [[ ! -e $attempt_dir/failure ]]; then signal=USR2; fi
     kill "-$signal" "$keeper_pid" 2>/dev/null
-    while kill -0 "$keeper_pid" 2>/dev/null; do nap_unless_ended 1 "$keeper_pid"; done
+    while is_alive "$keeper_pid"; do nap_unless_ended 1 "$keeper_pid"; done
     keeper_pid=''
 }
 

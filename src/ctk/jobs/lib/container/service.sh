@@ -16,7 +16,7 @@ fi
 
 trap : TERM INT HUP # this script has to outlive the server, to see how it ends
 echo $$ >/tmp/.ctk/service.pid
-(exec "$@") </dev/null
+{ (exec "$@" 2>&3 3>&-) </dev/null; } 3>&2 2>/dev/null # the shell would add "Terminated" to the log
 ctk_status=$?
 trap '' TERM INT HUP
 echo "$ctk_status" >/tmp/.ctk/service.status
