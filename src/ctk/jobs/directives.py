@@ -26,6 +26,8 @@ def allocation(
 ) -> Options:
     """The options that both sbatch and srun take. `extra` has the user's --sbatch options."""
     added = extra_options.parse(site, extra)
+    if resources.pack > 1:  # job.sh starts a pack's processes itself
+        tasks_per_node = 1
     options: dict[str, object] = {
         "--job-name": name,
         "--account": resources.account,

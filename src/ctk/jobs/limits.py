@@ -107,9 +107,9 @@ def _array_problems(highest_task: int | None, cluster: Cluster) -> Iterator[Prob
     limit = cluster.facts.max_array_size if cluster.facts else None
     if highest_task is not None and limit is not None and highest_task >= limit:
         yield (
-            f"this array's tasks go up to number {highest_task}, and {cluster.name} allows "
-            f"{limit} tasks, numbered from 0 (its MaxArraySize)",
-            "Split it into several runs",
+            f"this array's jobs go up to number {highest_task}, and {cluster.name} allows "
+            f"{limit} jobs, numbered from 0 (its MaxArraySize)",
+            "Split it into several runs, or put more tasks into each job with --pack",
         )
 
 

@@ -27,6 +27,22 @@ class Resources(stored.Record):
     account: str | None = None
     partition: str | None = None
     qos: str | None = None
+    pack: int = 1  # the tasks that share all this. Each of them has `procs_per_node`
+
+    @property
+    def share(self) -> Resources:
+        """What one task has. With more tasks than GPUs or cores, several have the same one."""
+        if self.pack == 1:
+            return self
+        names = ("gpus_per_node", "cpus_per_node", "megabytes_per_node")
+        parts = {name: max(1, whole // self.pack) for name in names if (whole := getattr(self, name))}
+        return self.model_copy(update={**parts, "pack": 1})
+
+    def with_share(self, share: Resources) -> Resources:
+        """These resources, once a launcher has decided how much of its share a task can use."""
+        if self.pack == 1:
+            return share
+        return self.model_copy(update={"procs_per_node": share.procs_per_node})
 
     @property
     def ranks(self) -> int:
@@ -57,7 +73,8 @@ class Resources(stored.Record):
         parts += [units.slurm_memory(self.megabytes_per_node)] if self.megabytes_per_node else []
         nodes = "1 node" if self.nodes == 1 else f"{self.nodes} nodes, each"
         text = f"{nodes} with {', '.join(parts)}" if parts else "1 node"
-        return f"{text}, for {units.duration(self.seconds)}" if self.seconds else text
+        text += f", for {units.duration(self.seconds)}" if self.seconds else ""
+        return f"{text}, shared by {self.pack} tasks" if self.pack > 1 else text
 
 
 @dataclass(frozen=True)
@@ -73,7 +90,7 @@ def parse_gpus(text: str | None) -> GpuRequest:
     return GpuRequest(match[1], int(match[2]))
 
 
-def resolve(options: RunOptions, cluster: Cluster) -> Resources:
+def resolve(options: RunOptions, cluster: Cluster, pack: int = 1) -> Resources:
     """Fill in what the options leave open. `limits.check` says whether the result can run."""
     site, wanted = cluster.profile, parse_gpus(options.gpus)
     if cluster.is_local:  # one ctk.toml serves the laptop too, so the rest is ignored
@@ -88,13 +105,16 @@ def resolve(options: RunOptions, cluster: Cluster) -> Resources:
         account=options.account or site.account,
         partition=options.partition or site.partition,
         qos=options.qos or site.qos,
+        pack=pack,
     )
     gpu = None
     if share := extra_options.gpu_share(extra_options.parse(site, options.sbatch)):
         _place_share(resources, wanted, share)
     elif wanted.total:
         gpu = _place_gpus(resources, wanted, options, cluster)
-    resources.procs_per_node = options.procs or resources.gpus_per_node or 1
+    if pack > 1:
+        _check_pack(resources)
+    resources.procs_per_node = options.procs or resources.share.gpus_per_node or 1
     _add_cores_and_memory(resources, gpu, options, cluster)
     return resources
 
@@ -177,6 +197,24 @@ def _place_share(resources: Resources, wanted: GpuRequest, share: GpuShare) -> N
     resources.gpus_per_node, resources.gpu_type = 1, share.type
 
 
+def _check_pack(resources: Resources) -> None:
+    pack, gpus = resources.pack, resources.gpus_per_node
+    if resources.nodes > 1:
+        one_node = f"--gpus {gpus}" if gpus else "--nodes 1"
+        raise UsageError(
+            f"the tasks of a pack share one node, and this asks for {resources.nodes}.",
+            f"Use {one_node} with a smaller --pack, and each pack gets a node. "
+            "For tasks that need several nodes, leave out --pack.",
+        )
+    if gpus and gpus % pack and pack % gpus:
+        even = [size for size in range(2, pack + gpus) if gpus % size == 0 or size % gpus == 0]
+        fewer, more = [size for size in even if size < pack], [size for size in even if size > pack]
+        raise UsageError(
+            f"{pack} tasks cannot share {gpus} GPUs evenly.",
+            f"Use {' or '.join(f'--pack {size}' for size in fewer[-1:] + more[:1])}.",
+        )
+
+
 def _add_cores_and_memory(
     resources: Resources, gpu: Gpu | None, options: RunOptions, cluster: Cluster
 ) -> None:
@@ -187,6 +225,8 @@ def _add_cores_and_memory(
     most_megabytes = max((group.megabytes for group in groups), default=None)
 
     advised_cpus = (gpu.cpus or 0) * resources.gpus_per_node if gpu else 0
+    # With no advice, each process of a pack gets a core.
+    advised_cpus = advised_cpus or resources.procs_per_node * resources.pack
     cpus = _at_most(advised_cpus, caps.max_cpus, most_cpus)
     resources.cpus_per_node = options.cpus or max(cpus, resources.procs_per_node)
 

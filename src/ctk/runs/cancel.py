@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from ctk.clusters.cluster import Cluster
 from ctk.clusters.schedulers.allocation import AllocationScheduler
 from ctk.common import messages
 from ctk.common.api import public
-from ctk.runs import dropping, lookup
+from ctk.runs import cancel_tasks, dropping, lookup
 from ctk.runs.control import watch
 from ctk.runs.log_reader import Filter
 from ctk.runs.model import Run
@@ -17,14 +19,19 @@ _SECONDS_TO_CANCEL = 120
 
 
 @public()
-def cancel(run: RunRef = None) -> Run:
-    """Cancel a run, and wait until it has ended. Its outputs stay."""
+def cancel(run: RunRef = None, *, task: int | str | Iterable[int] | None = None) -> Run:
+    """Cancel a run, and wait until it has ended. Its outputs stay.
+
+    `task` picks tasks of a sweep, and the others go on: a number, several, or text like "3,8-15".
+    """
     record = status.current(_the_active_one(run))
     if not record.run.is_active:
         messages.say(f"Run {record.run.id} had already ended.")
         return record.run
     cluster = Cluster(record.run.cluster)
     scheduler = AllocationScheduler(cluster.host) if record.run.allocation else cluster.scheduler
+    if task is not None:
+        return cancel_tasks.cancel(record, task, scheduler, _SECONDS_TO_CANCEL)
     scheduler.cancel(record.run_folder, record.run.job_id)
     with messages.step(f"Cancelling run {record.run.id}"):
         ended = watch(record, Filter(), None, _SECONDS_TO_CANCEL)

@@ -23,10 +23,11 @@ _NEEDS_SECRETS = re.compile(r"^ *local secrets=|^secrets=\([^)]", re.MULTILINE)
 def resume(ended: RunRecord, tasks: Sequence[int], *, has_new_options: bool) -> Run:
     cluster, folder = Cluster(ended.run.cluster), ended.run_folder
     script = _read(cluster, folder.script)
-    if has_new_options or cluster.is_local or _NEEDS_SECRETS.search(script):
+    is_packed = any(task.pack is not None for task in ended.run.tasks)
+    if has_new_options or is_packed or cluster.is_local or _NEEDS_SECRETS.search(script):
         raise CtkError(
             f"run {ended.run.id} has no record of how it was submitted, so it can only be queued "
-            "again as it was: on Slurm, without options and without secrets.",
+            "again as it was: on Slurm, without options, packs or secrets.",
             "Resume it from the machine that started it.",
         )
     if tasks:

@@ -79,6 +79,12 @@ class Scheduler(ABC):
         """Tell the job to end, and keep it from running again."""
 
     @abstractmethod
+    def cancel_tasks(
+        self, folder: JobFolder, job_id: str | None, tasks: Sequence[int], jobs: Sequence[int]
+    ) -> None:
+        """Like `cancel`, for some tasks. `jobs` are those of the array that have no other task."""
+
+    @abstractmethod
     def state_outside_queue(
         self, folder: JobFolder, notes: dict[str, str], runner_pid: int | None
     ) -> State | None:

@@ -6,7 +6,7 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -37,7 +37,7 @@ class LocalScheduler(Scheduler):
         each_task: Sequence[int | None] = tasks or [None]
         try:
             for task in each_task:
-                if not Path(folder.cancelled).exists():
+                if not Path(folder.cancelled).exists() and not _marker(folder, task).exists():
                     _run_in_foreground(folder, task, show)
         except KeyboardInterrupt:
             Path(folder.cancelled).touch()
@@ -53,11 +53,16 @@ class LocalScheduler(Scheduler):
     def cancel(self, folder: JobFolder, job_id: str | None) -> None:
         Path(folder.cancelled).write_text("yes\n")
         for pattern in folder.note_patterns:
-            for notes in Path(folder.path).glob(pattern):
-                pid = notes.read_text().partition("\n")[0].removeprefix("pid ")
-                if _runs_script(pid, folder):
-                    with suppress(ProcessLookupError):
-                        os.kill(int(pid), signal.SIGTERM)
+            _terminate(folder, Path(folder.path).glob(pattern))
+
+    def cancel_tasks(
+        self, folder: JobFolder, job_id: str | None, tasks: Sequence[int], jobs: Sequence[int]
+    ) -> None:
+        markers = [_marker(folder, task) for task in tasks]
+        for marker in markers:  # all of them first, or the next task could start
+            marker.write_text("yes\n")
+        for marker in markers:
+            _terminate(folder, marker.parent.glob(folder.note_patterns[0]))
 
     def state_outside_queue(
         self, folder: JobFolder, notes: dict[str, str], runner_pid: int | None
@@ -69,6 +74,19 @@ class LocalScheduler(Scheduler):
 
     def address_of(self, node: str) -> str:
         return self.listen_address
+
+
+def _marker(folder: JobFolder, task: int | None) -> Path:
+    """The file that says that this task was cancelled."""
+    return Path(folder.log(task)).with_name(folder.cancelled.name)
+
+
+def _terminate(folder: JobFolder, attempts_notes: Iterable[Path]) -> None:
+    for notes in attempts_notes:
+        pid = notes.read_text().partition("\n")[0].removeprefix("pid ")
+        if _runs_script(pid, folder):
+            with suppress(ProcessLookupError):
+                os.kill(int(pid), signal.SIGTERM)
 
 
 def _run_in_foreground(folder: JobFolder, task: int | None, show: Write) -> None:

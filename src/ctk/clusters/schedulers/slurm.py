@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar
 
+from ctk.clusters import slurm
 from ctk.clusters.host import script
 from ctk.clusters.schedulers.base import JobFolder, Scheduler, Write
 from ctk.common import shell
 from ctk.common.errors import CtkError
 
 _CANCEL = script(__file__, "cancel_slurm_job", login=True)
+_CANCEL_TASKS = script(__file__, "cancel_slurm_tasks", login=True)
 _TERMINAL = script(__file__, "start_on_terminal")
 
 
@@ -35,11 +37,13 @@ class SlurmScheduler(Scheduler):
         return self.host.command(["bash", "-l", str(folder.terminal_script)], terminal=True)
 
     def cancel(self, folder: JobFolder, job_id: str | None) -> None:
-        if not job_id:
-            raise CtkError(
-                f"run {folder.path.name} is just being submitted.", "Try again in a moment."
-            )
-        self.host.call(_CANCEL, folder.cancelled, job_id)
+        self.host.call(_CANCEL, folder.cancelled, _known(folder, job_id))
+
+    def cancel_tasks(
+        self, folder: JobFolder, job_id: str | None, tasks: Sequence[int], jobs: Sequence[int]
+    ) -> None:
+        names = f"{_known(folder, job_id)}_[{slurm.format_array(jobs)}]"
+        self.host.call(_CANCEL_TASKS, folder.path, names if jobs else "", *tasks)
 
     def state_outside_queue(
         self, folder: JobFolder, notes: dict[str, str], runner_pid: int | None
@@ -48,3 +52,9 @@ class SlurmScheduler(Scheduler):
 
     def address_of(self, node: str) -> str:
         return node
+
+
+def _known(folder: JobFolder, job_id: str | None) -> str:
+    if not job_id:
+        raise CtkError(f"run {folder.path.name} is just being submitted.", "Try again in a moment.")
+    return job_id

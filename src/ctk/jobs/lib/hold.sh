@@ -2,6 +2,7 @@
 # The job of `ctk alloc`: it holds its nodes, starts the runs that are queued for it, and ends when
 # it has been idle. Only this script hands out GPUs, so that needs no lock on a shared filesystem.
 source "${BASH_SOURCE[0]%/*}/common.sh"
+source "${BASH_SOURCE[0]%/*}/cancelled.sh"
 source "${BASH_SOURCE[0]%/*}/entries.sh"
 
 START_SCRIPT=${BASH_SOURCE[0]%/*}/start_inside.sh
@@ -152,6 +153,6 @@ release_if_idle() {
 }
 
 is_cancelled() {
-    local markers=("${run_dir%/*}/$entry_run"/cancelle[d]) # as a pattern, because of NFS
-    [[ ${markers[0]} ]]
+    local folder=${run_dir%/*}/$entry_run
+    was_cancelled "$folder" "$folder${entry_task:+/tasks/$entry_task}"
 }

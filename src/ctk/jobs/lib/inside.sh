@@ -4,6 +4,7 @@
 # name in its queue; CTK_ENDS_AT, the end of its own time limit, or 0; and CTK_PLACE, its nodes with
 # their GPUs, such as `n1=0,1 n2=2,3`.
 source "${BASH_SOURCE[0]%/*}/common.sh"
+source "${BASH_SOURCE[0]%/*}/share.sh"
 
 # Sets $nodes, and lets job.sh, which is a step itself here, start further steps.
 adopt_place() {
@@ -15,14 +16,11 @@ adopt_place() {
 
 # Makes a node's variables describe this run, and not the whole allocation.
 narrow_to_place() {
-    local place=" $CTK_PLACE " slots slot devices own=() IFS=,
-    slots=${place#* "$node_name"=}
-    read -ra devices <<<"$CUDA_VISIBLE_DEVICES"
-    for slot in ${slots%% *}; do own+=("${devices[slot]:-$slot}"); done
-    export CUDA_VISIBLE_DEVICES="${own[*]}" SLURM_GPUS_ON_NODE=$gpus_per_node
+    local place=" $CTK_PLACE " slots IFS=,
+    place=${place#* "$node_name"=}
+    read -ra slots <<<"${place%% *}"
+    keep_to_share $((cpus_per_task * tasks_per_node)) "${slots[@]}"
     export SLURM_{JOB_NODELIST,NODELIST}="${nodes[*]}" SLURM_{JOB_NUM_NODES,NNODES}="$node_count"
-    export SLURM_CPUS_PER_TASK=$cpus_per_task SLURM_CPUS_ON_NODE=$((cpus_per_task * tasks_per_node))
-    unset SLURM_GPUS_PER_NODE SLURM_{JOB,STEP}_GPUS
 }
 
 # end_inside EXIT_CODE: does not return.

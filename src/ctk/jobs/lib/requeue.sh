@@ -1,14 +1,21 @@
 # shellcheck shell=bash
 # Runs the job again if it was stopped, and never if it crashed, completed or was cancelled.
 source "${BASH_SOURCE[0]%/*}/common.sh"
+source "${BASH_SOURCE[0]%/*}/cancelled.sh"
 
 # From 24.05, Slurm may start a job that was once preempted again after its real end.
 exit_if_already_ended() {
     local status
     if ! has_stop_policy || ! on_slurm; then return; fi
-    status=$(sed -n "s/^final $SLURM_JOB_ID //p" attempts/*/job </dev/null)
+    status=$(final_status)
     if [[ $status ]]; then exit "$status"; fi
 }
+
+# Prints the task's exit code, if it has ended for good in this job.
+final_status() { sed -n "s/^final $SLURM_JOB_ID //p" "$task_dir"/attempts/*/job </dev/null; }
+
+# note_final STATUS. A pack does this itself, once nothing of the task is left.
+note_final() { if ! has_trait packed; then note final "$SLURM_JOB_ID $1"; fi; }
 
 # At some sites, Slurm announces a preemption with USR1 to job.sh. This file tells the nodes.
 notice_preemption() {
@@ -35,31 +42,38 @@ requeue_if_stopped() {
 requeue_with_slurm() {
     local job=$SLURM_JOB_ID details reason='' is_running=''
     if ((exit_code == 0)) && [[ ! -e $attempt_dir/killed ]]; then
-        note final "$SLURM_JOB_ID 0"
+        note_final 0
         return
     fi
     if ((requeues_left < 0)); then return; fi # check_requeues refused this attempt
 
     if [[ $is_array == yes ]] && ! is_inside; then job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID; fi
-    for _ in 1 2 3; do # the controller may be busy
-        if details=$(scontrol show job "$job"); then break; fi
-        sleep 2
-    done
+    if has_trait packed; then job=${SLURM_ARRAY_JOB_ID}_$CTK_PACK; fi
+    describe_job "$job"
     if [[ $details == *JobState=RUNNING* ]]; then is_running=yes; fi # so Slurm is not ending it
     find_stop_reason "$details"
     if [[ ! $reason ]]; then
-        if [[ $is_running && ! $terminated ]]; then note final "$SLURM_JOB_ID $exit_code"; fi
+        if [[ $is_running && ! $terminated ]]; then note_final "$exit_code"; fi
         return
     fi
 
     # A script that exits with 0 when ctk ends it has not completed its work.
     if ((exit_code == 0)); then exit_code=$EXIT_TERMINATED; fi
-    if [[ ! $is_running || -e $run_dir/cancelled ]]; then return; fi
+    if [[ ! $is_running ]] || was_cancelled; then return; fi
     note stopped "$reason"
     if ((requeues_left == 0)); then return; fi
     say "stopped ($reason); requeueing"
     note_end "$exit_code" # first, because Slurm kills this script as it requeues it
-    if scontrol requeue "$job"; then exit "$exit_code"; fi
+    # A pack requeues its job when all of its tasks have ended.
+    if has_trait packed || scontrol requeue "$job"; then exit "$exit_code"; fi
+}
+
+# describe_job JOB: sets $details.
+describe_job() {
+    for _ in 1 2 3; do # the controller may be busy
+        if details=$(scontrol show job "$1"); then return; fi
+        sleep 2
+    done
 }
 
 # find_stop_reason DETAILS: sets $reason, unless the job was not stopped but crashed.

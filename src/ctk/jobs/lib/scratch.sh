@@ -8,15 +8,22 @@ choose_scratch() {
         # Runs in one allocation share its $SLURM_TMPDIR, so each makes a folder beside its files.
         find_scratch "$CTK_ALLOCATION/attempts/1" || die "the allocation has not prepared this node"
         parent=${found_dir%/*} kept_dir=${found_dir%/.ctk}/.ctk/kept
+    elif has_trait packed; then
+        parent=$CTK_PACK_DIR kept_dir=$CTK_PACK_DIR/kept
     elif on_slurm && [[ ! $node_scratch ]] && is_writable_folder "$SLURM_TMPDIR"; then
         use_scratch "$SLURM_TMPDIR/.ctk"
         return
     else
-        for parent in "$node_scratch" "$SLURM_TMPDIR" "$TMPDIR" /tmp; do
-            if is_writable_folder "$parent"; then break; fi
-        done
+        choose_scratch_parent
     fi
     use_scratch "$parent/ctk-$CTK_RUN_ID-${SLURM_ARRAY_TASK_ID:-0}-$CTK_ATTEMPT-$node_name"
+}
+
+# Sets $parent.
+choose_scratch_parent() {
+    for parent in "$node_scratch" "$SLURM_TMPDIR" "$TMPDIR" /tmp; do
+        if is_writable_folder "$parent"; then break; fi
+    done
 }
 
 # use_scratch OWN_DIR: sets $scratch and $private_dir. $own_dir is the one of them that ctk makes.

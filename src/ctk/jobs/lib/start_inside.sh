@@ -5,6 +5,7 @@
 # As a step, it is cleaned up by Slurm, and it cannot take the allocation down with it.
 set -o pipefail
 shopt -s nullglob
+source "${BASH_SOURCE[0]%/*}/cancelled.sh"
 source "${BASH_SOURCE[0]%/*}/entries.sh"
 
 SECONDS_TO_START_STEP=120
@@ -67,8 +68,8 @@ start_step_patiently() {
 }
 
 has_begun() {
-    local signs=("$task_dir"/attempt[s] "$run_dir"/cancelle[d]) # as patterns, because of NFS
-    [[ ${signs[0]} ]]
+    local signs=("$task_dir"/attempt[s]) # as a pattern, because of NFS
+    [[ ${signs[0]} ]] || was_cancelled
 }
 
 # complete_notes STATUS: Slurm keeps no state for this run, so its notes have to say how it ended.
@@ -88,8 +89,7 @@ complete_notes() {
 
 # Prints nothing if it was neither the user, a time limit, nor the allocation's end.
 what_ended_it() {
-    local marker=("$run_dir"/cancelle[d])
-    if [[ ${marker[0]} ]]; then
+    if was_cancelled; then
         echo cancelled
     elif ((CTK_ENDS_AT > 0 && $(date +%s) >= CTK_ENDS_AT)); then
         echo timeout

@@ -123,11 +123,12 @@ start_tasks() {
     done
 }
 
-# Without Slurm, a script that reads its rank from srun's variables gets them from here.
+# Without Slurm, and in a pack, a script that reads its rank from srun's variables gets them from here.
 imitate_srun() {
-    export SLURM_JOB_ID=$$ SLURM_NTASKS=$tasks_per_node SLURM_NTASKS_PER_NODE=$tasks_per_node
+    if ! on_slurm; then export SLURM_JOB_ID=$$ SLURM_JOB_NODELIST=localhost; fi
+    export SLURM_NTASKS=$tasks_per_node SLURM_NTASKS_PER_NODE=$tasks_per_node
     export SLURM_NNODES=1 SLURM_NODEID=0 SLURM_STEP_NUM_NODES=1 SLURM_PROCID=0 SLURM_LOCALID=0
-    export SLURM_JOB_NODELIST=localhost SLURM_STEP_NODELIST=localhost
+    export SLURM_STEP_NODELIST=$SLURM_JOB_NODELIST
 }
 
 # As under srun, a task that fails stops the others. To stop after a checkpoint is no failure.

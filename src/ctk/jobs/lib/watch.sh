@@ -4,7 +4,9 @@
 # With --requeue, --warn or --signal, the ranks are stopped in three steps: a warning, then TERM
 # shortly before the job's end, then KILL. Otherwise a TERM from outside is passed on at once.
 source "${BASH_SOURCE[0]%/*}/common.sh"
+source "${BASH_SOURCE[0]%/*}/cancelled.sh"
 source "${BASH_SOURCE[0]%/*}/copies.sh"
+source "${BASH_SOURCE[0]%/*}/service.sh"
 source "${BASH_SOURCE[0]%/*}/signals.sh"
 
 NEVER=$((1 << 62))           # as a time, in seconds since 1970
@@ -16,6 +18,7 @@ watch_container() {
     # The functions below share these variables.
     local container_pid nap now job_end term_at=$NEVER kill_at=$NEVER sample_at=0 markers_read_at=0
     local was_warned='' was_preempted='' asked_for_requeue='' shell_is_next=''
+    local lost_service=''
     local terminated='' # a TERM has come from outside, at any time
     local term_is_waiting='' got_new_term # a TERM for the loop's next turn; one for this turn
     trap 'terminated=yes term_is_waiting=yes' TERM INT
@@ -76,6 +79,8 @@ warning_is_due() {
 # Asks Slurm when the job ends, since a preemption's grace time or an administrator can move that.
 update_job_end() {
     local answer
+    # A pack or an allocation goes on without what was cancelled in it.
+    if was_cancelled; then job_end=0 && return; fi
     answer=$(SLURM_TIME_FORMAT=%s timeout 20 squeue --noheader --states=RUNNING --format='%A %e' \
         --jobs="$SLURM_JOB_ID") || return
     answer=$(sed -n "s/^$SLURM_JOB_ID //p" <<<"$answer")
@@ -103,7 +108,7 @@ signal_if_due() {
         if ((kill_at > now + SECONDS_FROM_TERM_TO_KILL)); then
             kill_at=$((now + SECONDS_FROM_TERM_TO_KILL))
         fi
-        if has_stop_policy && [[ ! $terminated && ! $asked_for_requeue ]]; then
+        if has_stop_policy && [[ ! $terminated && ! $asked_for_requeue && ! $lost_service ]]; then
             touch "$attempt_dir/killed"
         fi
         if signal_ranks TERM; then
@@ -126,10 +131,12 @@ sample_if_due() {
 
 # Once a second.
 read_markers_if_due() {
-    if ((now == markers_read_at)) || ! has_stop_policy; then return; fi
+    if ((now == markers_read_at)); then return; fi
     markers_read_at=$now
+    if [[ ! $lost_service ]] && service_has_failed; then lost_service=yes term_at=$now; fi
+    if ! has_stop_policy; then return; fi
     # As patterns, the names are looked up afresh, where NFS would answer from its cache.
-    local preempted=("$attempt_dir"/preempte[d]) requeue=("$attempt_dir"/requeu[e])
+    local preempted=("${CTK_PACK_DIR:-$attempt_dir}"/preempte[d]) requeue=("$attempt_dir"/requeu[e])
     if ((${#preempted[@]} > 0)); then was_preempted=yes; fi
     # Slurm ends a job that requeues itself, so the script expects that.
     if [[ ! $asked_for_requeue ]] && ((${#requeue[@]} > 0)); then asked_for_requeue=yes term_at=$now; fi

@@ -14,9 +14,9 @@ from ctk.clusters.cluster import Cluster
 from ctk.clusters.host import read_reply, script
 from ctk.jobs.folder import RunFolder
 from ctk.runs.folder_scripts import folder_script
-from ctk.runs.model import Attempt, Progress, Run
+from ctk.runs.model import Attempt, Progress, Run, Task
 from ctk.runs.records import RunRecord
-from ctk.runs.state import samples
+from ctk.runs.state import packs, samples
 from ctk.runs.state.samples import Sample, whole_number
 
 _STATUS = folder_script(__file__, "status")
@@ -81,6 +81,14 @@ class Evidence:
         answered = self.folders["."].get(f"{RunFolder.JOB_ID}{submission}", [])
         return [*filter(None, answered), *(job_id for job_id, _ in self.reports), *noted]
 
+    def report_on(self, part: Progress, notes: dict[str, str]) -> slurm.JobReport | None:
+        """What Slurm says of a task, or of a run that is no array. `notes` are the part's."""
+        report = self.reports.get((part.job_id or "", _array_index(part)))
+        if report and isinstance(part, Task) and part.pack is not None:
+            was_cancelled = self.of_task(part.index).was_cancelled
+            return packs.report_on_task(report, notes, was_cancelled=was_cancelled)
+        return report
+
     def of_task(self, index: int | None) -> TaskFiles:
         return TaskFiles(self.folders[RunFolder.task(index)])
 
@@ -88,6 +96,10 @@ class Evidence:
 @dataclass
 class TaskFiles:
     files: Files
+
+    @property
+    def was_cancelled(self) -> bool:
+        return RunFolder.CANCELLED in self.files
 
     def text(self, name: str) -> str:
         return _as_text("\n".join(self.files.get(name, [])))
@@ -172,6 +184,10 @@ def open_parts(run: Run) -> list[tuple[int | None, Progress]]:
     return [(task.index, task) for task in run.tasks if task.is_active or task.state == "unknown"]
 
 
+def _array_index(part: Progress) -> int | None:
+    return part.array_index if isinstance(part, Task) else None
+
+
 def first_task(run: Run) -> int | None:
     return run.tasks[0].index if run.tasks else None
 
@@ -182,7 +198,7 @@ def gather(cluster: Cluster, runs: Sequence[Run]) -> dict[str, Evidence]:
     job_ids, arguments = [], []
     for run in runs:
         parts = open_parts(run)
-        job_ids += [slurm.task_id(part.job_id, index) for index, part in parts if part.job_id]
+        job_ids += [slurm.task_id(p.job_id, _array_index(p)) for _, p in parts if p.job_id]
         open_tasks = " ".join(RunFolder.task(index) for index, _ in parts)
         arguments += [run.folder, open_tasks, RunFolder.task(first_task(run))]
     share = _LOG_BYTES_IN_ALL // (len(job_ids) + 1)

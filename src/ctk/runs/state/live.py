@@ -21,16 +21,16 @@ def update(record: RunRecord, evidence: Evidence) -> None:
     run = record.run
     for part in (run, *run.tasks):
         part.live = None
-    running = [(index, part) for index, part in run.parts if _has_open_attempt(part)]
+    running = [part for _, part in run.parts if _has_open_attempt(part)]
     job = record.job_if_known() if running else None
-    for index, part in running:
-        report = evidence.reports.get((part.job_id or "", index))
+    for part in running:
+        report = evidence.report_on(part, notes={})
         part.live = Live(
             seen_at=_time(evidence),
             seconds_used=0,
             ends_at=moment(report.end) if report else None,
-            cpus_per_node=job.resources.cpus_per_node if job else None,
-            megabytes_per_node=job.resources.megabytes_per_node if job else None,
+            cpus_per_node=job.resources.share.cpus_per_node if job else None,
+            megabytes_per_node=job.resources.share.megabytes_per_node if job else None,
             runs=_runs_inside(run, evidence) if record.is_allocation else None,
         )
     renew(run, evidence)

@@ -16,7 +16,7 @@ from ctk.common.project import Project
 from ctk.runs import dropping, lookup, projects, records, sync
 from ctk.runs.model import Run
 from ctk.runs.records import Commands, RunRecord, RunRef
-from ctk.runs.state import closing, evidence, live, outcome
+from ctk.runs.state import closing, earlier_steps, evidence, live, outcome
 from ctk.runs.state.evidence import Evidence
 
 _RECENT = 6
@@ -94,6 +94,7 @@ def refresh(group: Sequence[RunRecord], cluster: Cluster) -> None:
     for record in filter(_is_current, group):
         found, had_job = gathered[record.run.id], bool(record.run.job_id)
         outcome.update(record, found, cluster.scheduler)
+        earlier_steps.explain(record, found, lambda step: refresh([step], cluster))
         live.update(record, found)
         commands = Commands(by_attempt=found.of_task(evidence.first_task(record.run)).commands())
         # In an allocation, a completed run's own notes are all that Slurm would ever say of it.

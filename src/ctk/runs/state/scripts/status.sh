@@ -17,7 +17,7 @@ report_task() {
         if ((${folder##*/} > last)); then last=${folder##*/}; fi
     done
     last=$1/attempts/$last
-    show_files "$1"/attempts/*/{jo[b],failur[e],gpus.*,use.*,live.*}
+    show_files "$1"/cancelle[d] "$1"/attempts/*/{jo[b],failur[e],gpus.*,use.*,live.*}
     if [[ -f $1/outputs/metrics.json ]]; then
         head -c "$METRICS_BYTES" "$1/outputs/metrics.json" | show "$1/metrics"
     fi
