@@ -154,6 +154,8 @@ class _Plan:
         match path.parent.name:
             case "tools" if self._everything:
                 return "programs that ctk installs again when it needs them"
+            case "hub" if self._everything:
+                return "model that --model downloads again"
             case "images" if f"sha256:{path.stem}" not in self._digests:
                 return "image that no job needs"
             case "code" if not is_used and path.name.partition(".")[0] not in self._layers_to_keep:

@@ -50,7 +50,6 @@ def find_for_dry_run(ref: str, cluster: Cluster) -> Run:
 
 
 def ids_of(refs: Sequence[str]) -> list[str]:
-    refs = [refs] if isinstance(refs, str) else refs
     return list(dict.fromkeys(lookup.find_cached(ref).run.id for ref in refs))
 
 

@@ -73,7 +73,7 @@ def test_the_real_job_starts_only_if_its_trial_passes(user):
     assert (failed_trial["name"], failed_trial["state"]) == ("job-smoke", "failed")
     assert (refused["attempts"], refused["reason"]) == (
         0,
-        "the run that it waited for did not complete",
+        f"an earlier step, run {failed_trial['id']} (job-smoke), failed: {failed_trial['reason']}",
     )
 
 
