@@ -17,7 +17,7 @@ from ctk.jobs.launchers import LAUNCHERS
 from ctk.jobs.options import OPTIONS, RunOptions, Use
 from ctk.jobs.placement import Placement, place
 from ctk.jobs.spec import JobSpec
-from ctk.runs import chains, control, interrupted, lookup, origins, projects, script_resume
+from ctk.runs import chains, changes, control, interrupted, lookup, origins, projects, script_resume
 from ctk.runs.launch import follow_if_asked
 from ctk.runs.model import Run
 from ctk.runs.records import RunRecord, RunRef, SubmittedJob
@@ -95,6 +95,7 @@ def _queue_unfinished(record: RunRecord, flags: RunOptions) -> Run:
         chains.check_resume(record.run, unfinished)
     image = _same_image(job, cluster.name, placement)
     spec = JobSpec(placement, image, runtime_on(cluster), only_tasks=unfinished or None)
+    changes.warn_of_changes(record, experiment, cluster)
     resumed = submit_again(spec, record, after)
     if later_steps:
         again = " && ".join(f"ctk resume {step}" for step in later_steps)
