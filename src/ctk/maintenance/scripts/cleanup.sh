@@ -61,6 +61,7 @@ find_needed() {
 
 is_needed() {
     if [[ ${is_in_use[$1]} ]]; then return 0; fi
+    if [[ $1 == "$root"/cache/* ]] && ((${#is_in_use[@]} > 0)); then return 0; fi # any job may load a model
     if [[ ${1%/*} == "$root/runs" && $are_all_runs_in_use == yes ]]; then return 0; fi
     [[ -e $1.claimed && $(find "$1.claimed" -mmin -1440) ]]
 }
@@ -85,6 +86,8 @@ is_ours() {
         [[ -e $1/build.sh || $1 == *.removing ]]
     elif [[ $name =~ ^tools/((apptainer|squashfs)-[a-z0-9_]+|(builder|ssh)-$HEX{16})(\.part\.[[:alnum:]]{6})?$ ]]; then
         [[ -e $1/.sizes || $1 == *.@(removing|part.??????) ]]
+    elif [[ $name =~ ^cache/huggingface/hub/models--[^/]+$ ]]; then
+        [[ -e $1/.ctk || $1 == *.removing ]]
     elif [[ $name == builder ]]; then
         [[ -e $1/cache/building.lock || $1 == *.removing ]]
     elif [[ $name =~ ^probe\.[[:alnum:]]{6}$ ]]; then
@@ -107,10 +110,12 @@ is_unfinished_run() {
 
 list() {
     local path
-    for path in "$root"/{images/*,code/*,runs/*,datasets/*,probe.*,builds/*,tools/*,builde[r]{,.removing}}; do
+    for path in "$root"/{images/*,code/*,runs/*,datasets/*,probe.*,builds/*,tools/*,builde[r]{,.removing},cache/huggingface/hub/models--*}; do
         if ! is_ours "$path" || is_needed "${path%.removing}"; then continue; fi
         if [[ $path == *.removing ]]; then
             echo "half_removed $path"
+        elif [[ $path == "$root"/cache/* ]]; then # a model's name may have `.part` in it
+            echo "unused $path"
         elif [[ $path == "$root"/builds/* ]]; then
             if is_older 15 "$path"; then echo "litter $path"; fi
         elif [[ ${path##*/} == @(*.part*|*.pull|probe.*) ]] || is_unfinished_run "$path"; then
