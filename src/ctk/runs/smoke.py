@@ -67,8 +67,11 @@ def _trial_of(spec: JobSpec) -> Experiment:
     )
     first = next(iter(experiment.tasks), None)
     command, overrides = experiment.command_of(first), experiment.overrides
+    # A pack's trial is a whole pack, which shows whether its tasks fit beside each other.
+    pack = placement.resources.pack
+    copies = list(experiment.tasks)[:pack] if pack > 1 else []
     return experiment.with_flags(flags).changed(
         command=overrides.add(command, arguments) if overrides else [*command, *arguments],
         service=experiment.service_of(first),
-        tasks={},
+        tasks={task: {} for task in copies},
     )
