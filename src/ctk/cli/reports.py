@@ -62,6 +62,7 @@ def print_provenance(run: Provenance) -> None:
         "command": shell.join(run.command),
         "launcher": f"{run.launcher}, {run.resources.procs_per_node} process(es) on each node",
         "image": run.image and f"{run.image.name} {run.image.digest}",
+        "image file": run.image_path,
         "commit": git and git.commit,
         "uncommitted": git and "\n".join(git.changed),
         "asked for": run.resources,
@@ -71,6 +72,7 @@ def print_provenance(run: Provenance) -> None:
             f"{d.name} = {d.uploaded_from or d.path}{' (staged)' if d.staged else ''}"
             for d in run.datasets
         ),
+        "models": "\n".join(f"{model} at commit {model.commit}" for model in run.models),
         "env": "\n".join(f"{name}={shell.quote(value)}" for name, value in run.env.items()),
         "secrets": ", ".join(run.secrets),
         "script": RunFolder(PurePosixPath(run.folder)).script,
@@ -148,6 +150,8 @@ def _summary(run: Run) -> dict[str, object]:
         "run": f"{run.id} ({run.name}), {job}{run.cluster}",
         "state": run.state + (f", exit code {run.exit_code}" if run.exit_code else ""),
         "inside": run.allocation and f"allocation {run.allocation}",
+        "from": run.from_run and f"run {run.from_run}",
+        "after": ", ".join(run.after),
         "attempts": run.attempts if run.attempts > 1 else None,
         **live.fields(run),
         "why": run.reason,

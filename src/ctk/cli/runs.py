@@ -18,6 +18,11 @@ from ctk.common.errors import UsageError
 if TYPE_CHECKING:
     from ctk.runs.model import Run
 
+Tasks = Annotated[
+    list[str] | None,
+    typer.Option(metavar="N", help="Only these tasks of a sweep, such as 3 or 3,8-15."),
+]
+
 
 def status(
     run: RunId = None,
@@ -104,10 +109,11 @@ def wait(
     finish(ctk.wait(run, timeout=timeout or None), json)
 
 
-def cancel(run: RunId = None, json: Json = False) -> None:
-    """Cancel a run. Its outputs stay."""
-    ended = ctk.cancel(run)
-    print_result(ended, f"Run {ended.id}: {ended.state}.", as_json=json)
+def cancel(run: RunId = None, task: Tasks = None, json: Json = False) -> None:
+    """Cancel a run, or some of its tasks. The outputs stay."""
+    after = ctk.cancel(run, task=_joined(task))
+    summary = f" ({after.reason})" if task and after.reason else ""
+    print_result(after, f"Run {after.id}: {after.state}{summary}.", as_json=json)
 
 
 def show(run: RunId = None, json: Json = False) -> None:
@@ -133,9 +139,7 @@ def fetch(
         list[str] | None,
         typer.Option(metavar="GLOB", help="Leave out what matches. Repeatable."),
     ] = None,
-    task: Annotated[
-        list[int] | None, typer.Option(metavar="N", help="Only this task of a sweep. Repeatable.")
-    ] = None,
+    task: Tasks = None,
     only_list: Annotated[
         bool, typer.Option("--list", help="List the results with their sizes, and copy nothing.")
     ] = False,
@@ -143,10 +147,10 @@ def fetch(
 ) -> None:
     """Bring a run's results home, and print their folder."""
     if only_list:
-        results = ctk.list_results(run, include=include, exclude=exclude, task=task)
+        results = ctk.list_results(run, include=include, exclude=exclude, task=_joined(task))
         (print_json if json else reports.print_results)(results)
         return
-    fetched = ctk.fetch(run, output=output, include=include, exclude=exclude, task=task)
+    fetched = ctk.fetch(run, output=output, include=include, exclude=exclude, task=_joined(task))
     if fetched.skipped:
         messages.say(f"Fetched {len(fetched.files)} file(s), and left out {len(fetched.skipped)}.")
     elif not fetched.files:
@@ -166,3 +170,7 @@ def finish(run: Run, json: bool, *, has_shown_log: bool = False) -> NoReturn:
         with redirect_stdout(sys.stderr):
             reports.print_run(run)
     raise typer.Exit(run.exit_status)
+
+
+def _joined(tasks: list[str] | None) -> str | None:
+    return ",".join(tasks) if tasks else None

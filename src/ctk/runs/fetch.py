@@ -47,7 +47,8 @@ def fetch(
 ) -> Fetched:
     """Copy a run's outputs, what it wrote in /workspace, and its log. The job may be running.
 
-    `include` and `exclude` are globs, as in a .gitignore. They and `task` take one value or a list.
+    `include` and `exclude` are each a glob, as in a .gitignore, or a list of them. `task` is a
+    number, several, or text like "3,8-15".
     """
     record = lookup.find(run)
     choice = Choice.of(record, include, exclude, task)

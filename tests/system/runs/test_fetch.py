@@ -43,7 +43,8 @@ def test_an_interrupted_fetch_is_finished_by_the_next(user, cluster, link, inter
             missing = size - received()
 
             assert user.json("fetch", "-o", fault)["bytes_received"] < missing + 10_000 < size
-            assert sorted(path.name for path in here.rglob("*")) == ["log.txt", "model", "outputs"]
+            names = {path.name for path in here.rglob("*")}
+            assert names == {"ctk-run.json", "log.txt", "model", "outputs"}
             assert (here / "outputs/model").read_bytes() == model.read_bytes()
 
 

@@ -12,7 +12,7 @@ import ctk
 from ctk.clusters.cluster import Cluster
 from ctk.common.files import FIXED_TIME
 from ctk.runs import fetch, lookup
-from ctk.runs.results import download, stillness
+from ctk.runs.results import download, label, stillness
 from ctk.runs.results.listing import File, Listing, Stamp
 from ctk.runs.results.source import Source
 
@@ -48,6 +48,7 @@ class Results:
 
     def copies(self):
         files = (path for path in self.here.rglob("*") if path.is_file())
+        files = (path for path in files if path != self.here / label.FILE)
         return {str(path.relative_to(self.here)): path.read_bytes() for path in files}
 
 

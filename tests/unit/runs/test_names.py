@@ -86,3 +86,14 @@ def test_cancel_takes_the_one_that_has_not_ended(sim):
     ended = ctk.cancel("trial")
 
     assert (ended.id, ended.state) == (waiting.id, "cancelled")
+
+
+def test_forget_does_not_choose_among_runs_of_one_name(sim):
+    first, second = (sim.finished("echo", word, name="trial") for word in "12")
+
+    with pytest.raises(ctk.UsageError, match=f"could be {second.id}, {first.id}"):
+        ctk.forget("trial")
+    ctk.forget(second)
+    ctk.forget("trial")
+
+    assert ctk.list_runs() == []

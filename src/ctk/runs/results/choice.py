@@ -9,12 +9,13 @@ from ctk.common import messages, shell
 from ctk.common.errors import CtkError, UsageError
 from ctk.common.ignore_files import Patterns
 from ctk.jobs.folder import RunFolder
+from ctk.runs import task_numbers
 from ctk.runs.records import RunRecord
 from ctk.runs.results import links
 from ctk.runs.results.listing import Listing, task_of, within_task
 
 Globs = str | Sequence[str] | None
-Tasks = int | Sequence[int] | None
+Tasks = task_numbers.Tasks | None
 
 
 class Glob:
@@ -43,13 +44,7 @@ class Choice:
 
     @classmethod
     def of(cls, record: RunRecord, include: Globs, exclude: Globs, task: Tasks) -> Choice:
-        run = record.run
-        numbers = [task] if isinstance(task, int) else task or []
-        if numbers and not run.tasks:
-            raise UsageError(f"run {run.id} is no sweep, so it has no tasks.", "Leave out --task.")
-        if unknown := sorted(set(numbers) - {each.index for each in run.tasks}):
-            cause = f"run {run.id} has no task {unknown[0]}."
-            raise UsageError(cause, f"`ctk status {run.id}` lists its tasks.")
+        numbers = [] if task is None else task_numbers.parse(record.run, task)
         return cls(record, _globs(include), _globs(exclude), set(map(RunFolder.task, numbers)))
 
     def part_of(self, listing: Listing) -> Listing:

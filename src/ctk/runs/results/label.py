@@ -27,7 +27,15 @@ class Label(stored.Record):
     uncommitted: list[str]  # the files that differed from that commit
     image: str
     image_digest: str
+    from_run: str | None  # whose files it started from
+    models: dict[str, str]  # the commit of each
     tasks: dict[int, dict[str, str]]  # the parameters of each
+
+
+class _AnyLabel(stored.Record):
+    """All that is read back, so that a label with other fields is still known."""
+
+    id: str
 
 
 def write(folder: Path, record: RunRecord) -> None:
@@ -45,7 +53,7 @@ def write(folder: Path, record: RunRecord) -> None:
 
 def _is_label_of(record: RunRecord, path: Path) -> bool:
     with suppress(OSError, stored.Unreadable):
-        return path.is_file() and stored.load(Label, path).id == record.run.id
+        return path.is_file() and stored.load(_AnyLabel, path).id == record.run.id
     return False
 
 
@@ -62,5 +70,7 @@ def _label(record: RunRecord) -> Label:
         uncommitted=experiment.git.changed if experiment.git else [],
         image=experiment.image.name,
         image_digest=experiment.image.digest,
+        from_run=run.from_run,
+        models={str(model): model.commit for model in experiment.models},
         tasks={task.index: task.parameters for task in run.tasks},
     )
