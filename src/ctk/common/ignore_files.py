@@ -87,7 +87,7 @@ class Wish:
     """A `!` line of a .ctkignore, which asks for files whatever git says of them."""
 
     def __init__(self, line: str, *, is_one_file: bool = False) -> None:
-        self._pattern, self._is_one_file = Patterns([line.removeprefix("!")]), is_one_file
+        self._pattern, self.is_one_file = Patterns([line.removeprefix("!")]), is_one_file
         text = line.removeprefix("!").rstrip().removesuffix("/")
         parts = text.removeprefix("/").split("/") if "/" in text else []
         fixed = list(itertools.takewhile(lambda part: "**" not in part, parts))
@@ -97,7 +97,7 @@ class Wish:
         """A folder's name ends in '/'. It is wanted if it may hold a file that is."""
         if not path.endswith("/"):
             return bool(self._pattern.ignores(path))
-        if self._is_one_file and path.count("/") >= len(self._ways):
+        if self.is_one_file and path.count("/") >= len(self._ways):
             return False
         ways = self._ways[: path.count("/")]
         return not ways or bool(ways[-1].ignores(path))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ctk.common import git, ignore_files, mac_files, messages, trees, userfiles
 from ctk.common.errors import UsageError
+from ctk.common.ignore_files import Wish
 
 # Never code, whatever the ignore files say.
 _SKIPPED_FOLDERS = {".git", "__pycache__", ".ipynb_checkpoints", "ctk-results"}
@@ -161,14 +162,14 @@ def _with_wished(root: Path, names: Iterator[str], left_out: tuple[str, ...]) ->
     wishes = {folder: found for folder in lines if (found := ignore_files.wishes(lines[folder]))}
     rules = [_rule(folder, ignore_files.Patterns(lines[folder])) for folder in lines if wishes]
     for folder, wished in wishes.items():
-        for name in _wished_files(root, folder, wished, left_out):
-            if name not in seen and not _ignored(name, rules):
+        for name in _wished_files(root, folder, wished, rules, left_out):
+            if name not in seen:
                 seen.add(name)
                 yield name
 
 
 def _wished_files(
-    root: Path, top: str, wishes: list[ignore_files.Wish], left_out: tuple[str, ...]
+    root: Path, top: str, wishes: list[Wish], rules: list[Rule], left_out: tuple[str, ...]
 ) -> Iterator[str]:
     """Enter only the folders that may hold one, since an ignored folder may be a large dataset."""
 
@@ -183,8 +184,11 @@ def _wished_files(
         with suppress(OSError), os.scandir(root / folder) as entries:
             for entry in sorted(entries, key=lambda entry: entry.name):
                 path = folder + entry.name + "/" * entry.is_dir(follow_symlinks=False)
-                is_wanted = any(wish.wants(path.removeprefix(top)) for wish in wishes)
-                if is_wanted and not _is_skipped(entry.name):
+                wanting = [wish for wish in wishes if wish.wants(path.removeprefix(top))]
+                if not wanting or _is_skipped(entry.name):
+                    continue
+                is_on_the_way = path.endswith("/") and any(wish.is_one_file for wish in wanting)
+                if is_on_the_way or not _ignored(path, rules):
                     yield path
 
     return (path for path in trees.descend(children(top), children) if not path.endswith("/"))

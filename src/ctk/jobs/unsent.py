@@ -75,6 +75,9 @@ class Unsent:
     def _in_project(self, name: str, in_job: str) -> Why | None:
         root, options = self.experiment.project_root, self.experiment.options(self.cluster)
         if dataset := self._dataset_at(in_job):
+            if (root / name).is_relative_to(dataset.uploaded_from or dataset.path):
+                cause = f"it was not yet in {dataset.uploaded_from or dataset.path} for this run"
+                return Why(cause, "A new run gets the dataset as it is now.")
             return Why(
                 f"the dataset at {dataset.name} takes its place",
                 f"Put it into {dataset.uploaded_from or dataset.path}, or mount less than that.",
@@ -144,46 +147,38 @@ class Unsent:
         return None
 
     def _how_to_send(self, name: str, rule: selection.IgnoringRule) -> str:
-        """Name the file's ignored neighbours too: a script that needs train.bin needs val.bin."""
         root = self.experiment.project_root
-        if (root / name).is_dir():
-            whole, files = (
-                root / name,
-                [*islice(_files_under(root / name), _MOST_FILES_AS_CODE + 1)],
-            )
-        elif "/" in name and (files := self._unsent_in(posixpath.dirname(name)))[1:]:
-            whole = (root / name).parent
-        else:
-            whole, files = root / name, [root / name]
-        holds_code = any(each.startswith(f"{whole.relative_to(root)}/") for each in self._modules())
-        as_dataset = self._upload(root / name if holds_code and whole != root / name else whole)
-        size = sum(file.stat().st_size for file in files if file.exists())
+        whole, files = self._with_neighbours(root / name)
+        size = sum(file.stat().st_size for file in files)
         if size > _MOST_BYTES_AS_CODE or len(files) > _MOST_FILES_AS_CODE:
             amount = messages.size(size) if size > _MOST_BYTES_AS_CODE else "many files"
-            return f"That is {amount}, so upload it as a dataset: {as_dataset}"
+            return f"That is {amount}, so upload it as a dataset: {self._upload(whole)}"
 
         own_list = rule.file if rule.file.endswith(".ctkignore") else ".ctkignore"
         top = (root / own_list).parent
         if len(files) <= _MOST_LINES:
-            lines = [f"!/{ignore_files.escaped(str(file.relative_to(top)))}" for file in files]
+            names = sorted(str(file.relative_to(top)) for file in files)
         elif rule.file == own_list:
-            return f"Take that line out, or upload it as a dataset: {as_dataset}"
+            return f"Take that line out, or pass {self._upload(whole)}"
         else:
-            lines = [f"!/{ignore_files.escaped(str(whole.relative_to(top)))}/"]
-        listing = "".join(f"\n  {line}" for line in lines)
-        return f"Pass {as_dataset}, or add at the end of {own_list}:{listing}"
+            names = [f"{whole.relative_to(top)}/"]
+        lines = "".join(f"\n  !/{ignore_files.escaped(each)}" for each in names)
+        return f"Pass {self._upload(whole)}, or add at the end of {own_list}:{lines}"
 
-    def _unsent_in(self, folder: str) -> list[Path]:
-        root, sent = self.experiment.project_root, self.sent() or ()
-        names = (f"{folder}/{path.name}" for path in (root / folder).iterdir() if path.is_file())
-        unsent = (
-            name for name in names if name not in sent and "/." not in f"/{name}"[len(folder) :]
+    def _with_neighbours(self, path: Path) -> tuple[Path, list[Path]]:
+        """Return what to send, and its unsent files. Code that reads train.bin reads val.bin."""
+        if path.is_dir():
+            return path, list(islice(_files_under(path), _MOST_FILES_AS_CODE + 1))
+        root, folder, sent = self.experiment.project_root, path.parent, self.sent() or ()
+        code = (root / self.experiment.workdir, self.experiment.python_script or root)
+        if any(each.is_relative_to(folder) for each in code) or (folder / "__init__.py").exists():
+            return path, [path]
+        shown = (each for each in folder.iterdir() if each.is_file() and each.name[0] != ".")
+        others = (
+            each for each in shown if each != path and str(each.relative_to(root)) not in sent
         )
-        return sorted(root / name for name in islice(unsent, _MOST_FILES_AS_CODE + 1))
-
-    def _modules(self) -> Iterator[str]:
-        """The files of the project's packages, which a dataset must not cover."""
-        return (name for name in self.sent() or () if name.endswith("/__init__.py"))
+        files = [path, *islice(others, _MOST_FILES_AS_CODE)]
+        return folder if files[1:] else path, files
 
     def _as_dataset(self, path: Path) -> str:
         return f"Upload it as a dataset: {self._upload(path)}"

@@ -50,10 +50,14 @@ def _first_explained(record: RunRecord, paths: list[str]) -> tuple[str, str] | N
 
 
 def _paths_in(output: str) -> Iterator[str]:
-    """Look at the last lines first. An indented line of a traceback is only source code."""
+    """Look at the last lines first. An indented line is source code, and a warning no cause."""
     for line in reversed(output.splitlines()):
         line = re.sub(r"^\[rank\d+\]: ", "", line)
-        if line.startswith("  ") or not _NOT_FOUND.search(line):
+        if (
+            line.startswith("  ")
+            or "warn" in line.partition(":")[0].lower()
+            or not _NOT_FOUND.search(line)
+        ):
             continue
         for _, quoted, word in _QUOTED_OR_WORD.findall(line[:2000]):
             word = word.rstrip(".:;!")
