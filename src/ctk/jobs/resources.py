@@ -34,8 +34,8 @@ class Resources(stored.Record):
         """What one task has. With more tasks than GPUs or cores, several have the same one."""
         if self.pack == 1:
             return self
-        names = ("gpus_per_node", "cpus_per_node", "megabytes_per_node")
-        parts = {name: max(1, whole // self.pack) for name in names if (whole := getattr(self, name))}
+        shared = self.model_dump(include={"gpus_per_node", "cpus_per_node", "megabytes_per_node"})
+        parts = {name: max(1, whole // self.pack) for name, whole in shared.items() if whole}
         return self.model_copy(update={**parts, "pack": 1})
 
     def with_share(self, share: Resources) -> Resources:

@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+import ctk
 from ctk.common.errors import UsageError
 from ctk.jobs.experiment import Experiment
 from ctk.jobs.hydra import grammar
@@ -194,6 +195,16 @@ def test_an_earlier_record_keeps_its_commands():
 def test_the_slurm_launcher_is_refused_with_the_same_sweep_in_ctk(line, expected):
     assert pointer(refusal(line)) == f"ctk run {expected}"
     assert read(line, force=True)
+
+
+def test_a_setting_that_ctk_cannot_turn_into_an_option_is_named():
+    text = refusal(f"app.py -m {SLURM} hydra.launcher.gpus_per_node=${{devices}}")
+    assert "except for the launcher's gpus_per_node, with:\n  ctk run app.py" in text
+
+
+def test_the_pointer_keeps_the_run_to_start_from():
+    with pytest.raises(UsageError, match=r"ctk run --from first --sweep a=1,2 app\.py"):
+        ctk.run("app.py", "-m", SLURM, "a=1,2", from_run="first")
 
 
 def test_the_pointer_keeps_the_users_own_options():

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ _DEEPEST_KEY = 6
 
 @dataclass
 class Config:
-    folders: Sequence[Path]
+    load: Callable[[str], dict[Any, Any]]  # a config file, by its name
     choices: dict[str, Any]  # the option of each config group that is overridden
     overridden: dict[str, Any] = field(default_factory=dict)  # those that the files choose
     settings: dict[str, str] = field(default_factory=dict)  # such as hydra.mode
@@ -30,10 +31,10 @@ class Config:
     def read(cls, folders: Sequence[Path], name: str | None, given: Sequence[Override]) -> Config:
         """Follow the defaults lists. What only Hydra can resolve is left out."""
         chosen = {each.key: each.value for each in given if not each.key.startswith("hydra.")}
-        config = cls(folders, {})
+        config = cls(cache(partial(_load, folders)), {})
         # An `override` in a defaults list holds for all other lists, so it takes another pass.
         for _ in range(_PASSES):
-            config = cls(folders, config.overridden | chosen)
+            config = cls(config.load, config.overridden | chosen)
             for group in (LAUNCHER, SWEEPER):
                 config._include_option(group, None)
             if name:
@@ -52,8 +53,8 @@ class Config:
         if name in self.files or len(self.files) >= _MOST_FILES:
             return
         self.files.append(name)
-        content, group = self._load(name), posixpath.dirname(name)
-        defaults = content.pop("defaults", None)
+        content, group = self.load(name), posixpath.dirname(name)
+        defaults = content.get("defaults")
         entries = defaults if isinstance(defaults, list) else []
         for entry in entries if "_self_" in entries else [*entries, "_self_"]:
             if entry == "_self_":
@@ -77,18 +78,19 @@ class Config:
             if isinstance(name, str):
                 self._include(f"{group}/{name}")
 
-    def _load(self, name: str) -> dict[Any, Any]:
-        import yaml
 
-        for folder in self.folders:
-            try:
-                if (path := folder / f"{name}.yaml").is_file():
-                    # This loader leaves each value as it was typed.
-                    content = yaml.load(userfiles.read_text(path), yaml.BaseLoader)
-                    return content if isinstance(content, dict) else {}
-            except (CtkError, OSError, yaml.YAMLError, RecursionError):
-                break  # Hydra reports it better
-        return {}
+def _load(folders: Sequence[Path], name: str) -> dict[Any, Any]:
+    import yaml
+
+    for folder in folders:
+        try:
+            if (path := folder / f"{name}.yaml").is_file():
+                # This loader leaves each value as it was typed.
+                content = yaml.load(userfiles.read_text(path), yaml.BaseLoader)
+                return content if isinstance(content, dict) else {}
+        except (CtkError, OSError, yaml.YAMLError, RecursionError):
+            break  # Hydra reports it better
+    return {}
 
 
 def _inside(group: str, name: str) -> str:

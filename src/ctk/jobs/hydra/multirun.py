@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from pathlib import Path
 from ctk.common import messages, shell
 from ctk.common.errors import UsageError
 from ctk.jobs import combining
-from ctk.jobs.hydra import grammar
+from ctk.jobs.hydra import grammar, submitit
 from ctk.jobs.hydra.apps import App
 from ctk.jobs.hydra.configs import LAUNCHER, SWEEPER, Config
 from ctk.jobs.hydra.grammar import Override
@@ -23,15 +22,6 @@ _ALTERNATIVE = (
     "share one study in /shared."
 )
 _WITHOUT_SLURM = f"With {LAUNCHER}=submitit_local, the trials run in this one job. {_ALTERNATIVE}"
-# The launcher's settings that are an option of ctk's: its name, and the form of its value.
-_SAME_OPTION = {
-    "timeout_min": ("time", "{}m"),
-    "mem_gb": ("mem", "{}G"),
-    "partition": ("partition", "{}"),
-    "account": ("account", "{}"),
-    "qos": ("qos", "{}"),
-    "array_parallelism": ("max_parallel", "{}"),
-}
 
 
 def check(
@@ -48,13 +38,14 @@ def check(
     `other_flags` were typed too, but are no `RunOptions`.
     """
     launch = _Launch.read(app, words, flags, cwd)
-    command = launch.in_ctk(other_flags)
+    command, unknown = launch.in_ctk(other_flags), submitit.left_out(launch.slurm_settings)
+    but = f", except for the launcher's {', '.join(unknown)}," if unknown else ""
     if launch.is_multirun and launch.calls_slurm:
         if not force:
             raise UsageError(
                 "Hydra's submitit launcher queues jobs of its own, which it cannot do from inside "
                 "a job's container.",
-                f"ctk queues the same with:\n  {command}" if command else _WITHOUT_SLURM,
+                f"ctk queues the same{but} with:\n  {command}" if command else _WITHOUT_SLURM,
             )
     elif launch.swept and launch.is_multirun:
         pointer = f"To give each a job of its own:\n  {command}" if command else _ALTERNATIVE
@@ -67,7 +58,7 @@ def check(
     elif launch.calls_slurm and command and launch.has_unmet_requests:
         messages.say(
             "Without --multirun, Hydra ignores its submitit launcher and what that asks of Slurm. "
-            f"ctk asks for the same with:\n  {command}"
+            f"ctk asks for the same{but} with:\n  {command}"
         )
 
 
@@ -103,11 +94,16 @@ class _Launch:
         return f"{LAUNCHER}/submitit_slurm" in self.config.files
 
     @property
+    def slurm_settings(self) -> dict[str, str]:
+        return self.config.under("hydra.launcher") if self.calls_slurm else {}
+
+    @property
     def has_unmet_requests(self) -> bool:
         """Whether the user seems to count on the launcher, and has not told ctk the same."""
         is_named = any(word.startswith(f"{LAUNCHER}=") for word in self.arguments)
-        is_told = self.flags.model_fields_set & {"sweep", "sweep_file", *self._resources()}
-        return not is_told and (is_named or bool(self._resources()))
+        requests = submitit.as_options(self.slurm_settings)
+        is_told = self.flags.model_fields_set & {"sweep", "sweep_file", *requests}
+        return not is_told and (is_named or bool(requests))
 
     @property
     def swept(self) -> dict[str, str]:
@@ -124,7 +120,8 @@ class _Launch:
         is_grid = self.config.choices.get(SWEEPER, "basic") == "basic"
         if not is_grid or None in sweep.values() or (sweep and self.flags.array):
             return None
-        flags = combining.to_record(self.flags) | self._resources()
+        flags = combining.to_record(self.flags) | submitit.as_options(self.slurm_settings)
+        flags["sbatch"] = list(dict.fromkeys([*self.flags.sbatch, *flags.get("sbatch", [])]))
         flags["sweep"] = {key: ",".join(values) for key, values in self.flags.sweep.items()} | sweep
         if not flags["sweep"] and not self.flags.sweep_file:
             flags.pop("max_parallel", None)
@@ -145,11 +142,12 @@ class _Launch:
 
     def _other_arguments(self) -> list[str]:
         """The script's arguments for one trial."""
-        typed = set(self.arguments)
         needless = re.compile(r"hydra\.(mode|launcher\.[\w.]+)")
         # Settings in the config files are valid only with the launcher that they are meant for.
         keeps_launcher = any(
-            not any(word.lstrip("+").startswith(f"hydra.launcher.{key}=") for word in typed)
+            not any(
+                word.lstrip("+").startswith(f"hydra.launcher.{key}=") for word in self.arguments
+            )
             for key in self.config.under("hydra.launcher")
         )
         overrides = [
@@ -162,40 +160,6 @@ class _Launch:
             overrides.append("hydra.mode=RUN")
         options = (word for word in self.arguments if word not in grammar.MULTIRUN)
         return [*(word for word in options if not Override.parse(word)), *overrides]
-
-    def _resources(self) -> dict[str, object]:
-        """What the launcher would ask of Slurm for each trial, as ctk's options."""
-        settings = self.config.under("hydra.launcher") if self.calls_slurm else {}
-        known = {
-            key: value
-            for key, value in settings.items()
-            if value not in ("", "null", "~", "???") and "${" not in value
-        }
-        options: dict[str, object] = {
-            name: form.format(known[key])
-            for key, (name, form) in _SAME_OPTION.items()
-            if key in known
-        }
-
-        def product(*keys: str) -> int:
-            """Zero unless the first is set. The others are 1 by default."""
-            texts = [known.get(keys[0], "0"), *(known.get(key, "1") for key in keys[1:])]
-            return math.prod(int(text) if text.isdecimal() else 0 for text in texts)
-
-        model = ""
-        if gres := re.fullmatch(r"gpu:([\w.-]+:)?(\d+)", known.get("gres", "")):
-            model, known["gpus_per_node"] = gres[1] or "", gres[2]
-        gpus = product("gpus_per_node", "nodes")
-        gpus = gpus or product("gpus_per_task", "tasks_per_node", "nodes")
-        counts = {
-            "gpus": gpus and f"{model}{gpus}",
-            "nodes": product("nodes"),
-            "procs": product("tasks_per_node"),
-            "cpus": product("cpus_per_task", "tasks_per_node"),
-        }
-        if extra := [f"--{key}={known[key]}" for key in ("constraint", "exclude") if key in known]:
-            options["sbatch"] = [*self.flags.sbatch, *extra]
-        return options | {name: count for name, count in counts.items() if count}
 
 
 def _option(arguments: Sequence[str], names: Sequence[str]) -> str | None:

@@ -43,7 +43,7 @@ choose_pack_tasks() {
         for (( ; task <= last && ${#pack_tasks[@]} < pack_size; task++)); do pack_tasks+=("$task"); done
         count=$((count + last - first + 1))
     done
-    export SLURM_ARRAY_TASK_{COUNT=$count,MIN=${1%%[-,]*},MAX=$last}
+    export SLURM_ARRAY_TASK_COUNT=$count SLURM_ARRAY_TASK_MIN=${1%%[-,]*} SLURM_ARRAY_TASK_MAX=$last
 }
 
 # It holds each task's scratch folder, and the image and the datasets that they share: see kept.sh.
@@ -104,7 +104,7 @@ become_task() {
     export SLURM_ARRAY_TASK_ID=$1 CTK_PORT_NUMBER=$((SLURM_JOB_ID * pack_size + position))
     # Scripts name checkpoints and tracker runs after the job, so each task sees an id of its own.
     printf -v own_id %d%03d "$SLURM_JOB_ID" "$position"
-    environment=(SLURM_{JOB_ID,JOBID}="$own_id" "${environment[@]}")
+    environment=("SLURM_JOB_ID=$own_id" "SLURM_JOBID=$own_id" "${environment[@]}")
 }
 
 count_status() { if ((pack_status == 0)); then pack_status=$1; fi; }

@@ -3,6 +3,8 @@
 source "${BASH_SOURCE[0]%/*}/common.sh"
 source "${BASH_SOURCE[0]%/*}/cancelled.sh"
 
+declare CTK_PACK # from pack.sh: the job's number in the array
+
 # From 24.05, Slurm may start a job that was once preempted again after its real end.
 exit_if_already_ended() {
     local status
