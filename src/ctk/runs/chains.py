@@ -9,6 +9,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from ctk.clusters.cluster import Cluster
+from ctk.clusters.schedulers import login
 from ctk.common import messages
 from ctk.common.errors import CtkError, UsageError
 from ctk.common.project import Project
@@ -53,9 +54,9 @@ def ids_of(refs: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(lookup.find_cached(ref).run.id for ref in refs))
 
 
-def check(placement: Placement, after: Sequence[str]) -> None:
+def check(placement: Placement, after: Sequence[str], *, has_terminal: bool = False) -> None:
     """Refuse what `jobs_to_wait_for` would refuse, before the user has waited for a build."""
-    jobs_to_wait_for(placement, ids_of(after))
+    jobs_to_wait_for(placement, ids_of(after), has_terminal=has_terminal)
 
 
 def jobs_to_wait_for(
@@ -67,26 +68,17 @@ def jobs_to_wait_for(
     """
     awaited = [status.current(run_id).run for run_id in after]
     for run in awaited:
-        _refuse_failure(run, _parts(run), "so nothing is started after it.")
+        _refuse_failure(run, dict(run.parts), "so nothing is started after it.")
     for dataset in placement.datasets:
         if dataset.run and (run := _unfinished_source(dataset, placement)):
             awaited.append(run)
 
     jobs = {}
     for run in (run for run in awaited if run.is_active):
-        if has_terminal or placement.inside:
-            what = "a run in an allocation" if placement.inside else "a job on a terminal"
-            raise UsageError(
-                f"run {run.id} ({run.name}) is still {run.state}, and {what} cannot wait for it.",
-                f"Use `ctk wait {run.id}` first.",
-            )
-        if run.cluster != placement.cluster.name or not run.job_id or run.allocation:
-            where = f"in {run.allocation}" if run.allocation else f"on {run.cluster}"
-            raise UsageError(
-                f"run {run.id} is still {run.state} {where}, and only jobs of one "
-                "Slurm cluster can wait for each other.",
-                f"Use `ctk wait {run.id} && ctk run ...`.",
-            )
+        if not run.job_id or not _is_slurm_job_on(run, placement.cluster):
+            raise _cannot_wait(run, "only jobs of one Slurm cluster can wait for each other")
+        if has_terminal or placement.inside or placement.options.on_login:
+            raise _cannot_wait(run, "only a batch job can wait for it")
         jobs[run.id] = run.job_id
     return jobs
 
@@ -170,6 +162,20 @@ def find_needed(run_id: str, purpose: str, cluster: Cluster) -> RunRecord:
     return record
 
 
+def _is_slurm_job_on(run: Run, cluster: Cluster) -> bool:
+    return run.cluster == cluster.name and not run.allocation and not login.has_started(run.job_id)
+
+
+def _cannot_wait(run: Run, rule: str) -> UsageError:
+    where = f"in allocation {run.allocation}" if run.allocation else f"on {run.cluster}"
+    if login.has_started(run.job_id):
+        where = f"on the login node of {run.cluster}"
+    return UsageError(
+        f"run {run.id} ({run.name}) is still {run.state} {where}, and {rule}.",
+        f"Use `ctk wait {run.id}` first.",
+    )
+
+
 def _unfinished_source(dataset: Dataset, placement: Placement) -> Run | None:
     """Return the dataset's run, unless all that the job reads of it is there to stay."""
     run = find_needed(str(dataset.run), f"dataset '{dataset.name}'", placement.cluster).run
@@ -180,7 +186,7 @@ def _unfinished_source(dataset: Dataset, placement: Placement) -> Run | None:
             f"`ctk status {run.id}` lists them.",
         )
     if any(part.is_active for part in parts.values()):
-        _refuse_failure(run, _parts(run), "so nothing is started after it.")
+        _refuse_failure(run, dict(run.parts), "so nothing is started after it.")
         return run
     if not placement.options.force:
         consequence = f"so dataset '{dataset.name}' may be incomplete."
@@ -198,10 +204,6 @@ def _refuse_failure(
                 f"{task}run {run.id} ({run.name}) is {part.state}, {consequence}",
                 f"`ctk status {run.id}` says why.{advice}",
             )
-
-
-def _parts(run: Run) -> dict[int | None, Progress]:
-    return dict(run.parts)
 
 
 def _parts_in(dataset: Dataset, run: Run) -> dict[int | None, Progress]:

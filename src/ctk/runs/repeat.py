@@ -59,7 +59,8 @@ def resume(run: RunRef = None, **options: Any) -> Run:
     """Queue a run that has ended once more, with the outputs and the log that it has."""
     other_cluster = options.pop("cluster", None)
     flags = combining.parse_flags(options, Use.RESUME)
-    record = status.current(run)
+    record = lookup.find(run, find_others=True)  # another laptop's job may read this run's files
+    status.refresh([record], Cluster(record.run.cluster))
     before = record.run
     if other_cluster not in (None, before.cluster):
         cause = f"the outputs of run {before.id} are on {before.cluster}."

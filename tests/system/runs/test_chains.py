@@ -121,7 +121,7 @@ def test_a_run_in_an_allocation_takes_files_from_runs_that_have_ended(user):
     source = f"a=run:{first['id']}/count"
     second = finish(user, *inside, "--from", first["id"], "--data", source, *command)
 
-    assert "a run in an allocation cannot wait" in refused.stderr
+    assert "only a batch job can wait" in refused.stderr
     assert (fetched(user, second) / "outputs/count").read_text() == "aa"
 
 

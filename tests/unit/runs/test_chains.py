@@ -158,6 +158,20 @@ def test_mistakes_queue_nothing(sim, options, message):
     assert len(sim.submitted) == 1
 
 
+def test_a_run_on_the_login_node_neither_waits_nor_is_waited_for(sim, monkeypatch):
+    queued = sim.submit()
+    with pytest.raises(ctk.UsageError, match="only a batch job can wait"):
+        sim.submit(data=f"a=run:{queued.id}", on_login=True)
+
+    monkeypatch.setenv("STAND_IN_WORK", "sleep 60")
+    download = sim.submit(on_login=True)
+    try:
+        with pytest.raises(ctk.UsageError, match="still running on the login node"):
+            sim.submit(data=f"a=run:{download.id}")
+    finally:
+        ctk.cancel(download)
+
+
 def failed_pipeline(sim):
     """Slurm has cancelled the later steps, and has forgotten all three."""
     prep = sim.submit(name="prep")
@@ -229,4 +243,5 @@ def test_gc_spares_outputs_until_the_run_that_reads_them_has_completed(sim):
 def test_a_dry_run_may_name_a_step_that_is_not_submitted_yet(project):
     ctk.add_cluster("fir", site="fir", default=True)
     script = ctk.dry_run("train.py", data="set=run:prep/a b", from_run="old/2", after="other")
-    assert "/runs/prep 'outputs/a b')" in script and "/runs/old tasks/2 1)" in script
+    assert re.search(r"/runs/prep'? 'outputs/a b'\)", script)
+    assert re.search(r"/runs/old'? tasks/2 1\)", script)

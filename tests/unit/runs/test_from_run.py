@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -41,7 +42,7 @@ def tree(run):
 def test_a_run_starts_from_a_copy_and_leaves_the_old_run_alone(sim):
     old = crashed(sim)
     Path(old.folder, "outputs", ODD).write_text("odd")
-    os.utime(f"{old.folder}/outputs/step", ns=(1, 1_700_000_000_123_456_789))
+    os.utime(f"{old.folder}/outputs/step", ns=(time.time_ns(), 1_700_000_000_123_456_789))
     before = tree(old)
 
     new = ran(sim, "cp -p outputs/step outputs/seen; echo 4 >>outputs/step", from_run=old)

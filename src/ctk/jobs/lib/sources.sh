@@ -17,7 +17,7 @@ check_sources() {
             replace_dataset_path "$path" "$task_dir/views/${2##*/}/$3" || return
             path=$task_dir/views/${2##*/}/$3
         fi
-        if [[ ! -e $path || ! $(find -H "$path" ! -type d -print -quit) ]]; then
+        if ! has_files "$path"; then
             explain_missing_source "$@"
             return 1
         fi
@@ -25,14 +25,16 @@ check_sources() {
     done
 }
 
+has_files() { [[ -e $1 && $(find -H "$1" ! -type d -print -quit) ]]; }
+
 # explain_missing_source NAME RUN_FOLDER PART
 explain_missing_source() {
     local id=${2##*/} part=${3#outputs} folder=$2/$3 names
     until [[ -d $folder || $folder == "$2" ]]; do folder=${folder%/*}; done
     names=$(find "$folder" -mindepth 1 -maxdepth 1 -printf '%f\n' 2>/dev/null | sort | head -n "$NAMES_SHOWN")
     if [[ $names ]]; then say "${folder#"${2%/*}"/} has: ${names//$'\n'/, }"; fi
-    if [[ $3 == outputs/* && -e $2/workspace$part ]]; then
-        say "it wrote that in its workspace, which is run:$id/../workspace$part"
+    if [[ $3 == outputs* ]] && has_files "$2/workspace$part"; then
+        say "it wrote to its workspace instead, which is run:$id/../workspace$part"
     fi
     say "dataset '$1' is missing: run $id has no files at $3"
 }
