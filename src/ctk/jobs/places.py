@@ -68,6 +68,11 @@ def is_within(path: str, place: str) -> bool:
     return f"{path}/".startswith(f"{place.rstrip('/')}/")
 
 
+def may_be_real(place: str) -> bool:
+    """Whether the job may see the cluster's own folder there, as it does in the home folder."""
+    return not any(is_within(place, own) for own in (WORKSPACE, NODE_SCRATCH, "/data"))
+
+
 def in_project(names: Iterable[str], root: Path) -> list[Path]:
     """The project's files and folders that these datasets cover, which are not sent."""
     return [
