@@ -52,7 +52,6 @@ would_hide() {
 }
 
 # Apptainer makes the mount points that an image lacks. In a bound folder, not every version does.
-# The datasets come in the order of their depth, so the last $outer is the nearest.
 make_mount_points() {
     local index name
     for ((index = 0; index < ${#staged[@]}; index += 3)); do
@@ -68,7 +67,7 @@ make_mount_points() {
 make_mount_point() {
     local place=$1 kind=folder name outer=''
     if [[ -f $2 ]] && ! is_squashfs "$2"; then kind='file'; fi
-    for name in "${writable[@]}"; do
+    for name in "${writable[@]}"; do # they come in the order of their depth, so the last is the nearest
         if [[ $place == "$(place_of "$name")"/* ]]; then outer=$name; fi
     done
     if [[ $outer ]]; then

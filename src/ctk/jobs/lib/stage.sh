@@ -29,13 +29,14 @@ stage_dataset() {
     fi
 }
 
-# The runs of a held allocation share what it has kept, so one that writes gets a copy of that.
+# The runs of a held allocation and the tasks of a pack share what the node has kept.
+# So one that writes gets a copy of that.
 make_writable() {
     local copy kilobytes
     copy=$private_dir/$(copy_of "$1")
     if [[ -L $copy ]]; then
         read -r kilobytes _ < <(du -skD --count-links "$copy")
-        need_room "$1" $((kilobytes << 10))
+        need_room "$1" $((kilobytes << 10)) 'making a writable copy of'
         cp -RH --preserve=timestamps --reflink=auto "$copy" "$private_dir/own" &&
             rm "$copy" && mv "$private_dir/own" "$copy" || return
     fi
@@ -43,7 +44,7 @@ make_writable() {
 }
 
 copy_dataset() {
-    local name=$1 source=$2 copy=$3 bytes links=-L is_left_out=(-false)
+    local name=$1 source=$2 copy=$3 bytes links=-L is_left_out=(-false) times=()
     local folders=$private_dir/folders files=$private_dir/files
     if [[ ! -d $source ]]; then
         need_room "$name" "$(stat -Lc %s "$source")"
@@ -53,14 +54,18 @@ copy_dataset() {
     # An upload's links all stay inside it. Kept as links, they take no room and may form a loop.
     if version_holding "$source" >/dev/null; then links=-P; fi
     # A run's outputs may have links that led somewhere only in its container, as W&B's logs do.
-    if [[ $source == "$root"/runs/* ]]; then is_left_out=(-type l); fi
+    # And scripts choose among its checkpoints by their times.
+    if [[ $source == "$root"/runs/* ]]; then is_left_out=(-type l) times=(--preserve=timestamps); fi
     # One walk both measures and lists the dataset.
     bytes=$(cd "$source" && find "$links" . "${is_left_out[@]}" -o -type d -fprint0 "$folders" \
         -o -fprint0 "$files" -printf '%k\n' | awk '{ sum += $1 } END { printf "%.0f", sum * 1024 }') || return
     need_room "$name" "$bytes"
     mkdir "$copy" && (cd "$copy" && xargs -0 -a "$folders" mkdir -p) || return
     # Several copiers at once hide a shared filesystem's latency.
-    (cd "$source" && xargs -0r -a "$files" -P 8 -n 500 cp "$links" --parents -t "$copy")
+    (cd "$source" && xargs -0r -a "$files" -P 8 -n 500 cp "$links" "${times[@]}" --parents -t "$copy") || return
+    if [[ ${times[0]} ]]; then # a checkpoint may be a folder
+        (cd "$source" && while IFS= read -rd '' name; do touch -r "$name" "$copy/$name"; done <"$folders")
+    fi
 }
 
 unpack_dataset() {
@@ -87,7 +92,7 @@ unpacked_bytes() {
     if [[ $bytes =~ ^[0-9]+$ ]]; then echo "$bytes"; else stat -Lc %s "$1"; fi
 }
 
-# need_room NAME BYTES: ends the job if the dataset does not fit.
+# need_room NAME BYTES [WHAT_FOLLOWS]: ends the job if the dataset does not fit.
 need_room() {
     local name=$1 needed=${2:-0} room where="on $scratch"
     room=$(free_scratch_bytes)
@@ -99,5 +104,5 @@ need_room() {
     if ((needed >= room)); then
         die "no room to stage '$name': it needs $((needed >> 20)) MiB, with $((room >> 20)) MiB $where"
     fi
-    say "staging '$name'"
+    say "${3:-staging} '$name'"
 }
