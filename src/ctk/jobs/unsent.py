@@ -12,6 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from ctk.clusters.cluster import Cluster
 from ctk.common import ignore_files, mac_files, messages, selection, trees
 from ctk.jobs import places
 from ctk.jobs.command import WORKSPACE
@@ -38,7 +39,7 @@ class Why(NamedTuple):
 @dataclass(frozen=True)
 class Unsent:
     experiment: Experiment
-    cluster: str
+    cluster: Cluster
     datasets: Sequence[Dataset]
     sent: Callable[[], Collection[str] | None]  # the snapshot's files, unless they are unknown
 
@@ -50,7 +51,7 @@ class Unsent:
             return self._in_project(name, in_job) if os.path.exists(root / name) else None  # noqa: PTH110
         if in_job == WORKSPACE:
             return None
-        here = Path(os.path.normpath(root / workdir / path))
+        here = self._in_home_here(in_job) or Path(os.path.normpath(root / workdir / path))
         return self._of_lost_variable(in_job) or self._outside(here, in_job)
 
     def why_no_folder(self, path: str) -> Why | None:
@@ -73,7 +74,7 @@ class Unsent:
         return in_job[len(WORKSPACE) + 1 :] if in_job.startswith(f"{WORKSPACE}/") else None
 
     def _in_project(self, name: str, in_job: str) -> Why | None:
-        root, options = self.experiment.project_root, self.experiment.options(self.cluster)
+        root, options = self.experiment.project_root, self.experiment.options(self.cluster.name)
         if dataset := self._dataset_at(in_job):
             if (root / name).is_relative_to(dataset.uploaded_from or dataset.path):
                 cause = f"it was not yet in {dataset.uploaded_from or dataset.path} for this run"
@@ -121,6 +122,13 @@ class Unsent:
             "it was not among the project's files when the run was submitted",
             "`ctk run` sends it now. `ctk rerun` and `ctk resume` keep the earlier code.",
         )
+
+    def _in_home_here(self, in_job: str) -> Path | None:
+        """The code may have written `~/data`. Hidden files there are settings and credentials."""
+        facts = self.cluster.facts
+        if not facts or not places.is_within(in_job, facts.home) or "/." in in_job:
+            return None
+        return Path.home() / posixpath.relpath(in_job, facts.home)
 
     def _outside(self, here: Path, in_job: str) -> Why | None:
         root = self.experiment.project_root

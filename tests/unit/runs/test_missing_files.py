@@ -1,11 +1,12 @@
 """What `ctk status` says when a job misses a file that this machine has."""
 
-import shlex
 import subprocess
 
 import pytest
 
 import ctk
+from ctk.runs import lookup
+from ctk.runs.state import missing_files
 
 PYTHON = "FileNotFoundError: [Errno 2] No such file or directory: '{}'"
 
@@ -24,30 +25,53 @@ def write(path, size=1):
         file.truncate(size)
 
 
-def said(sim, path, message=PYTHON, **options):
-    run = sim.finished(work=f"echo {shlex.quote(message.format(path))}; exit 1", **options)
-    status = ctk.status(run)
-    return f"{status.reason}\n{status.next_step}"
+def explained(run, path, message=PYTHON):
+    return "\n".join(missing_files.explain(lookup.find_cached(run), message.format(path)) or [])
 
 
-@pytest.mark.parametrize(
-    "message",
-    [
-        PYTHON,
+def said(sim, path, **options):
+    return explained(sim.submit(**options), path)
+
+
+def test_the_rule_is_named_and_the_advice_works(sim, project):
+    error = PYTHON.format("data/a/train.bin")
+    status = ctk.status(sim.finished(work=f'echo "{error}"; exit 1'))
+
+    assert "it is not sent, because .gitignore, line 1, ignores '*.bin'" in status.reason
+    assert "--data ./data/a=local:data/a" in status.next_step
+    lines = status.next_step.partition(".ctkignore:")[2]
+    (project / ".ctkignore").write_text(lines.replace(" ", ""))
+    assert said(sim, "data/a/val.bin") == ""  # since it is sent now
+
+
+def test_each_program_words_it_in_its_own_way(sim):
+    run = sim.submit()
+    for message in [
         "[rank1]: " + PYTHON,
         "FileNotFoundError: {} not found.",
         "cat: {}: No such file or directory",
         "OSError: Unable to open file (unable to open file: name = '{}', errno = 2)",
         "AssertionError: the file `/workspace/{}` doesn't exist",
-    ],
-)
-def test_the_rule_is_named_and_the_advice_works(sim, project, message):
-    text = said(sim, "data/a/train.bin", message)
+    ]:
+        assert "ignores '*.bin'" in explained(run, "data/a/train.bin", message), message
 
-    assert "has it, but it is not sent, because .gitignore, line 1, ignores '*.bin'" in text
-    assert "--data ./data/a=local:data/a" in text
-    (project / ".ctkignore").write_text(text.partition(".ctkignore:")[2].replace(" ", ""))
-    assert "failed with exit code 1" in said(sim, "data/a/val.bin")  # since it is sent now
+
+def test_no_guess_where_sending_is_not_the_cause(sim):
+    run = sim.submit()
+    for path in ("data/a/nowhere.bin", "train.py", "/usr/bin/env", "x" * 300):
+        assert explained(run, path) == ""
+    assert explained(run, "raw/x", "WARNING: {} not found, so the defaults are used") == ""
+
+
+def test_a_path_in_the_home_folder_is_another_one_here(sim, tmp_path, monkeypatch):
+    run, home = sim.submit(), tmp_path / "laptop"
+    monkeypatch.setenv("HOME", str(home))
+    write(home / "sets/x")
+    write(home / ".netrc")
+
+    there = sim.folder / "sets/x"
+    assert explained(run, there).endswith(f"--data {there}=local:{home}/sets/x")
+    assert explained(run, sim.folder / ".netrc") == ""
 
 
 def test_a_path_counts_from_where_the_run_started(sim, project, monkeypatch):
@@ -89,9 +113,6 @@ def test_the_advice_never_covers_a_package(sim, project):
         ("raw/x", {"data": "set=local:raw"}, "has at /data/set\nTo have that at its usual path"),
         ("raw/x", {"data": "./raw=/usr"}, "the dataset at /workspace/raw takes its place"),
         ("/tmp/set/x", {"stage": "/set=local:raw"}, "the dataset is at /set\nIf you typed $SLURM"),
-        ("data/a/nowhere.bin", {}, "failed with exit code 1"),
-        ("/usr/bin/env", {}, "failed with exit code 1"),
-        ("x" * 300, {}, "failed with exit code 1"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -103,10 +124,7 @@ def test_other_reasons(sim, project, path, options, expected):
     assert expected in said(sim, path.format(project=project), **options)
 
 
-def test_a_warning_about_a_file_is_not_the_cause(sim):
-    assert "exit code 1" in said(sim, "raw/x", "WARNING: {} not found, so the defaults are used")
-
-
 def test_a_file_that_was_made_after_the_submission(sim, project):
-    run = sim.finished(work=f"touch {project}/late.txt; echo 'cat: late.txt: No such file'; exit 1")
-    assert "when the run was submitted" in ctk.status(run).reason
+    run = sim.submit()
+    write(project / "late.txt")
+    assert "when the run was submitted" in explained(run, "late.txt")

@@ -33,7 +33,7 @@ def warn(job: Job, cache: Cache) -> None:
     """Warn once of each file. One warning is enough, since it names the file's neighbours too."""
     source = _source_of_script(job)
     _warn_of_lost_variable(job, source)
-    unsent = Unsent(job.experiment, job.cluster.name, job.datasets, lambda: job.files)
+    unsent = Unsent(job.experiment, job.cluster, job.datasets, lambda: job.files)
     paths = [path for path in _paths_to_read(job, source) if _may_be_unsent(job, unsent, path)]
     warned = (cache.load("unsent") or []) if paths else []
     for path in (path for path in paths if path not in warned):

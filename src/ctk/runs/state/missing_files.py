@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 
+from ctk.clusters.cluster import Cluster
 from ctk.common.errors import CtkError
 from ctk.jobs import snapshot
 from ctk.jobs.unsent import Unsent
@@ -41,7 +42,7 @@ def _first_explained(record: RunRecord, paths: list[str]) -> tuple[str, str] | N
     if not job.experiment.project_root.is_dir():  # another laptop's run
         return None
     sent = partial(_names_in, tuple(job.experiment.code_layers))
-    unsent = Unsent(job.experiment, record.run.cluster, job.datasets, sent)
+    unsent = Unsent(job.experiment, Cluster(record.run.cluster), job.datasets, sent)
     for ask, path in itertools.product((unsent.why, unsent.why_no_folder), paths):
         if why := ask(path):
             link = ". This machine has it, but" if why.is_here else ":"
