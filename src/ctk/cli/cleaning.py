@@ -24,10 +24,12 @@ def gc(
         str | None, typer.Option(metavar="NAME", help="Clean this cluster, not this machine.")
     ] = None,
     everything: Annotated[
-        bool, typer.Option("--all", help="Current images and uploaded datasets too.")
+        bool, typer.Option("--all", help="Also delete current images and uploaded datasets.")
     ] = False,
     yes: Yes = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list it.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only list what would be deleted.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Free space. What a job needs, and results that were not fetched, always stay."""
@@ -38,7 +40,9 @@ def gc(
 def forget(
     runs: Annotated[
         list[str],
-        typer.Argument(metavar="RUN...", help="A run's id, the start of one, or a Slurm job id."),
+        typer.Argument(
+            metavar="RUN...", help="A run's name, its id or the start of it, or a job id."
+        ),
     ],
     yes: Yes = False,
     json: Json = False,

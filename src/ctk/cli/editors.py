@@ -15,7 +15,8 @@ ActiveRun = Annotated[
     str | None,
     typer.Argument(
         metavar="[RUN]",
-        help="A run's id, the start of one, or a Slurm job id. Default: the latest active one.",
+        help="A run's name, its id or the start of it, or a job id. "
+        "Default: the latest active one.",
         show_default=False,
     ),
 ]
@@ -37,7 +38,8 @@ def code(
     task: Task = None,
     node: Node = None,
     yes: Annotated[
-        bool, typer.Option("--yes", "-y", help="Add ctk's Include line to ~/.ssh/config unasked.")
+        bool,
+        typer.Option("--yes", "-y", help="Add ctk's Include line to ~/.ssh/config without asking."),
     ] = False,
     json: Json = False,
 ) -> None:
@@ -55,7 +57,7 @@ def forward(
         list[str] | None,
         typer.Argument(
             metavar="[RUN] PORT",
-            help="The run is by default the latest active one.",
+            help="Default for RUN: the latest active one.",
             show_default=False,
         ),
     ] = None,

@@ -18,7 +18,7 @@ def exec(
         list[str] | None,
         typer.Argument(
             metavar="[RUN] -- COMMAND [ARGS]...",
-            help="Default for RUN: the project's latest that is running.",
+            help="Default for RUN: the latest active one.",
             show_default=False,
         ),
     ] = None,
