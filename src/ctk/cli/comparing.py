@@ -25,10 +25,9 @@ _OWN_NEEDS = {
     "name": Need.HIGH,
     "state": Need.ALWAYS,
     "submitted": Need.LOW,
-    "duration": Need.USUAL,
+    "duration": Need.HIGH,
     "arguments": Need.HIGH,
 }
-_METRICS_FIRST_SERVED = 2
 _COMMIT_DIGITS = 10
 
 
@@ -37,7 +36,7 @@ def runs(
         list[str] | None,
         typer.Argument(
             metavar="[RUN]...",
-            help="Only these. A name stands for all runs that have it. Default: the project's.",
+            help="Only these runs. A name means all that have it. Default: the project's runs.",
             show_default=False,
         ),
     ] = None,
@@ -50,7 +49,10 @@ def runs(
     ] = None,
     sort: Annotated[
         list[str] | None,
-        typer.Option(metavar="KEY", help="Lowest first, or with -KEY highest first. Repeatable."),
+        typer.Option(
+            metavar="KEY",
+            help="Sort by a column, lowest first. -KEY puts the highest first. Repeatable.",
+        ),
     ] = None,
     limit: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Only the first N rows.")
@@ -59,7 +61,10 @@ def runs(
     csv: Annotated[bool, typer.Option("--csv", help="Print CSV, with nothing rounded.")] = False,
     json: Json = False,
 ) -> None:
-    """List and compare runs: their arguments, duration and metrics."""
+    """List and compare runs: their arguments, duration and metrics.
+
+    The metrics are what a script writes to /outputs/metrics.json.
+    """
     if csv and json:
         raise UsageError("--csv cannot be combined with --json.")
     where, sort = where or [], sort or []
@@ -88,7 +93,7 @@ def _print(rows: Sequence[Row], where: list[str], sort: list[str], *, as_csv: bo
     keys = [Order.parse(text).key for text in sort] + [Condition.parse(text).key for text in where]
     known = columns.columns_of(rows)
     asked = list(filter(None, (columns.find(key, known, rows) for key in keys)))
-    every = list(dict.fromkeys([*known, *asked]))
+    every = sorted(dict.fromkeys([*known, *asked]), key=lambda column: column.kind == "metrics")
     if as_csv:
         titles = [column.title for column in every]
         tables.print_csv(titles, ([column.value(row) for column in every] for row in rows))
@@ -99,16 +104,16 @@ def _print(rows: Sequence[Row], where: list[str], sort: list[str], *, as_csv: bo
 def _for_people(
     columns: Sequence[Column], asked: Collection[Column], rows: Sequence[Row]
 ) -> list[TextColumn]:
-    first_metrics = [column for column in columns if column.kind == "metrics"]
+    first_metric = next((column for column in columns if column.kind == "metrics"), None)
     shown = []
     for column in sorted(columns, key=lambda column: column.title == "arguments"):
         values = [column.value(row) for row in rows]
         if column in asked:
             need = Need.ALWAYS
         elif column.kind == "parameters":
-            need = Need.HIGH if len(set(values)) > 1 else Need.LOW
+            need = Need.HIGH if len(set(values) - {None}) > 1 else Need.LOW
         elif column.kind == "metrics":
-            need = Need.HIGH if column in first_metrics[:_METRICS_FIRST_SERVED] else Need.USUAL
+            need = Need.HIGH if column == first_metric else Need.USUAL
         elif column.key in _OWN_NEEDS and (column.key != "task" or set(values) != {None}):
             need = _OWN_NEEDS[column.key]
         elif column.key == "cluster" and len(set(values)) > 1:

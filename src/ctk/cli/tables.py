@@ -72,7 +72,8 @@ def print_fitted(columns: Sequence[TextColumn], width: int | None) -> None:
     cells = [column.cells for column in shown.values()]
     print_table([column.title for column in shown.values()], zip(*cells, strict=True))
     if left_out := [as_cell(c.title) for place, c in enumerate(columns) if place not in shown]:
-        print(f"No room for {messages.first_of(left_out, _TITLES_SHOWN)}. A pipe gets all columns.")
+        titles = messages.first_of(left_out, _TITLES_SHOWN)
+        print(f"No room for {titles}. Add `| less -S` to see all columns.")
 
 
 def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
