@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -128,6 +129,20 @@ def test_a_copy_that_was_stopped_is_finished(sim, left):
     sim.run_job(new)
 
     assert text(new, "outputs/step") == "3\n" and not list(Path(new.folder).glob("cop*"))
+
+
+def test_a_file_that_is_only_touched_meanwhile_is_copied(sim):
+    old = crashed(sim)
+    large = Path(old.folder, "outputs/large")
+    large.write_bytes(b"x" * 20_000_000)
+    new = sim.submit(from_run=old)
+
+    with ThreadPoolExecutor() as pool:
+        job = pool.submit(sim.run_job, new)
+        while not wait([job], timeout=0.001).done:
+            large.chmod(0o644)
+
+    assert ctk.status(new).state == "completed" and text(new, "outputs/large") == large.read_text()
 
 
 def test_a_purge_is_never_a_fresh_start(sim):

@@ -36,23 +36,31 @@ make_copy() {
         say "the earlier run has no files for this task, so it starts from nothing"
         return 0
     fi
-    local run=$1 task=$1/$2 expected=$3 id=${1##*/} count part parts=()
+    local run=$1 task=$1/$2 expected=$3 id=${1##*/} count
     count=$(count_written_files "$task")
     if ((count < expected)); then
         say "cannot start from run $id: it has $count files, and needs $expected. Were they purged?"
         return 1
     fi
     say "copying $count file(s) from run $id"
-    for part in "$task"/{output[s],workspac[e],code.sha25[6]}; do parts+=("${part##*/}"); done
-    # Scripts choose a checkpoint by its time, and the POSIX format keeps that to the nanosecond.
-    if ! tar -C "$task" -c --format=posix --sparse --blocking-factor=2048 --exclude=__pycache__ \
-        --checkpoint=10240 --checkpoint-action='echo=%u MiB copied' -f - "${parts[@]}" |
-        tar -xp --blocking-factor=2048 --no-same-owner --delay-directory-restore -f -; then
+    if ! copy_written_files "$task" || (($(count_written_files .) < count)); then
         say "cannot start from run $id: its files could not be copied"
         return 1
     fi
     remove_unchanged_code # a job that was killed has left its code among what it wrote
     detach_links "$id" "$2" && prefer_new_code "$run"
+}
+
+# Scripts choose a checkpoint by its time, and the POSIX format keeps that to the nanosecond.
+# tar exits with 1 if a file gets a new ctime meanwhile. That is harmless here: ctk renews its atime
+# against a purge, and sources.sh makes hard links to it.
+copy_written_files() {
+    local parts=("$1"/{output[s],workspac[e],code.sha25[6],code.tim[e]})
+    {
+        tar -C "$1" -c --format=posix --sparse --blocking-factor=2048 --exclude=__pycache__ \
+            --warning=no-file-changed --checkpoint=10240 --checkpoint-action='echo=%u MiB copied' \
+            -f - "${parts[@]##*/}" || (($? == 1))
+    } | tar -xp --blocking-factor=2048 --no-same-owner --delay-directory-restore -f -
 }
 
 # Counts as `ctk fetch` does, to which a file with the code's time is code.
