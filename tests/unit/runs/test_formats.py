@@ -20,6 +20,8 @@ from ctk.jobs.options import RunOptions
 from ctk.jobs.placement import place
 from ctk.jobs.spec import JobSpec, Runtime
 from ctk.runs import lookup, records
+from ctk.runs.comparison.rows import rows_of
+from ctk.runs.results import label
 from ctk.runs.results.ledger import Ledger
 from ctk.runs.results.listing import Stamp
 from ctk.runs.state import evidence
@@ -72,6 +74,14 @@ def test_show_reports_what_it_did_without_its_cluster(home, record, monkeypatch)
 
     shown = ctk.show(record.run.id).model_dump(mode="json")
     assert_holds(shown, json.loads((home / "show.json").read_text()))
+
+
+def test_the_run_can_be_compared_and_its_folder_labelled(record, tmp_path):
+    _, row = rows_of(record)
+    label.write(tmp_path, record)
+
+    assert (row.arguments, row.parameters, row.metrics) == ("job.py", {"lr": "1e-2"}, {"loss": 0.5})
+    assert json.loads((tmp_path / label.FILE).read_text())["command"] == "python job.py"
 
 
 def test_the_run_can_be_planned_again_with_its_profile_and_code(record):
