@@ -29,13 +29,15 @@ is_kept() { [[ $kept_dir && -e $kept_dir/$1/$(key_of "$1" "$2") ]]; }
 # ctk's own images and uploads are named by their contents. Of any other path, a new size or time
 # counts as a change. A walk through a folder would take as long as staging it.
 key_of() {
-    local sum
+    local sum records=()
     if [[ $2 == "$root"/images/* ]]; then
         sum=${2##*/}
     elif version_holding "$2" >/dev/null; then
         sum=$(sha256sum <<<"$2")
     else
-        sum=$(stat -Lc '%n %s %y' "$2" | sha256sum) || return
+        # A run that is resumed may rewrite its files in place. It also gets one more record.
+        if [[ $2 =~ ^"$root"/runs/[^/]+ ]]; then records=("${BASH_REMATCH[0]}"/records/*); fi
+        sum=$({ stat -Lc '%n %s %y' "$2" && printf %s "${records[*]}"; } | sha256sum) || return
     fi
     echo "${sum:0:16}"
 }
