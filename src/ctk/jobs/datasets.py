@@ -119,6 +119,7 @@ def resolve(
         if name in kept_by_name:
             datasets.append(kept_by_name[name])
         else:
+            places.check_folders(name, project.root)
             location, writable = _source(name, given, project, cluster.name)
             if isinstance(location, RunOutputs):
                 run = runs[location.run]
@@ -172,8 +173,8 @@ def _source(
 def _as_writable(dataset: Dataset) -> Dataset:
     if not dataset.staged:
         raise UsageError(
-            f"dataset '{dataset.name}' cannot be :rw, since --data never lets a job change its source.",
-            "--stage with :rw gives the job a copy to write to. --bind lets it change the original.",
+            f"dataset '{dataset.name}' cannot be :rw, since --data is read-only.",
+            "--stage with :rw gives the job a copy to write to. --bind lets it change the source.",
         )
     if dataset.path.lower().endswith((".sqfs", ".sqsh", ".squashfs")):
         cause = f"dataset '{dataset.name}' cannot be :rw, since a squashfs file is mounted."

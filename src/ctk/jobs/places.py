@@ -80,6 +80,13 @@ def in_project(names: Iterable[str], root: Path) -> list[Path]:
     ]
 
 
+def check_folders(name: str, root: Path) -> None:
+    """Refuse a place that leads through a file of the project."""
+    for path in in_project([name], root):
+        if file := next(filter(os.path.isfile, path.parents), None):
+            raise UsageError(f"a dataset cannot be put at {name}, since {file} is a file.")
+
+
 def check_overlaps(is_writable: Mapping[str, bool], binds: Collection[str]) -> None:
     """Refuse datasets, given by their names, whose mount points could not be made."""
     for inner, outer in itertools.permutations(is_writable, 2):
