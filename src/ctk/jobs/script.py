@@ -72,7 +72,7 @@ def render(spec: JobSpec, folder: RunFolder) -> str:
         is_inside=bool(placement.inside),
         idle_seconds=spec.idle_seconds,
         is_array=bool(spec.tasks),
-        pack=_pack_arguments(spec),
+        pack=_pack_settings(spec),
         scheduler=placement.scheduler.name,
         start_with=_start_with(spec),
         resources=resources,
@@ -157,11 +157,12 @@ def _sbatch_options(spec: JobSpec, folder: RunFolder) -> directives.Options:
     return options
 
 
-def _pack_arguments(spec: JobSpec) -> list[object]:
+def _pack_settings(spec: JobSpec) -> dict[str, object]:
     whole = spec.placement.resources
     if whole.pack == 1:
-        return []
-    return [whole.pack, whole.gpus_per_node, slurm.format_array(spec.tasks)]
+        return {}
+    tasks = slurm.format_array(spec.tasks)
+    return {"size": whole.pack, "gpus": whole.gpus_per_node, "tasks": tasks}
 
 
 def _sources(placement: Placement) -> list[tuple[str, str, str]]:
