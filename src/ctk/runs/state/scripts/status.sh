@@ -18,7 +18,8 @@ report_task() {
     done
     last=$1/attempts/$last
     show_files "$1"/cancelle[d] "$1"/attempts/*/{jo[b],failur[e],gpus.*,use.*,live.*}
-    if [[ -f $1/outputs/metrics.json ]]; then
+    # A file that is older than the copy of --from holds the earlier run's figures.
+    if [[ -f $1/outputs/metrics.json && ! $1/origin.copied -nt $1/outputs/metrics.json ]]; then
         head -c "$METRICS_BYTES" "$1/outputs/metrics.json" | show "$1/metrics"
     fi
     if [[ -f $1/log.txt ]] && ! grep -qsx 'exit_code 0' "$last/job"; then
