@@ -58,7 +58,9 @@ def submit(
 
 def submit_again(spec: JobSpec, ended: RunRecord, after: Sequence[str] = ()) -> Run:
     """Queue a job that continues a run."""
-    return _queue_and_start(spec, next_submission(ended, spec.tasks), ended, after)
+    record = next_submission(ended, spec.tasks)
+    record.run.name = spec.placement.name
+    return _queue_and_start(spec, record, ended, after)
 
 
 def next_submission(ended: RunRecord, tasks: Sequence[int]) -> RunRecord:
