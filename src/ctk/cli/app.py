@@ -37,7 +37,13 @@ _EXAMPLES = {
         "ctk run --gpus 8 --stage imagenet='$SCRATCH/imagenet.tar' train.py",
         "ctk run --gpus 1 --sweep lr=1e-4,3e-4 --sweep seed=1,2,3 train.py",
         "ctk run --gpus 4 --time 3h --requeue 10 train.py",
+        "ctk run --gpus 4 --from baseline train.py --lr 1e-4",
+        "ctk run --data model=run:baseline evaluate.py",
         "ctk run --cluster local -- python -m mylab.train",
+    ),
+    "fetch": examples(
+        "ctk fetch baseline --list",
+        "ctk fetch search --task 3 --exclude checkpoints",
     ),
     "runs": examples(
         "ctk runs --where state=completed --sort val.loss --limit 5",

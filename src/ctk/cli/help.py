@@ -6,12 +6,14 @@ Typer groups entries only when it draws with rich, which takes longer to load th
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
 
 WORDS_AFTER_DASHES = "ctk.words_after_dashes"
+_RANGE = re.compile(r"\s*\[x>=\d+\]")  # Click's note of a minimum
 
 
 class GroupedCommands(TyperGroup):
@@ -37,7 +39,7 @@ class GroupedOptions(TyperCommand):
         for parameter in self.get_params(ctx):
             if record := parameter.get_help_record(ctx):
                 heading = "Arguments" if _is_argument(parameter) else _heading(parameter, "Options")
-                entries.append((heading, spelling_of(parameter), record[1]))
+                entries.append((heading, spelling_of(parameter), _RANGE.sub("", record[1])))
         _write_sections(formatter, sorted(entries, key=lambda entry: entry[0] != "Arguments"))
 
 

@@ -31,7 +31,10 @@ def init(
         print(path)
 
 
-def recipes(name: Annotated[str | None, typer.Argument()] = None, json: Json = False) -> None:
+def recipes(
+    name: Annotated[str | None, typer.Argument(help="The recipe to show.")] = None,
+    json: Json = False,
+) -> None:
     """List the built-in recipes, or show one."""
     from ctk.images import built_ins, catalog
 
@@ -52,7 +55,8 @@ def build(
         ),
     ] = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Also copy the image to this file.")
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Also copy the image to this file."),
     ] = None,
     name: Annotated[str | None, typer.Option(help="Store the image under this name.")] = None,
     cluster: Cluster = None,
@@ -62,8 +66,12 @@ def build(
             metavar="auto|zstd|lz4|gzip", help="auto is the best that the cluster can read."
         ),
     ] = "auto",
-    locked: Annotated[bool, typer.Option("--locked", help="Fail if the lock is stale.")] = False,
-    update: Annotated[bool, typer.Option("--update", help="Refresh the lock.")] = False,
+    locked: Annotated[
+        bool, typer.Option("--locked", help="Fail if ctk.lock is missing or out of date.")
+    ] = False,
+    update: Annotated[
+        bool, typer.Option("--update", help="Choose the versions in ctk.lock again.")
+    ] = False,
     remote: Annotated[bool, typer.Option("--remote", help="Build on the cluster.")] = False,
     build_arg: Annotated[
         list[str] | None,
@@ -72,7 +80,9 @@ def build(
     target: Annotated[
         str | None, typer.Option(metavar="STAGE", help="The Dockerfile stage to build.")
     ] = None,
-    context: Annotated[Path | None, typer.Option(help="The Dockerfile's build context.")] = None,
+    context: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The Dockerfile's build context.")
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only print the equivalent definition file.")
     ] = False,

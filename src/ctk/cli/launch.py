@@ -80,7 +80,7 @@ def rerun(
 
 
 def resume(run: RunId = None, json: Json = False, **options: Any) -> None:
-    """Continue a run that has ended, from its outputs."""
+    """Continue an ended run from its outputs, with its old code."""
     _start(lambda: ctk.resume(run, **options), json)
 
 

@@ -32,7 +32,7 @@ def status(
         bool,
         typer.Option(
             "--watch",
-            help="Keep it fresh, and exit as the run does. --json prints JSON lines.",
+            help="Refresh until the run ends, and exit with its code. --json prints JSON lines.",
         ),
     ] = False,
     json: Json = False,
@@ -73,7 +73,7 @@ def logs(
         bool, typer.Option("--follow", "-f", help="Follow the run to its end, and exit as it did.")
     ] = False,
     rank: Annotated[int | None, typer.Option(metavar="N", help="Only this rank.")] = None,
-    task: Annotated[int | None, typer.Option(metavar="N", help="Only this array task.")] = None,
+    task: Annotated[int | None, typer.Option(metavar="N", help="Only this sweep task.")] = None,
     attempt: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Only this attempt.")
     ] = None,
@@ -129,7 +129,7 @@ def fetch(
     run: RunId = None,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="DIR", help="Default: ctk-results/RUN."),
+        typer.Option("--output", "-o", metavar="DIR", help="Fetch here. Default: ctk-results/ID."),
     ] = None,
     include: Annotated[
         list[str] | None,

@@ -56,7 +56,7 @@ class RunOptions(userfiles.Settings):
         "A cluster's profile, or 'local' for this machine.")] = None
     image: Annotated[PathText | None, Option(
         Group.TARGET, Use.SESSION, "SOURCE",
-        "Anything that `ctk build` takes. cluster:PATH is a SIF that is already there.")] = None
+        "Anything that `ctk build` takes. cluster:PATH is a SIF on the cluster.")] = None
     on_login: Annotated[bool, Option(
         Group.TARGET, Use.RUN, "",
         "Run a short command, such as a download, on the login node.")] = False
@@ -87,7 +87,7 @@ class RunOptions(userfiles.Settings):
         is_portable=False, variable="CTK_QOS")] = None
     name: Annotated[str | None, Option(
         Group.CHECKS, Use.REPEAT | Use.ALLOC, "NAME",
-        "The job's name, which can stand for the run. Default: the script's.")] = None
+        "The run's name, which other commands take for RUN. Default: the script's.")] = None
     mail: Annotated[str | None, Option(
         Group.CHECKS, Use.REPEAT, "ADDRESS", "Mail this address when the job ends.")] = None
     sbatch: Annotated[Words, Option(
@@ -110,7 +110,7 @@ class RunOptions(userfiles.Settings):
     data: Annotated[Datasets, Option(
         Group.DATA, Use.ALL, "NAME=SOURCE",
         "Bind a dataset read-only at /data/NAME, or at NAME if that is a path such as ./data. "
-        "local:PATH uploads it. run:RUN is that run's outputs.")] = {}
+        "SOURCE is a path on the cluster, local:PATH to upload, or run:RUN for that run's outputs.")] = {}
     stage: Annotated[Datasets, Option(
         Group.DATA, Use.ALL, "NAME=SOURCE[:rw]",
         "Like --data, but copied or unpacked to each node's disk first. :rw makes it writable.")] = {}
