@@ -46,10 +46,9 @@ def run(
     with cluster.host.shell_ahead():
         origin = [] if from_run is None else ["--from", str(getattr(from_run, "id", from_run))]
         experiment = read_experiment(command, flags, project, cluster, other_flags=origin)
-        can_wait = not held and not interactive
-        experiment = origins.with_origin(experiment, from_run, cluster, can_wait=can_wait)
+        experiment = origins.with_origin(experiment, from_run, cluster)
         placement = _place_run(experiment, cluster, held, interactive)
-        chains.check(placement, placement.options.after)
+        chains.check(placement, placement.options.after, has_terminal=interactive)
         image = obtain_image(placement)
         runtime = runtime_on(cluster)
         spec = JobSpec(placement, image, runtime, "terminal" if interactive else "batch")
