@@ -83,8 +83,10 @@ def queue(
         if login.has_started(reply.job_id):
             messages.say(f"Started run {record.run.id} on the login node of {record.run.cluster}.")
         elif reply.job_id:
-            count = f"{len(tasks)} tasks of " if tasks else ""
             run = record.run
+            its_packs = {task.pack for task in run.tasks if task.is_active} - {None}
+            in_packs = f" in {len(its_packs)} pack(s)" if its_packs else ""
+            count = f"{len(tasks)} tasks{in_packs} of " if tasks else ""
             where = f"in allocation {run.allocation}" if run.allocation else f"as job {run.job_id}"
             messages.say(f"Queued run {run.id} {where} on {run.cluster}: {count}{what}.")
         record.runner_pid = os.getpid()
