@@ -76,13 +76,11 @@ class Experiment(stored.Record):
         *,
         is_session: bool = False,
         is_dry_run: bool = False,
-        other_flags: Sequence[str] = (),
         find_packages: Callable[[RunOptions, Path | None], dict[str, Path]] = lambda *_: {},
     ) -> Experiment:
         """Check the request, read the files that it names, and snapshot the code.
 
         `cluster` is only a name, which chooses the table of ctk.toml that applies.
-        `other_flags` were typed beside `flags`. They are for a hint that repeats the command.
         `find_packages` gets the options and the script, and gives `packages_beside`.
         """
         cwd = Path.cwd().resolve()
@@ -100,9 +98,8 @@ class Experiment(stored.Record):
         behaviour = Behaviour.of(command.words, python_script, project.root, cwd)
         behaviour.warn_of_misplaced_options(flags)
         sbatch_scripts.check_command(behaviour.calls, cwd, force=options.force)
-        if app := behaviour.hydra:
-            typed = list(map(str, words))
-            multirun.check(app, typed, flags, cwd, force=options.force, other_flags=other_flags)
+        if behaviour.hydra:
+            multirun.check(behaviour.hydra, list(map(str, words)), cwd, force=options.force)
         tasks, overrides = read_sweep(behaviour.hydra, command.words, options)
         file_env = _read_env_files(options)
 

@@ -44,8 +44,7 @@ def run(
     held = _held(inside)
     project, flags, cluster = _read_flags(options, held)
     with cluster.host.shell_ahead():
-        origin = [] if from_run is None else ["--from", str(getattr(from_run, "id", from_run))]
-        experiment = read_experiment(command, flags, project, cluster, other_flags=origin)
+        experiment = read_experiment(command, flags, project, cluster)
         experiment = origins.with_origin(experiment, from_run, cluster)
         placement = _place_run(experiment, cluster, held, interactive)
         chains.check(placement, placement.options.after, has_terminal=interactive)
@@ -110,7 +109,6 @@ def read_experiment(
     *,
     is_session: bool = False,
     is_dry_run: bool = False,
-    other_flags: Sequence[str] = (),
 ) -> Experiment:
     experiment = Experiment.create(
         command,
@@ -119,7 +117,6 @@ def read_experiment(
         cluster.name,
         is_session=is_session,
         is_dry_run=is_dry_run,
-        other_flags=other_flags,
         find_packages=lambda options, script: build.packages_beside(
             Request(options.image, project, script=script)
         ),
