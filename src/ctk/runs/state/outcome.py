@@ -168,4 +168,4 @@ def _sum_up(run: Run) -> None:
     run.error, run.next_step = worst.error, worst.next_step
     if not run.is_active and run.state != "completed":
         again = f"`ctk rerun --failed {run.id}` repeats the tasks that did not complete."
-        run.next_step = f"{run.next_step or ''} {again}".strip()
+        run.next_step = f"{run.next_step or ''}\n{again}".strip()
