@@ -8,12 +8,13 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from pathlib import PurePosixPath
+from typing import Literal
 
 from ctk.builds import runtime
 from ctk.builds.obtain import send as send_image
 from ctk.clusters import transfer, uploads
 from ctk.common import messages
-from ctk.jobs import environment, snapshot
+from ctk.jobs import environment, places, snapshot
 from ctk.jobs import script as job_script
 from ctk.jobs.spec import JobSpec
 from ctk.runs import chains, cluster_record, submit_call
@@ -165,6 +166,11 @@ class Submission:
                 found.append(Precondition("path", dataset.path, name))
             elif is_uploaded:
                 found.append(Precondition("upload", dataset.path, name))
+            if places.may_be_real(dataset.place):
+                of_site = self._cluster.profile.folders  # which are bound, and may be read-only
+                is_bound = any(places.is_within(dataset.place, each) for each in of_site)
+                kind: Literal["path", "place"] = "path" if is_bound else "place"
+                found.append(Precondition(kind, dataset.place, "the mount point of a dataset"))
             if dataset.archive_tool:
                 found.append(Precondition("program", dataset.archive_tool, name))
         return found + [Precondition("path", bind.source, "--bind") for bind in placement.binds]

@@ -32,7 +32,9 @@ class RefusedBySlurm(Refused):
 class Precondition:
     """What has to be on the cluster before the job is queued."""
 
-    kind: Literal["image", "tool", "code", "upload", "path", "outputs", "origin", "spared", "program"]
+    kind: Literal[
+        "image", "tool", "code", "upload", "path", "place", "outputs", "origin", "spared", "program"
+    ]
     subject: str
     needed_by: str = ""
     size: int | None = None
@@ -101,6 +103,12 @@ def _missing_uploads(
         if unmet.kind == "program":
             cause = f"{unmet.needed_by} needs {path}, which is not on {where}."
             raise Refused(cause, NOTHING_SUBMITTED)
+        if unmet.kind == "place":
+            raise Refused(
+                f"a dataset cannot be put at {path}: that is among your own files on {where}, "
+                "and does not exist.",
+                "Make it there first, as an empty folder or file like the dataset.",
+            )
         if unmet.kind == "outputs":
             raise Refused(
                 f"{unmet.needed_by}: there are no files at {path}, on {where}.",

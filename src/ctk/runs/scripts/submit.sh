@@ -49,11 +49,20 @@ is_met() {
         code) gzip -t "$2" 2>/dev/null ;;
         code=*) [[ ${size_of[$2]} == "${1#*=}" ]] ;; # the size, where ctk knows it
         upload | path) [[ -r $2 ]] ;;
+        place) is_harmless_mount_point "$2" ;;
         outputs) has_files "$2" ;;
         origin) [[ -d $2 ]] || has_copied_origin ;;
         spared) true ;; # the job can do without, but gc is to leave it
         program) command -v "$2" >/dev/null ;;
     esac
+}
+
+# Apptainer makes a missing mount point, and in a bound folder such as $HOME it stays for good.
+# No job could remove it, since that would unmount the dataset in others that still run.
+is_harmless_mount_point() {
+    local folder=$1
+    until [[ -e $folder || ! $folder ]]; do folder=${folder%/*}; done
+    [[ $folder == "$1" || ! -w $folder ]]
 }
 
 # A link among a run's outputs may make sense only in a container, so the job has to follow it.
