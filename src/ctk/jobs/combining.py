@@ -70,7 +70,7 @@ def combine(flags: RunOptions, project: Project, cluster: str, use: Use = Use.RU
         RunOptions(**environment),
         flags,
     )
-    return on_login.overrule(options) if options.on_login else options
+    return on_login.overrule(options, flags) if options.on_login else options
 
 
 def configured_command(project: Project, cluster: str) -> list[str]:

@@ -53,8 +53,9 @@ class Submission:
                 runtime.install(cluster)
             if own_image and self._must_upload(own_image):
                 send_image(spec.image, cluster)
+            model_files = self._provide_models()
             self._find_jobs_to_wait_for()  # only now, since they may have ended during an upload
-            files = {**self._files(), **self._provide_models()}
+            files = {**self._files(), **model_files}
             cluster.host.connect()  # a login that fails must leave no record
             self._record.save_job(self._job)
             self._record.save()
