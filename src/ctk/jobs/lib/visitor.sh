@@ -31,9 +31,22 @@ become_visitor() {
     find_scratch "$attempt_dir" && use_scratch "$found_dir" || return
     source "${BASH_SOURCE[0]%/*}/inherited.sh" 2>/dev/null
     source "$private_dir/variables" 2>/dev/null || return
-    launcher=plain node_count=1 procs_per_node=1 start_with=terminal local_rank_options=()
+    procs_per_node=1
+    become_single_process
+}
+
+# For a container that is no rank: a visit, or the server of --service.
+# shellcheck disable=SC2034  # these are the job's settings
+become_single_process() {
+    launcher=plain node_count=1 start_with=terminal local_rank_options=()
     export SLURM_{NTASKS,NPROCS,NNODES,NTASKS_PER_NODE}=1 SLURM_{PROCID,LOCALID,NODEID}=0
     choose_rendezvous $$
+}
+
+set_single_environment() {
+    set_environment
+    withhold PYTHON_EXEC # it would report to the job as one of its ranks
+    pass SLURM_JOB_NAME=interactive # in such a job, Lightning starts its processes itself
 }
 
 visit() {
@@ -43,9 +56,7 @@ visit() {
     for ((index = 0; index < ${#extra_binds[@]}; index += 2)); do
         bind_path "${extra_binds[@]:index:2}" ro
     done
-    set_environment
-    withhold PYTHON_EXEC # it would report to the job as one of its ranks
-    pass SLURM_JOB_NAME=interactive # in such a job, Lightning starts its processes itself
+    set_single_environment
     choose_flags
     raise_open_file_limit
     if [[ $other_image && -d $private_dir/image ]]; then flags+=(--unsquash); fi # as the job's is
