@@ -67,8 +67,8 @@ def render(spec: JobSpec, folder: RunFolder) -> str:
         + ("copy_origin && " if origin else ""),
         shared_from=experiment.shared_from,
         one_gpu_per_task=placement.options.one_gpu_per_task,
-        local_rank_options=_local_rank_options(placement),
-        traits=" ".join([*_traits(placement), *_traits_of_kind(spec)]),
+        local_rank_options=local_rank_options(placement),
+        traits=" ".join([*traits_of_code(placement), *_traits_of_kind(spec)]),
         is_inside=bool(placement.inside),
         idle_seconds=spec.idle_seconds,
         is_array=bool(spec.tasks),
@@ -175,7 +175,7 @@ def _sources(placement: Placement) -> list[tuple[str, str, str]]:
     ]
 
 
-def _local_rank_options(placement: Placement) -> list[str]:
+def local_rank_options(placement: Placement) -> list[str]:
     """A single process gets one only if it must, since it turns many a script's DDP on."""
     launcher = placement.launcher
     has_ranks = launcher.may_choose_ranks or (
@@ -188,7 +188,7 @@ def _local_rank_options(placement: Placement) -> list[str]:
     ]
 
 
-def _traits(placement: Placement) -> list[str]:
+def traits_of_code(placement: Placement) -> list[str]:
     """What the job's functions need to know about the user's code. lib/README.md explains them."""
     signs, stop = placement.experiment.signs, placement.stop
     traits: list[str] = [sign for sign in ("lightning", "mpi4py", "mpirun", "uv") if sign in signs]
