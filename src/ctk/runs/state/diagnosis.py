@@ -47,6 +47,7 @@ def explain(
     evidence = {
         "state": part.state,
         "slurm": facts["slurm"],
+        "job_id": facts.get("job_id", ""),
         "stopped": facts.get("stopped", ""),
         "died_of": facts.get("died_of", ""),
         "service": facts.get("service", ""),
