@@ -103,7 +103,7 @@ def place(
     service.check_port(options, experiment.service, has_tasks_at_once=has_tasks_at_once)
     variables = _checked_variables(experiment, options)
     chooses_gpus = "chooses_gpus" in experiment.signs or "CUDA_VISIBLE_DEVICES" in variables
-    chooses_gpus |= any(word.startswith("CUDA_VISIBLE_DEVICES=") for word in experiment.service)
+    chooses_gpus |= service.chooses_gpus(experiment.service)
     if chooses_gpus and not options.force:
         packs.check_own_choice(usable)
         if inside:
