@@ -154,7 +154,7 @@ class Submission:
             found.append(Precondition("tool", str(self._spec.runtime.own), "the Apptainer"))
         if origin := placement.experiment.origin:
             found.append(Precondition("origin", origin.folder, "--from"))
-        elif shared_from := placement.experiment.shared_from:
+        if shared_from := placement.experiment.shared_from:
             found.append(Precondition("spared", shared_from))
         folders = {source.id: source.folder for source in placement.experiment.sources.values()}
         for dataset in placement.datasets:
