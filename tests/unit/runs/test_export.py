@@ -2,13 +2,15 @@
 
 import gzip
 import hashlib
+import os
+import re
 import shutil
 import subprocess
-import sys
 import tarfile
 from pathlib import Path
 
 import pytest
+from support.stand_in_slurm import PROGRAMS
 
 import ctk
 from ctk.common.errors import CtkError, UsageError
@@ -93,7 +95,7 @@ def test_no_secret_is_in_the_archive(sim, project, unpacked, monkeypatch):
     assert result.left_out == ["cache.bin", "deploy/.env.production", "id"]
     assert result.edited == ["login.py", "requirements.txt"]
     assert result.variables == "LAB_LOGIN DATABASE DB_PASSWORD STORE SECRET_1 SECRET_2".split()  # noqa: SIM905
-    script = (folder / "run.sh").read_text()
+    script = (folder / "settings.sh").read_text()
     assert '--password "$SECRET_1" hub.token="$SECRET_2" --lr 3e-4' in script
     assert "MAX_TOKENS=512" in script and (folder / "code/.env.example").exists()
 
@@ -181,26 +183,100 @@ def test_the_file_is_named_by_the_user_and_replaced_only_on_request(sim, unpacke
     assert "the next run would send it" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    "launcher", ["plain", "torchrun", "srun", "jax", "mpi", "own", "tensorflow"]
-)
-def test_the_script_passes_shellcheck_and_says_what_it_needs(sim, unpacked, launcher):
-    (sim.folder / "a.tar").touch()
-    run = sim.submit(
-        "train.py",
-        "$(id) 'x'",
-        launcher=launcher,
-        sweep="lr=1,2",
-        stage="./data=~/a.tar:rw",
-        bind=f"{sim.folder}:/lab",
-        keep="*.pt",
-        service="serve --port $CTK_SERVICE_PORT",
-        force=True,
-    )
+@pytest.fixture
+def repeat(sim, tmp_path):
+    """The function that calls an export's run.sh, with `work` in the container's place."""
+    (program := tmp_path / "bin/apptainer").parent.mkdir()
+    help_text = "if [[ $2 == --help ]]; then echo --no-eval && exit; fi"
+    program.write_text(f'#!/bin/bash\n{help_text}\nexec {PROGRAMS}/apptainer "$@"')
+    program.chmod(0o755)
+
+    def run(folder, *words, work="true", **variables):
+        env = os.environ | {"PATH": f"{program.parent}:{os.defpath}", "STAND_IN_WORK": work}
+        command = [folder / "run.sh", *words]
+        return subprocess.run(
+            command, cwd=folder, env=env | variables, capture_output=True, text=True, check=False
+        )
+
+    return run
+
+
+def settings_of(task_folder):
+    text = Path(task_folder, "attempts/1/settings.sh").read_text()
+    return dict(re.findall(r"^(\w+)=(.*)$", text, re.MULTILINE))
+
+
+def test_the_job_has_the_settings_that_it_had_on_the_cluster(sim, unpacked, repeat):
+    """This also finds a new setting of job.sh that an export lacks."""
+    options = {"launcher": "torchrun", "procs": 2, "keep": "*.pt", "requeue": 2, "signal": "USR1"}
+    run = sim.finished("train.py", "$(id) 'x'", warn="1", force=True, **options)
     _, folder = unpacked(run)
 
-    shellcheck = Path(sys.executable).with_name("shellcheck")
-    subprocess.run([shellcheck, "-x", "-S", "warning", "run.sh"], cwd=folder, check=True)
-    said = subprocess.run([folder / "run.sh"], capture_output=True, text=True, check=False)
-    assert said.returncode == 2
-    assert "--data /workspace/data=PATH\n  --data /lab=PATH" in said.stderr
+    said = repeat(folder)
+
+    there, here = settings_of(run.folder), settings_of(folder / "results")
+    assert said.returncode == 0, said
+    assert {name for name in there if there[name] != here[name]} <= {
+        *("image", "code_layers", "root", "run_dir", "task_dir", "environment"),
+        *("scheduler", "start_with", "cpus_per_task", "nodes"),
+        *("scratch_is_ram", "require_driver", "unpack_image"),  # "no", or empty
+    }
+
+
+def test_the_script_says_all_that_it_needs_before_it_starts(sim, unpacked, repeat):
+    (sim.folder / "a.tar").touch()
+    first = sim.finished(work="echo 1 > /outputs/weights")
+    options = {"stage": "./data=~/a.tar:rw", "bind": f"{sim.folder}:/lab", "env": "MY_PASSWORD=pw"}
+    run = sim.submit(data=f"prep=run:{first.id}", gpus="2", force=True, **options)
+    result, folder = unpacked(run)
+    given = ("--data", "./data=.", "--data=/lab=.", "--run", f"{first.id}={first.folder}")
+
+    for words, message in [
+        ((), f"./data=PATH\n  --data /lab=PATH\n  --run {first.id}=FOLDER\n"),
+        (("--data", "prep=."), "with a name that this run has"),
+        (("--data", "/lab=none"), "no such file or folder"),
+        (("--task", "0"), "there is no task"),
+        (("--procs", "0"), "takes a number from 1 on"),
+        (given, "needs 2 GPU(s), and this machine has 1"),
+    ]:
+        said = repeat(folder, *words, MY_PASSWORD="own", CUDA_VISIBLE_DEVICES="3")
+        assert said.returncode == 2 and message in said.stderr
+    assert "export MY_PASSWORD=..." in repeat(folder, *given).stderr
+    assert (result.datasets, result.runs) == (["./data", "/lab"], [first.id])
+    assert not (folder / "results").exists()
+
+
+def test_a_task_of_a_pack_has_its_share_and_a_failure_spares_the_rest(sim, unpacked, repeat):
+    _, folder = unpacked(sim.submit("train.py", sweep="lr=1,2", pack=2, gpus="2", force=True))
+    work = "exit $((APPTAINERENV_SLURM_ARRAY_TASK_ID == 0 ? 7 : 0))"
+
+    said = repeat(folder, work=work, CUDA_VISIBLE_DEVICES="3,4")
+
+    arguments, variables = sim.container()
+    assert said.returncode == 7 and "task 0 failed" in said.stderr
+    assert arguments[-2:] == ["--lr", "2"] and variables["CUDA_VISIBLE_DEVICES"] == "3"
+    assert variables["SLURM_ARRAY_TASK_COUNT"] == "2"
+    assert "already has results" in repeat(folder, "--task", "1", "--gpus", "0").stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"launcher": "torchrun", "gpus": "4"}, ["torchrun", "4", "4"]),
+        ({"launcher": "plain"}, ["srun", "0", "2"]),
+        ({"launcher": "plain", "gpus": "4"}, None),
+        ({"launcher": "own"}, None),
+    ],
+)
+def test_one_machine_stands_in_for_two_nodes_or_says_that_it_cannot(
+    sim, unpacked, repeat, options, expected
+):
+    _, folder = unpacked(sim.submit("train.py", nodes=2, force=True, **options))
+
+    said = repeat(folder, CUDA_VISIBLE_DEVICES="0,1,2,3")
+
+    if expected:
+        settings = settings_of(folder / "results")
+        assert [settings[it] for it in ("launcher", "gpus_per_node", "procs_per_node")] == expected
+    else:
+        assert said.returncode == 2 and "To run it as one node, pass --procs" in said.stderr

@@ -22,8 +22,9 @@ from ctk.common.files import BLOCK_BYTES
 from ctk.common.project import Project
 from ctk.images import build_folder, names
 from ctk.runs import lookup
-from ctk.runs.export import code, parts
-from ctk.runs.export.texts import Texts
+from ctk.runs.export import code, parts, readme
+from ctk.runs.export.job import ExportedJob
+from ctk.runs.export.secrets import Secrets
 from ctk.runs.records import RunRecord, RunRef, SubmittedJob
 from ctk.runs.state import status
 
@@ -37,6 +38,8 @@ class Export(stored.Record):
     size: int
     image: str  # its digest
     datasets: list[str]  # which run.sh asks for, with --data
+    runs: list[str]  # whose results run.sh asks for, with --run
+    models: list[str]  # which run.sh looks for in the Hugging Face cache
     variables: list[str]  # which run.sh takes from the environment, as they may be secret
     left_out: list[str]  # files of the code that may hold secrets
     edited: list[str]  # files of the code from which a secret was removed
@@ -49,17 +52,17 @@ def export(run: RunRef = None, *, output: str | Path, force: bool = False) -> Ex
     `output` ends in .tar or .tar.gz, or is a folder. Only `force` replaces a file.
     """
     record = status.current(run)
-    job = _job_to_export(record)
+    job = ExportedJob(record.run, _job_to_export(record))
     image, git = job.experiment.image, job.experiment.git
     path = _destination(Path(output), record, image.size, force=force)
-    texts, image_file = Texts(record.run, job), parts.ImageFile(record, image)
-    _check_image(image_file, texts)
+    image_file = parts.ImageFile(record, image)
+    _check_image(image_file, job.secrets)
     with build_folder.private() as scratch, _writing(path, force=force) as archive:
         layers = parts.code_layers(record, job.experiment.code_layers, scratch)
         with messages.step("Looking for secrets in the code"), _readable(record):
             has_edits = bool(git and git.changed)
-            changes = code.copy(layers, archive.add_code, texts.secrets, has_edits=has_edits)
-        for name, text in texts.files(changes).items():
+            changes = code.copy(layers, archive.add_code, job.secrets, has_edits=has_edits)
+        for name, text in {"README.md": readme.render(job, changes), **job.files()}.items():
             archive.add_text(name, text)
         with (
             messages.transfer(f"Writing {path.name}", image.size) as advance,
@@ -71,12 +74,14 @@ def export(run: RunRef = None, *, output: str | Path, force: bool = False) -> Ex
         path=path,
         size=path.stat().st_size,
         image=image.digest,
-        datasets=[each.name for each in texts.inputs],
-        variables=list(texts.secrets.wanted),
+        datasets=list(job.datasets.values()),
+        runs=job.earlier_runs,
+        models=list(map(str, job.experiment.models)),
+        variables=list(job.secrets.wanted),
         left_out=sorted(changes.left_out),
         edited=sorted(changes.edited),
     )
-    _tell(result, texts)
+    _tell(result, job)
     return result
 
 
@@ -117,10 +122,10 @@ def _check_is_free(path: Path, *, force: bool) -> None:
         raise UsageError(f"{path} exists.", "Choose another name, or pass --force to replace it.")
 
 
-def _check_image(file: parts.ImageFile, texts: Texts) -> None:
+def _check_image(file: parts.ImageFile, secrets: Secrets) -> None:
     """An image cannot be edited, since it has to be the run's."""
     contents = file.header()
-    if texts.secrets.found_in(os.fsdecode(contents.definition + b"\n" + contents.oci_config)):
+    if secrets.found_in(os.fsdecode(contents.definition + b"\n" + contents.oci_config)):
         raise CtkError(
             "the run's image has a secret in its definition or its variables.",
             "`apptainer inspect --deffile --environment` shows them. Build the image without the "
@@ -172,20 +177,26 @@ def _readable(record: RunRecord) -> Iterator[None]:
         raise CtkError(f"the code of run {record.run.id} is damaged: {error}.") from None
 
 
-def _tell(result: Export, texts: Texts) -> None:
+def _tell(result: Export, job: ExportedJob) -> None:
     def listed(items: list[str]) -> str:
         return messages.first_of(items, _MOST_NAMED)
 
     if result.datasets:
         messages.say(f"Data is not included. run.sh asks for: {listed(result.datasets)}.")
+    if result.runs:
+        messages.say(f"run.sh asks for the results of these runs: {listed(result.runs)}.")
+    if result.models:
+        messages.say(f"Models are not included. run.sh asks for: {listed(result.models)}.")
+    if not job.stands_for_all_nodes:
+        messages.warn("the run had several nodes, and run.sh can only run its command as on one.")
     if result.variables:
         messages.say(f"These may be secret, so run.sh asks for them: {listed(result.variables)}.")
     if result.left_out:
         messages.say(f"These files may hold secrets, and are left out: {listed(result.left_out)}.")
     if result.edited:
         messages.warn(f"a secret was removed from the archive's copy of {listed(result.edited)}.")
-    if paths := texts.personal_paths:
-        messages.warn(f"run.sh names paths that another machine will not have: {listed(paths)}.")
+    if paths := job.personal_paths:
+        messages.warn(f"the run names paths that another machine will not have: {listed(paths)}.")
     root, path = Project.find().root, result.path.resolve()
     is_inside = path.is_relative_to(root) and "ctk-results" not in path.relative_to(root).parts
     if is_inside and not selection.ignoring_rule(root, str(path.relative_to(root))):
