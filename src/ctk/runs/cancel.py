@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from ctk.clusters.cluster import Cluster
 from ctk.clusters.schedulers.allocation import AllocationScheduler
 from ctk.common import messages
@@ -14,12 +12,13 @@ from ctk.runs.log_reader import Filter
 from ctk.runs.model import Run
 from ctk.runs.records import RunRef
 from ctk.runs.state import status
+from ctk.runs.task_numbers import Tasks
 
 _SECONDS_TO_CANCEL = 120
 
 
 @public()
-def cancel(run: RunRef = None, *, task: int | str | Iterable[int] | None = None) -> Run:
+def cancel(run: RunRef = None, *, task: Tasks | None = None) -> Run:
     """Cancel a run, and wait until it has ended. Its outputs stay.
 
     `task` picks tasks of a sweep, and the others go on: a number, several, or text like "3,8-15".

@@ -64,7 +64,8 @@ def test_tasks_share_a_job_and_end_each_in_its_own_way(user, cluster):
     assert {each["XLA_PYTHON_CLIENT_PREALLOCATE"] for each in seen} == {"false"}
     assert len({each["SLURM_JOB_ID"] for each in seen}) == 4
     assert log_of(user, run, "--task", "3").count("this is task") == 1
-    wait_until(lambda: cluster.job(f"{run['job_id']}_0")["JobState"] == "FAILED")
+    # If the other tasks had ended by then, ctk cancelled the whole job.
+    wait_until(lambda: cluster.job(f"{run['job_id']}_0")["JobState"] in ("FAILED", "CANCELLED"))
 
 
 @pytest.mark.full

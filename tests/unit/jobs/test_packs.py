@@ -9,7 +9,7 @@ import pytest
 from support import wait_until
 
 import ctk
-from ctk.clusters.slurm import JobReport
+from ctk.clusters.slurm import JobReport, parse_array
 from ctk.common.errors import UsageError
 from ctk.jobs import library
 from ctk.runs.state import packs
@@ -32,7 +32,10 @@ def script(project):
         ),
         ({"gpus": 4, "pack": 2, "launcher": "torchrun"}, [":4\n", "per_node=2 procs_per_node=2"]),
         ({"gpus": 4, "pack": 2, "launcher": "srun"}, ["-per-node=1\n", "\ntasks_per_node=2 "]),
-        ({"pack": 5, "procs": 2}, ["--cpus-per-task=10\n", "run_task 5 0 0-19 "]),
+        (
+            {"pack": 5, "procs": 2},
+            ["--cpus-per-task=10\n", "pack_size=5 pack_gpus=0 all_tasks=0-19"],
+        ),
         ({"pack": 4, "max_parallel": 9}, ["--array=0-4%2\n"]),
         ({"pack": 1}, ["--array=0-19\n", "/tasks/%a/log.txt"]),
     ],
@@ -94,9 +97,11 @@ def states(run):
 
 def test_packs_take_the_tasks_in_order_and_the_last_may_have_fewer(sim):
     run = sim.submit(array="1,4-6,9", pack=3, gpus="a100:3", force=True)
-    work = f'echo "{TASK} of $SLURM_ARRAY_TASK_COUNT on $CUDA_VISIBLE_DEVICES"; [ {TASK} != 4 ]'
+    work = f"""echo "{TASK} of $SLURM_ARRAY_TASK_COUNT on $CUDA_VISIBLE_DEVICES"
+        [ {TASK} != 4 ] && [ "$APPTAINERENV_SLURM_MEM_PER_NODE" = 300 ]"""
+    job = {"CUDA_VISIBLE_DEVICES": "5,2,7", "SLURM_MEM_PER_NODE": "900"}
 
-    codes = [start_pack(sim, run, n, work, CUDA_VISIBLE_DEVICES="5,2,7").wait() for n in (0, 1)]
+    codes = [start_pack(sim, run, pack, work, **job).wait() for pack in (0, 1)]
     sim.set_queue(run)
 
     assert codes == [1, 0]
@@ -145,7 +150,7 @@ def test_a_time_limit_is_known_after_slurm_has_forgotten_the_pack(sim):
 @pytest.mark.parametrize(
     ("task", "message"),
     [
-        ("2,7-8", "has no tasks 7-8, so nothing.*tasks 0-3"),
+        ("2,7-8", "has no tasks 7-8.*tasks 0-3"),
         ("last", "takes numbers"),
         (-1, "takes"),
     ],
@@ -184,10 +189,19 @@ def test_what_a_packs_state_says_of_a_task(pack, notes, was_cancelled, expected)
 
 @pytest.mark.linux
 @pytest.mark.parametrize("is_confined", [True, False])
-def test_a_task_is_bound_to_cores_only_where_slurm_confines_the_job(is_confined):
-    cores = sorted(os.sched_getaffinity(0))
-    code = f"""source {library.FOLDER}/share.sh
-        SLURM_CPUS_ON_NODE={len(cores) if is_confined else len(cores) + 1}
-        bind_to_cores {len(cores) - 1} 1
-        env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc"""
-    assert int(subprocess.check_output(["bash", "-c", code])) == (1 if is_confined else len(cores))
+def test_tasks_divide_all_cores_but_only_where_slurm_confines_the_job(is_confined):
+    cores = os.sched_getaffinity(0)
+
+    def shares(count):
+        code = f"""source {library.FOLDER}/share.sh
+            SLURM_CPUS_ON_NODE={len(cores) if is_confined else len(cores) + 1}
+            for ((position = 0; position < {count}; position++)); do
+                (bind_to_share $position {count}; grep Cpus_allowed_list /proc/self/status)
+            done"""
+        lines = subprocess.check_output(["bash", "-c", code], text=True).splitlines()
+        return [set(parse_array(line.split()[1])) for line in lines]
+
+    own = [{core} if is_confined else cores for core in sorted(cores)]
+    assert shares(len(cores)) == own
+    assert shares(2 * len(cores))[1::2] == own
+    assert set.union(*shares(3)) == cores

@@ -10,19 +10,18 @@ source "${BASH_SOURCE[0]%/*}/share.sh"
 source "${BASH_SOURCE[0]%/*}/steps.sh"
 
 SECONDS_BETWEEN_LOOKS_FOR_MARKERS=3
+declare pack_size pack_gpus all_tasks # from job.sh
 
-# run_pack FUNCTION SIZE GPUS TASKS: calls the function for each of this job's tasks, and exits.
-# TASKS are those of all packs, such as 0-9,12. The job fails if any of its tasks did not complete,
-# so that Slurm starts nothing that waits for the array.
+# run_pack FUNCTION: calls the function for each of this job's tasks, and exits. The job fails if
+# any of its tasks did not complete, so that Slurm starts nothing that waits for the array.
 run_pack() {
-    local run_task=$1 pack_size=$2 pack_gpus=$3 pack_status=0 pack_tasks=() waiting=() pids=()
-    local pack_log lines_before
+    local run_task=$1 pack_status=0 pack_tasks=() waiting=() pids=() pack_log lines_before step_pid
     set_up_shell
     run_dir=$root/runs/$run_id
     export CTK_PACK=$SLURM_ARRAY_TASK_ID CTK_PACK_DIR
     pack_log=$run_dir/pack.$CTK_PACK.log
     lines_before=$(wc -l <"$pack_log")
-    choose_pack_tasks "$4"
+    choose_pack_tasks
     make_pack_dir || exit
 
     trap 'terminated=yes' TERM INT HUP
@@ -30,20 +29,21 @@ run_pack() {
     start_pack_tasks
     watch_pack_tasks
     remove_pack_dir
+    if [[ $step_pid ]]; then nap_unless_ended 3 "$step_pid"; fi # or Slurm reports it as cancelled
     requeue_pack
     exit "$pack_status"
 }
 
-# choose_pack_tasks TASKS: sets $pack_tasks, and makes Slurm's variables describe the whole sweep.
+# Sets $pack_tasks, and makes Slurm's variables describe the whole sweep.
 choose_pack_tasks() {
     local span first last task count=0 skipped=$((CTK_PACK * pack_size))
-    for span in ${1//,/ }; do
+    for span in ${all_tasks//,/ }; do
         first=${span%-*} last=${span#*-}
         task=$((skipped > count ? first + skipped - count : first))
         for (( ; task <= last && ${#pack_tasks[@]} < pack_size; task++)); do pack_tasks+=("$task"); done
         count=$((count + last - first + 1))
     done
-    export SLURM_ARRAY_TASK_COUNT=$count SLURM_ARRAY_TASK_MIN=${1%%[-,]*} SLURM_ARRAY_TASK_MAX=$last
+    export SLURM_ARRAY_TASK_COUNT=$count SLURM_ARRAY_TASK_MIN=${all_tasks%%[-,]*} SLURM_ARRAY_TASK_MAX=$last
 }
 
 # It holds each task's scratch folder, and the image and the datasets that they share: see kept.sh.
@@ -64,13 +64,14 @@ remove_pack_dir() {
 }
 
 # Slurm announces a preemption with USR1 to job.sh, or with TERM to the tasks of srun. So one step
-# runs only to get that TERM. watch.sh looks for the marker.
+# runs only to get that TERM, until the pack's folder is gone. watch.sh looks for the marker.
 pass_on_preemption() {
     attempt_dir=$CTK_PACK_DIR
     notice_preemption
     # shellcheck disable=SC2016  # for the inner shell to expand
     run_step --ntasks=1 --mem=0 --immediate="$(seconds_to_start_step)" bash -c \
         'trap ": >\"\$0/preempted\"" TERM; while [[ -d $0 ]]; do sleep 1; done' "$CTK_PACK_DIR" &
+    step_pid=$!
 }
 
 # Fills $pids, by task. After a requeue, the tasks that have ended for good stay as they are.
@@ -99,8 +100,10 @@ become_task() {
     for ((slot = 0; slot < gpus_per_node; slot++)); do
         slots+=($(((position * gpus_per_node + slot) % pack_gpus)))
     done
-    if ((all_cores >= pack_size)); then bind_to_cores $((position * cores)) "$cores"; fi
+    bind_to_share "$position" "$pack_size"
     keep_to_share "$cores" "${slots[@]}"
+    # Code that sizes a cache or its workers by this must not count on the whole job's memory.
+    if [[ $SLURM_MEM_PER_NODE ]]; then SLURM_MEM_PER_NODE=$((SLURM_MEM_PER_NODE / pack_size)); fi
     export SLURM_ARRAY_TASK_ID=$1 CTK_PORT_NUMBER=$((SLURM_JOB_ID * pack_size + position))
     # Scripts name checkpoints and tracker runs after the job, so each task sees an id of its own.
     printf -v own_id %d%03d "$SLURM_JOB_ID" "$position"

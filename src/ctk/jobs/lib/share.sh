@@ -13,10 +13,11 @@ keep_to_share() {
     unset SLURM_GPUS_PER_NODE SLURM_{JOB,STEP}_GPUS
 }
 
-# bind_to_cores FIRST COUNT: of the job's cores, by position. Where Slurm does not confine the job,
-# this process may use other jobs' cores too, and nothing is bound.
-bind_to_cores() {
-    local key list span core cores=() pid=$BASHPID
+# bind_to_share POSITION COUNT: binds this process to one of COUNT equal parts of the job's cores.
+# Two parts that meet inside a core both get it, so that no core stays idle. Where Slurm does not
+# confine the job, this process may use other jobs' cores too, and nothing is bound.
+bind_to_share() {
+    local key list span core cores=() first end pid=$BASHPID
     while read -r key list; do
         if [[ $key == Cpus_allowed_list: ]]; then break; fi
     done </proc/self/status
@@ -24,6 +25,7 @@ bind_to_cores() {
         for ((core = ${span%-*}; core <= ${span#*-}; core++)); do cores+=("$core"); done
     done
     if ((${#cores[@]} != ${SLURM_CPUS_ON_NODE:-0})); then return; fi
-    printf -v list %s, "${cores[@]:$1:$2}"
+    first=$(($1 * ${#cores[@]} / $2)) end=$(((($1 + 1) * ${#cores[@]} + $2 - 1) / $2))
+    printf -v list %s, "${cores[@]:first:end-first}"
     taskset -cp "${list%,}" "$pid" &>/dev/null
 }
