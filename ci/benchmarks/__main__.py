@@ -12,6 +12,7 @@ from benchmarks import (
     growth,
     on_the_cluster,
     other_ways,
+    pack,
     report,
     scaling,
     staging,
@@ -28,6 +29,7 @@ CASES = (
     "disk",
     "alloc",
     "sweep",
+    "pack",
     "noop",
     "edit",
     "import",
@@ -61,6 +63,7 @@ def main() -> None:
     same_project = [allocation.measure, sweep.measure, changes.measure]
     steps = [
         partial(with_ctk.measure, more=same_project),
+        pack.measure,
         scaling.measure,
         growth.measure,
         staging.measure,

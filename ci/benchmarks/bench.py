@@ -45,6 +45,8 @@ class Workload:
     progress_bar_bytes: int
     spaces: int  # in one value of an env file
     columns: int  # of a sweep file
+    trials: int  # of the sweep that is packed
+    trial_seconds: int
 
 
 FULL = Workload(
@@ -58,6 +60,8 @@ FULL = Workload(
     progress_bar_bytes=200_000_000,
     spaces=50_000,
     columns=30_000,
+    trials=64,
+    trial_seconds=30,
 )
 SMALL = Workload(
     packages=("scipy",),
@@ -70,6 +74,8 @@ SMALL = Workload(
     progress_bar_bytes=2_000_000,
     spaces=500,
     columns=300,
+    trials=16,
+    trial_seconds=3,
 )
 
 
