@@ -67,6 +67,11 @@ def for_clients(
     }
 
 
+def chooses_gpus(service: Sequence[str]) -> bool:
+    """Whether the server names GPUs by their numbers. To hide them all is harmless."""
+    return any(re.match(r"CUDA_VISIBLE_DEVICES=\d", word) for word in service)
+
+
 def check_address(
     service: Sequence[str], command: Sequence[str], options: RunOptions, files: Iterable[Path]
 ) -> None:

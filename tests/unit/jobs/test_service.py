@@ -88,6 +88,25 @@ def test_clients_run_on_every_node_without_distributed_code(sim, capsys):
     assert spec.placement.resources.nodes == 2 and "warning" not in capsys.readouterr().err
 
 
+def test_a_packed_server_may_hide_the_gpus_but_not_choose_one():
+    ctk.add_cluster("narval", site="narval", account="def-lab")
+    pack = {"array": "0-1", "pack": 2, "gpus": 2, "cluster": "narval"}
+
+    assert "start_service" in ctk.dry_run(
+        "client.py", service=f"CUDA_VISIBLE_DEVICES= {SERVER}", **pack
+    )
+    with pytest.raises(UsageError, match="same GPU"):
+        ctk.dry_run("client.py", service=f"CUDA_VISIBLE_DEVICES=0 {SERVER}", **pack)
+
+
+def test_no_server_runs_on_a_login_node(sim):
+    with pytest.raises(UsageError, match="--service is for a job on compute nodes"):
+        sim.spec("client.py", service=SERVER, on_login=True)
+
+    Path("ctk.toml").write_text(f"[run]\nservice = '{SERVER}'\n")
+    assert sim.spec("client.py", on_login=True).experiment.service == []
+
+
 def test_a_sweeps_key_goes_where_it_is_named_and_else_to_the_clients(sim):
     sweep = {"rounds": "3,4", "seed": "1", "lr": "0.1"}
     service = f"{SERVER} {{rounds}} {{seed}}"

@@ -20,12 +20,13 @@ task_dir=$PWD attempt_dir=$PWD/attempt private_dir=$PWD/private node_name=n1
 # A stand-in for node.sh, which runs the container's script outside a container.
 NODE = """
 source lib/server.sh; source lib/watch.sh; source lib/usage.sh; source settings
-run_server() { trap : TERM; sh lib/container/service.sh "${service[@]}"; }
+run_server_container() { trap : TERM; sh lib/container/service.sh "${service[@]}"; }
 serve "$3"
 """
 LISTEN = """
 import os, signal, socket, subprocess, sys, time
-port = int(open(f"/proc/{open('private/keeper.pid').read().strip()}/cmdline").read().split("=")[-1][:-1])
+keeper = open("private/keeper.pid").read().strip()
+port = int(open(f"/proc/{keeper}/cmdline").read().split("=")[-1][:-1])
 def listen(host="127.0.0.1", port=port):
     return socket.create_server((host, port), reuse_port=True)
 def wait_for(name):
@@ -97,20 +98,53 @@ def test_the_first_connection_that_the_server_sees_is_a_clients(job):
     [
         ("sys.exit(3)", "", ("3", "died"), "exit code 3 before its port answered"),
         ("", "", ("1", "ended"), "ended before its port answered"),
-        ("time.sleep(600)", "MOST_SILENT_SECONDS=1", ("1", "closed"), "has not opened port"),
+        ("time.sleep(600)", "MOST_SILENT_SECONDS=0", ("1", "closed"), "has not opened port"),
         (
-            "server = listen(port=0)\nwhile True: print('loading'); time.sleep(0.1)",
-            "limit_seconds=10 SECONDS_BETWEEN_REPORTS=1",
+            "server = listen(port=0); open('listens', 'w'); time.sleep(600)",
+            "has_waited_too_long() { [[ -e listens ]]; }",
             ("1", "closed"),
-            " s); it listens on ",
+            "in time; it listens on ",
         ),
-        (FOREVER, "node_count=2 MASTER_ADDR=192.0.2.1", ("1", "local"), "only on localhost"),
+        (
+            FOREVER,
+            "node_count=2 MASTER_ADDR=192.0.2.1 LOOKS_TO_BE_SURE=2",
+            ("1", "local"),
+            "only on localhost",
+        ),
     ],
 )
 def test_no_client_starts_without_its_server(job, server, settings, failure, message):
     log = job.run(server, settings=settings)
 
     assert job.failure == failure and message in log and "clients ran" not in log
+
+
+@pytest.mark.parametrize(
+    ("output", "limit", "gives_up"), [("", 0, True), ("loading", 0, False), ("loading", 1800, True)]
+)
+def test_a_server_that_prints_gets_half_of_the_time_limit(job, output, limit, gives_up):
+    (job.folder / "attempt/service.log").write_text(output)
+    code = "source lib/server.sh; SECONDS=1000; has_waited_too_long && echo gives up"
+
+    assert ("gives up" in job.bash(code, f"limit_seconds={limit}")) == gives_up
+
+
+def test_the_program_after_a_variable_is_found_as_any_other(job):
+    """Some images have no `python`."""
+    (job.folder / "bin").mkdir()
+    (job.folder / "bin/python3").symlink_to(sys.executable)
+    words = [
+        "env",
+        f"PATH={job.folder}/bin",
+        "A=b c",
+        "python",
+        "-c",
+        "import os; exit(os.environ['A'])",
+    ]
+
+    assert "[service] b c" in job.bash(
+        "start_service; stop_service 1", f"service=({shlex.join(words)})"
+    )
 
 
 @pytest.mark.parametrize(
@@ -121,7 +155,7 @@ def test_no_client_starts_without_its_server(job, server, settings, failure, mes
     ],
 )
 def test_clients_get_an_address_at_which_the_server_listens(job, listens_on, settings, host):
-    job.run(f"server = listen({listens_on!r}); time.sleep(600)", settings=settings)
+    job.run(f"server = listen({listens_on!r}); time.sleep(600)", "false", settings)
 
     assert job.read("attempt/service.address").split()[0] == host
 
@@ -153,7 +187,7 @@ def test_a_program_that_takes_the_port_while_the_server_starts_gets_no_clients(j
     command = f"""(until [[ -e private/service.pid ]]; do sleep 0.02; done; exec {other}) &
         start_service && echo clients ran; stop_service $?; touch done; wait"""
 
-    assert "clients ran" not in job.bash(command, "service=(sleep 600)")
+    assert "clients ran" not in job.bash(command, "service=(sleep 600) LOOKS_TO_BE_SURE=2")
     assert job.failure == ("1", "taken")
 
 
@@ -185,18 +219,25 @@ def test_a_rank_that_failed_first_stays_the_cause(job):
 
 
 def test_a_server_may_end_before_its_clients(job):
-    clients = "touch go; until [[ -s private/service.status ]]; do sleep 0.02; done; sleep 1"
+    clients = "touch go; until [[ -s private/service.status ]]; do sleep 0.02; done; sleep 0.5"
     log = job.run("server = listen(); wait_for('go')", clients)
 
     assert job.failure == (None, None) and "stopping" not in log
 
 
-@pytest.mark.parametrize(("code", "failure"), [(0, (None, None)), (4, ("4", "died"))])
-def test_a_server_that_has_closed_its_port_may_finish_its_work(job, code, failure):
-    server = f"server = listen(); wait_for('go'); server.close(); time.sleep(4); sys.exit({code})"
-    log = job.run(server, "touch go; sleep 0.5", "SECONDS_TO_CLOSE_PORT=1")
+@pytest.mark.parametrize(
+    ("then", "settings", "failure"),
+    [
+        ("time.sleep(1.5)", "SECONDS_TO_CLOSE_PORT=0", (None, None)),
+        ("time.sleep(0.5); sys.exit(4)", "", ("4", "died")),
+        ("time.sleep(600)", "MOST_SECONDS_TO_WRAP_UP=0", ("1", "stuck")),
+    ],
+)
+def test_a_server_that_has_closed_its_port_has_to_finish_its_work(job, then, settings, failure):
+    server = f"server = listen(); wait_for('go'); server.close(); open('closed', 'w'); {then}"
+    log = job.run(server, "touch go; until [[ -e closed ]]; do sleep 0.02; done", settings)
 
-    assert job.failure == failure and "stopping" not in log
+    assert job.failure == failure and ("stopping" in log) == ("stuck" in failure)
 
 
 def test_a_server_and_its_children_get_term_and_then_kill(job):

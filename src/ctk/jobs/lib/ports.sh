@@ -41,10 +41,3 @@ readable_address() {
         *) echo 0.0.0.0 ;; # of the other IPv6 addresses, only the one for all interfaces is usual
     esac
 }
-
-# sockets_of PID...: prints their inodes, one on each line.
-sockets_of() {
-    local pid folders=()
-    for pid; do folders+=("/proc/$pid/fd"); done
-    if (($# > 0)); then find "${folders[@]}" -lname 'socket:*' -printf '%l\n' 2>/dev/null | tr -dc '0-9\n'; fi
-}

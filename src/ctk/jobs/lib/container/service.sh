@@ -1,11 +1,18 @@
 #!/bin/sh
 # service.sh COMMAND...
 #
-# Runs the server of --service. It then stays until server.sh closes its input, because Apptainer
-# would unmount the image under the server's remaining children.
+# Runs the server of --service. It then stays until server_process.sh closes its input, because
+# Apptainer would unmount the image under the server's remaining children.
 # shellcheck source=common.sh
 . /tmp/.ctk/common.sh
 
+is_assignment() { case $1 in [A-Za-z_]*=*) ;; *) false ;; esac }
+
+# The program after `env NAME=VALUE` has to be found in the same way as one without it.
+if [ "$1" = env ] && is_assignment "${2:-}"; then
+    shift
+    while is_assignment "${1:-}"; do export "${1?}" && shift; done
+fi
 if [ "$1" = python ] && ctk_python=$(find_python); then
     shift
     set -- "$ctk_python" "$@"
