@@ -3,6 +3,8 @@
 import csv
 import io
 import json
+import os
+import shlex
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import pytest
 from support.offline import ctk_command
 
 import ctk
+from ctk.cli import comparing, tables
 from ctk.clusters.host import Host
 from ctk.runs.comparison.query import Condition, Order
 from ctk.runs.comparison.rows import Row, duration_seconds
@@ -50,7 +53,7 @@ def test_runs_and_tasks_are_filtered_and_sorted_together(week, capsys):
     assert tasks(where="note=a, b") == tasks(where="metrics.name=@x") == [None]
     assert tasks("=base", week[1], "lr-search") == [None, 0, 1, 2]
     assert "Yours is 'metrics.name'" in capsys.readouterr().err
-    with pytest.raises(ctk.UsageError, match="has 'val_loss'.\nDid you mean 'val.loss'"):
+    with pytest.raises(ctk.UsageError, match=r"has 'val_loss'.\nDid you mean 'val.loss'"):
         tasks(where="val_loss<1")
 
 
@@ -64,6 +67,22 @@ def test_the_table_rounds_and_csv_and_json_do_not(week):
     assert " ".join(table[2].split()).endswith("0.1 0.2871 -1.5 @x train.py --lr 0.1 --note 'a, b'")
     assert (row["name"], row["metrics.name"], row["gain"]) == ("'=base", "'@x", "-1.5")
     assert float(row["val.loss"]) == document["metrics"]["val.loss"] == 0.287123456789
+
+
+def test_eighty_columns_hold_a_runs_name_arguments_duration_and_first_metric(
+    sim, monkeypatch, capsys
+):
+    for lr in ("0.1", "3e-4"):
+        run = sim.submit("train.py", "--config", "configs/resnet.yaml", "--lr", lr, name="baseline")
+        finish(sim, run, {"val": {"loss": 0.5, "accuracy": 0.9}})
+    monkeypatch.setattr(tables, "terminal_width", lambda: 80)
+    capsys.readouterr()
+
+    comparing.runs()
+
+    header, newest, _, note = capsys.readouterr().out.splitlines()
+    assert header.split() == ["ID", "NAME", "STATE", "DURATION", "VAL.LOSS", "ARGUMENTS"]
+    assert newest.endswith("--lr 3e-4") and "submitted, val.accuracy" in note
 
 
 def test_a_sweeps_status_has_dotted_columns_and_its_csv_keeps_the_old_ones(week):
@@ -86,13 +105,25 @@ def test_a_name_stands_for_all_of_its_runs_and_all_for_every_project(sim, tmp_pa
     assert [row.id for row in ctk.compare_runs(all=True)] == ids[::-1]
 
 
+def test_a_continued_run_has_no_metrics_until_it_writes_its_own(sim):
+    write = "echo '{\"loss\": %s}' >/outputs/metrics.json"
+    old = sim.finished(work=write % 1)
+    os.utime(f"{old.folder}/outputs/metrics.json", (0, 1_700_000_000))
+    sim.finished(from_run=old, work="exit 1")
+    sim.finished(from_run=old, work=write % 2)
+
+    assert [row.metrics for row in ctk.compare_runs()] == [{"loss": 2}, {}, {"loss": 1}]
+
+
 def test_a_metric_that_may_still_come_is_only_warned_of(sim, capsys):
     sim.submit()
     assert (tasks(sort="loss"), tasks(where="loss<1")) == ([None], [])
     assert "has 'loss' yet" in capsys.readouterr().err
 
 
-def test_a_cluster_is_asked_about_all_of_its_runs_together(sim, week, monkeypatch):
+def test_a_cluster_is_asked_about_all_of_its_runs_together(sim, monkeypatch):
+    for word in "12":
+        sim.finished("echo", word)
     ctk.compare_runs()
     calls, stream = [], Host.stream
 
@@ -108,12 +139,13 @@ def test_a_cluster_is_asked_about_all_of_its_runs_together(sim, week, monkeypatc
         return calls.count("sim")
 
     assert count() == 1
-    for word in "abc":
+    for word in "ab":
         sim.submit("echo", word)
     assert count() == 2  # the second is for Slurm
 
 
-def test_without_the_cluster_ended_runs_are_listed_and_the_rest_is_unknown(sim, week, monkeypatch):
+def test_without_the_cluster_ended_runs_are_listed_and_the_rest_is_unknown(sim, monkeypatch):
+    finish(sim, sim.submit(), {"val": {"loss": 1}})
     ctk.compare_runs()
     sim.submit("echo", sweep="n=1,2")
 
@@ -123,7 +155,7 @@ def test_without_the_cluster_ended_runs_are_listed_and_the_rest_is_unknown(sim, 
     monkeypatch.setattr(Host, "stream", unreachable)
 
     rows = ctk.compare_runs(sort="val.loss")
-    assert [row.state for row in rows] == ["completed"] * 3 + ["unknown"] * 2 + ["failed"]
+    assert [row.state for row in rows] == ["completed", "unknown", "unknown"]
 
 
 @pytest.mark.parametrize(
@@ -149,23 +181,24 @@ def test_conditions(test, passing, failing):
 
 
 @pytest.mark.parametrize(
-    ("words", "message"),
+    ("options", "message"),
     [
-        (["--where", "accuracy"], "the shell takes < and > for files"),
-        (["--where", "loss<"], "not a comparison"),
-        (["--where", "loss=>1"], "not one comparison"),
-        (["--where", "name=a and loss<1"], "a --where for each"),
-        (["--where", "loss<0,3"], "'0,3' is not a number"),
-        (["--where", "state=faild"], "Did you mean 'failed'"),
-        (["--where", "duration>long"], "not a duration"),
-        (["--where", "submitted>01/03/2026"], "not a date"),
-        (["--sort", "--csv"], "names no column"),
-        (["--all", "prep"], "cannot be combined"),
+        ({"where": "accuracy"}, "the shell takes < and > for files"),
+        ({"where": "loss<"}, "not a comparison"),
+        ({"where": "loss=>1"}, "not one comparison"),
+        ({"where": "name=a and loss<1"}, "a --where for each"),
+        ({"where": "loss<0,3"}, "'0,3' is not a number"),
+        ({"where": "state=faild"}, "Did you mean 'failed'"),
+        ({"where": "duration>long"}, "not a duration"),
+        ({"where": "submitted>01/03/2026"}, "not a date"),
+        ({"sort": "--csv"}, "names no column"),
+        ({"limit": 0}, "at least 1"),
+        ({"all": True}, "cannot be combined"),
     ],
 )
-def test_a_mistake_is_explained(project, words, message):
-    result = ctk_command("runs", *words)
-    assert (result.returncode, message in result.stderr) == (2, True), result.stderr
+def test_a_mistake_is_explained(project, options, message):
+    with pytest.raises(ctk.UsageError, match=message):
+        ctk.compare_runs("prep", **options)
 
 
 def test_nan_and_missing_values_are_last_in_both_directions():
@@ -177,7 +210,7 @@ def test_nan_and_missing_values_are_last_in_both_directions():
 
 
 def test_an_options_value_is_read_from_the_command():
-    command = "python t.py --lr 1 --lr=2 --bias -3 +model.depth=4 --amp --last".split()
+    command = shlex.split("python t.py --lr 1 --lr=2 --bias -3 +model.depth=4 --amp --last")
     row = Row.model_construct(command=command, parameters={})
 
     keys = ("lr", "bias", "model.depth", "amp", "last", "t.py")

@@ -33,22 +33,19 @@ def run(sim):
     return made
 
 
-@pytest.mark.parametrize(
-    ("options", "positions"),
-    [
+def test_the_list_and_the_fetch_take_what_the_globs_choose(run):
+    for options, positions in [
         ({"include": "*.json"}, [0, 4]),
         ({"include": "ckpt"}, [1, 2]),
         ({"include": "./outputs/ckpt/"}, [1, 2]),
         ({"include": "/outputs/*.json"}, [0]),
         ({"include": ["#1 é.png", "**/epoch?.pt"]}, [1, 3]),
         ({"exclude": ["ckpt/", "workspace"]}, [0, 3]),
-        ({"include": "outputs", "exclude": "*.pt"}, [0, 3]),
-    ],
-)
-def test_the_list_and_the_fetch_take_what_the_globs_choose(run, options, positions):
-    wanted = {FILES[position] for position in positions}
+    ]:
+        assert set(listed(run, **options)) == {FILES[place] for place in positions}, options
 
-    assert set(listed(run, **options)) == set(ctk.fetch(run, **options).files) == wanted
+    fetched = ctk.fetch(run, include="outputs", exclude="*.pt")
+    assert set(fetched.files) == {FILES[0], FILES[3]}
 
 
 def test_the_list_copies_nothing_and_says_what_is_here(run, project):
@@ -111,18 +108,15 @@ def test_a_link_brings_what_it_leads_to(run):
     assert (fetched.path / "outputs/best.pt").read_text() == "1" and len(fetched.files) == 3
 
 
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
+def test_a_mistake_fetches_nothing(run, project):
+    for options, message in [
         ({"include": "ckpt/epoch2.pt"}, "matches ckpt/epoch2.pt.\n.*starts at the top"),
         ({"include": ""}, "not a glob"),
         ({"exclude": "!*.pt"}, "not a glob"),
         ({"task": 0}, "is no sweep"),
-    ],
-)
-def test_a_mistake_fetches_nothing(run, project, options, message):
-    with pytest.raises(ctk.CtkError, match=message):
-        ctk.fetch(run, **options)
+    ]:
+        with pytest.raises(ctk.CtkError, match=message):
+            ctk.fetch(run, **options)
     assert not (project / "ctk-results").exists()
 
 

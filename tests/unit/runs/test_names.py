@@ -78,6 +78,14 @@ def test_a_damaged_record_is_not_passed_over(sim):
     assert lookup.find_cached("prep").run.id == latest.id
 
 
+def test_resume_can_rename_a_run(sim):
+    run = sim.finished(name="old", work="exit 1")
+
+    ctk.resume("old", name="new")
+
+    assert lookup.find_cached("new").run.id == run.id
+
+
 def test_cancel_takes_the_one_that_has_not_ended(sim):
     waiting = sim.submit(name="trial")
     sim.finished("echo", name="trial")
