@@ -63,7 +63,7 @@ def test_a_project_that_reads_what_git_ignores_runs_unchanged(user):
 
 def check_every_kind_of_place(user, cluster, *options):
     cluster.login.sh(
-        """mkdir -p set/in linked/part && echo -n cat >set/in/x && chmod a-w set/in/x &&
+        """mkdir -p set/in linked/part empty && echo -n cat >set/in/x && chmod a-w set/in/x &&
         tar -C set -cf set.tar . && echo -n dog >linked/y && ln -s ../y linked/part/x""",
         cwd=cluster.scratch,
     )
@@ -75,6 +75,7 @@ def check_every_kind_of_place(user, cluster, *options):
         ("--data", f"../a file, too={there}/set/in/x", "../a file, too", [cat, False]),
         ("--data", f"./part={there}/linked/part", "part/x", ["dog", False]),
         ("--data", f"/home/mate/sets={there}/set", "/home/mate/sets/in/x", [cat, False]),
+        ("--data", f"{there}/empty={there}/set", f"{there}/empty/in/x", [cat, False]),
         ("--data", f"./own/inner={there}/set", "own/inner/in/x", [cat, False]),
         ("--stage", f"./own={there}/set:rw", "own/in/x", [cat, True]),
         (

@@ -1,6 +1,7 @@
 """Datasets whose name is a path."""
 
 import csv
+import subprocess
 import tarfile
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 
 import ctk
 from ctk import CtkError, UsageError
-from ctk.jobs import combining, snapshot
+from ctk.jobs import combining, places, snapshot
 
 
 def places_of(sim, **options):
@@ -72,6 +73,7 @@ def test_a_record_gives_back_the_same_datasets(project):
         ({"data": "./a\nb=/x"}, "cannot be a job's path"),
         ({"data": f"./{'é' * 128}=/x"}, "cannot be a job's path"),
         ({"data": "./data"}, "has no source"),
+        ({"data": "./train.py/a/b=/x"}, "train.py is a file"),
         ({"data": "a=/x:rw"}, "--stage with :rw"),
         ({"stage": "a=/x.sqsh:rw"}, "squashfs"),
         ({"data": "./a=/x", "stage": "/workspace/a=/y"}, "both --data and --stage"),
@@ -132,6 +134,17 @@ def test_mount_points_exist_only_while_the_job_runs(sim, source):
     assert not [each for each in sim.container()[1] if each.startswith("CTK_DATA")]
 
 
+def test_a_place_among_the_users_own_files_has_to_exist(sim, source, monkeypatch):
+    monkeypatch.setattr(places, "NODE_SCRATCH", "/node")  # pytest's folders may be in /tmp
+    place = sim.folder / "sets/pets"
+    with pytest.raises(CtkError, match="among your own files on sim, and does not exist"):
+        sim.submit(data={place: source})
+    assert not sim.submitted and not place.parent.exists()
+
+    place.mkdir(parents=True)
+    assert sim.submit(data={place: source}).job_id
+
+
 def test_a_fetch_leaves_out_the_mount_points_of_a_job_that_was_killed(sim, source):
     run = sim.submit(data={"./a/set": source, "./b/x": source / "x"})
     with Path(run.folder, "lib/batch.sh").open("a") as file:
@@ -173,3 +186,15 @@ def test_the_sites_data_folder_stays_if_no_dataset_is_in_it(sim, source):
     assert "--no-mount" not in sim.container()[0]
     sim.finished(data={"/data/a/b": source})
     assert "--no-mount" in sim.container()[0]
+
+
+@pytest.mark.linux
+def test_a_node_keeps_a_runs_outputs_only_until_that_run_is_resumed(tmp_path):
+    code = """
+        source "$0/lib/kept.sh" && root=$PWD && mkdir -p runs/a/{outputs,records/1}
+        key() { key_of data/a "$root/runs/a/outputs"; }
+        key && key && mkdir runs/a/records/2 && key
+    """
+    argv = ["bash", "-c", code, Path(combining.__file__).parent]
+    first, second, resumed = subprocess.check_output(argv, cwd=tmp_path).split()
+    assert first == second != resumed
