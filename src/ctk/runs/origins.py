@@ -23,12 +23,7 @@ Pairs = dict[int, int | None]  # for each new task that has one, the earlier tas
 
 
 def with_origin(
-    experiment: Experiment,
-    ref: RunRef,
-    cluster: Cluster,
-    *,
-    can_wait: bool = True,
-    is_dry_run: bool = False,
+    experiment: Experiment, ref: RunRef, cluster: Cluster, *, is_dry_run: bool = False
 ) -> Experiment:
     """Let the experiment start from a run, or from one task of it, which is `RUN/TASK`."""
     if ref is None:
@@ -40,8 +35,10 @@ def with_origin(
         counts, submission = dict.fromkeys(pairs.values(), 1), 1
     else:
         record = chains.find_needed(lookup.find_cached(name).run.id, "--from", cluster)
-        after = chains.ids_of(experiment.options(cluster.name).after) if can_wait else []
+        after = chains.ids_of(experiment.options(cluster.name).after)
         run, pairs = record.run, _pair(record.run, task, experiment)
+        if not pairs and not _has_only_shared_files(record, cluster):
+            raise _no_match(run, experiment)
         counts = _count_files(record, list(pairs.values()), cluster, after)
         submission = record.submission
     starts = {
@@ -50,10 +47,12 @@ def with_origin(
         else None
         for new in experiment.tasks or [0]
     }
-    if fresh := [str(new) for new, start in starts.items() if not start]:
+    if not counts:
+        messages.say(f"Only /shared is copied from run {run.id}, which has no other files for it.")
+    elif fresh := [str(new) for new, start in starts.items() if not start]:
         messages.warn(
             f"run {run.id} has no files for task(s) {messages.abbreviated(fresh)}, "
-            "so those start from nothing."
+            "so those start with empty outputs."
         )
     origin = Origin(id=run.id, folder=run.folder, submission=submission, starts=starts)
     return experiment.changed(origin=origin, shared_from=run.folder)
@@ -95,10 +94,20 @@ def _pair(run: Run, task: int | None, experiment: Experiment) -> Pairs:
         return _all_from(task, experiment)
     if pairs := _same_parameters(run, experiment.tasks):
         return pairs
-    if len(run.tasks) == 1:
-        return _all_from(run.tasks[0].index, experiment)
+    return _all_from(run.tasks[0].index, experiment) if len(run.tasks) == 1 else {}
+
+
+def _has_only_shared_files(record: RunRecord, cluster: Cluster) -> bool:
+    """The workers of a study may write nothing else, and then it is no matter which is which."""
+    names = list_results(record, cluster).files
+    return not record.run.is_active and not any(
+        within_task(name).startswith(_COPIED) for name in names
+    )
+
+
+def _no_match(run: Run, experiment: Experiment) -> UsageError:
     cause = "none of its tasks has the new tasks' parameters" if experiment.tasks else "this is not"
-    raise UsageError(
+    return UsageError(
         f"run {run.id} is a sweep, and {cause}.",
         f"Give the same sweep again to continue each task, or name one: --from {run.id}/TASK. "
         f"`ctk status {run.id}` lists them.",
@@ -152,16 +161,21 @@ def _count_files(
             f"{named} has the id of run {run.id} in its path. The new run has another "
             "$CTK_RUN_ID, so make sure that the script still finds it."
         )
-    size = sum(listing.files[name].stamp.size for name in names)
+    copied = [*names, *filter(_is_shared, listing.files)]
+    size = sum(listing.files[name].stamp.size for name in copied)
     messages.say(
         f"The job starts from run {run.id} ({run.name}), which is {run.state}: "
-        f"{len(names):,} file(s), {messages.size(size)}."
+        f"{len(copied):,} file(s), {messages.size(size)}."
     )
     return dict(Counter(folders[task_of(name)] for name in names))
 
 
 def _is_copied(name: str, folders: Mapping[str, object]) -> bool:
     return task_of(name) in folders and within_task(name).startswith(_COPIED)
+
+
+def _is_shared(name: str) -> bool:
+    return name.startswith("shared/")
 
 
 def _check_listing(
@@ -177,7 +191,7 @@ def _check_listing(
         if _is_copied(f"{name}/", folders):
             cause = f"--from: {run.folder}/{name} cannot be read on {run.cluster}: {reason}."
             raise CtkError(cause, "Change its permissions there, or remove it.")
-    if not has_files and not any(name.startswith("shared/") for name in listing.files):
+    if not has_files and not any(map(_is_shared, listing.files)):
         raise CtkError(
             f"--from: run {run.id} ({run.name}) has no files to start from. "
             "It wrote none, or they were purged.",

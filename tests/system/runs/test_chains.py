@@ -15,13 +15,16 @@ PREPARE = """
     import os, pathlib
     pathlib.Path("/outputs/v1").mkdir(exist_ok=True)
     pathlib.Path("/outputs/v1/tokens").write_text("a b c")
+    os.utime("/outputs/v1/tokens", (2e9, 1e9))
     os.symlink("/outputs/v1", "/outputs/latest")
     os.symlink("/nowhere/debug.log", "/outputs/debug.log")
 """
 TRAIN = """
     import pathlib
     saved, notes = pathlib.Path("/outputs/step"), pathlib.Path("notes.txt")
-    tokens = open("/data/prep/latest/tokens").read().split()
+    source = pathlib.Path("/data/prep/latest/tokens")
+    tokens = source.read_text().split()
+    assert source.stat().st_mtime == 1e9
     for step in range(int(saved.read_text()) if saved.exists() else 0, 3):
         BUG
         saved.write_text(str(step + 1))
@@ -60,8 +63,9 @@ def test_a_pipeline_is_queued_at_once_and_its_bug_is_fixed_on_the_way(user, clus
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("sweep", [(), ("--sweep", "n=a,a")], ids=["run", "sweep"])
-def test_a_step_waits_through_requeues_and_a_copy_is_made_once(user, cluster, sweep):
+@pytest.mark.parametrize("pack", ["1", "2"])
+def test_a_step_waits_through_requeues_and_a_copy_is_made_once(user, cluster, pack):
+    sweep = ("--sweep", "n=a,a", "--pack", pack)
     write_script(user, COUNT)
     write_script(
         user,
@@ -76,9 +80,10 @@ def test_a_step_waits_through_requeues_and_a_copy_is_made_once(user, cluster, sw
     assert f"it waits for run {second['id']}" in user.json("status", reader["id"])["reason"]
     cluster.slurm("scontrol", "release", second["job_id"])
 
+    wait(user, second)
     wait(user, reader)
 
-    assert str(["aaa"] * (len(sweep) or 1)) in log_of(user, reader)
+    assert str(["aaa", "aaa"]) in log_of(user, reader)
 
 
 @pytest.mark.full

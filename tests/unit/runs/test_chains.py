@@ -1,6 +1,5 @@
 """`run:RUN` and `--after`, with the real scripts. Slurm and Apptainer are stand-ins."""
 
-import os
 import re
 from pathlib import Path
 
@@ -115,17 +114,17 @@ def test_a_link_to_outputs_stays_in_its_own_run(sim, task, part, file):
     sim.run_job(prep, work, task=task)
 
     seen = sim.folder / "seen"
-    source = r"""$(tr '\0' '\n' <"$STAND_IN/arguments" | sed -n 's|.*source=\(.*\)",.*/data/a",ro|\1|p')"""
+    source = r"""$(sed -zn 's|.*source=\(.*\)",.*/data/a",ro|\1|p' "$STAND_IN/arguments")"""
     run = sim.submit(data=f"a=run:{prep.id}{part}")
     sim.run_job(run, f"cat {source}{file and '/'}{file} >{seen}")
 
     assert seen.read_text() == "weights\n" and not Path(run.folder, "views").exists()
-    assert os.readlink(outputs / "deep/best") == "/outputs/e3"
+    assert (outputs / "deep/best").readlink() == Path("/outputs/e3")
 
 
 def test_the_outputs_of_a_run_that_did_not_complete_need_force(sim):
     stopped = sim.finished(work=f"{WRITES}; exit 1")
-    with pytest.raises(ctk.CtkError, match="may be incomplete(.|\n)*--force"):
+    with pytest.raises(ctk.CtkError, match=r"may be incomplete(.|\n)*--force"):
         sim.submit(data=f"a=run:{stopped.id}")
     assert ctk.status(sim.finished(data=f"a=run:{stopped.id}", force=True)).state == "completed"
 

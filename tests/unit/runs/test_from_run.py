@@ -87,7 +87,7 @@ def test_todays_code_wins_unless_only_the_old_run_changed_the_file(sim, project,
     assert f"today's both takes the place of the one that run {old.id} wrote" in text(
         new, "log.txt"
     )
-    assert os.listdir(f"{new.folder}/workspace") == ["state"]
+    assert [path.name for path in Path(new.folder, "workspace").iterdir()] == ["state"]
 
 
 def test_a_link_to_the_old_run_leads_to_the_copy(sim):
@@ -104,7 +104,8 @@ def test_a_link_to_the_old_run_leads_to_the_copy(sim):
 
     new = ran(sim, from_run=old.id)
 
-    assert [os.readlink(f"{new.folder}/outputs/{n}") for n in range(5)] == list(links.values())
+    targets = [str(Path(new.folder, f"outputs/{n}").readlink()) for n in range(5)]
+    assert targets == list(links.values())
 
 
 @pytest.mark.parametrize("loses_marker", [False, True])
@@ -154,7 +155,7 @@ def test_a_purge_is_never_a_fresh_start(sim):
 
     failed = ctk.status(new)
     assert failed.state == "failed" and f"files of run {old.id}" in failed.reason
-    assert not os.listdir(f"{new.folder}/outputs")
+    assert not list(Path(new.folder, "outputs").iterdir())
     with pytest.raises(ctk.CtkError, match="no longer has all of the files"):
         ctk.rerun(new)
     shutil.rmtree(f"{old.folder}/workspace")
@@ -208,7 +209,7 @@ def test_each_task_starts_from_its_match(sim, capsys, old, suffix, new, expected
     second = ran(sim, from_run=first.id + suffix, **new)
 
     assert started_from(second) == expected and ctk.status(second).state == "completed"
-    assert ("start from nothing" in capsys.readouterr().err) == (None in expected)
+    assert ("start with empty outputs" in capsys.readouterr().err) == (None in expected)
 
 
 def test_a_sweep_with_no_match_is_refused(sim):
@@ -218,6 +219,12 @@ def test_a_sweep_with_no_match_is_refused(sim):
             sim.submit(from_run=old, **options)
     with pytest.raises(ctk.UsageError, match="has no task 7"):
         sim.submit(from_run=f"{old.id}/7")
+
+
+def test_tasks_that_wrote_only_to_the_shared_folder_need_no_match(sim):
+    study = ran(sim, "echo trial >>../../shared/journal", array="0-1")
+    new = ran(sim, from_run=study)
+    assert ctk.status(new).state == "completed" and text(new, "shared/journal") == "trial\n" * 2
 
 
 def test_a_trial_and_a_rerun_start_from_the_same_files(sim):

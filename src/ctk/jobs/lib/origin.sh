@@ -33,7 +33,7 @@ remove_copy() {
 # make_copy RUN_FOLDER TASK_FOLDER FILE_COUNT
 make_copy() {
     if (($# == 0)); then
-        say "the earlier run has no files for this task, so it starts from nothing"
+        say "the earlier run has no files for this task, so it starts with empty outputs"
         return 0
     fi
     local run=$1 task=$1/$2 expected=$3 id=${1##*/} count
