@@ -44,10 +44,25 @@ class Model(stored.Record):
         return self.id if self.revision == MAIN else f"{self.id}@{self.revision}"
 
 
-def parse(text: str) -> tuple[str, str]:
+def choose(texts: Sequence[str], *, typed: Sequence[str]) -> list[tuple[str, str]]:
+    """Return each name and revision. Those `typed` as flags replace ctk.toml's of that model.
+
+    Code that names no revision gets a model's last one here, so a real `main` goes to the end.
+    """
+    flags = [_parse(text) for text in typed]
+    replaced = {name for name, _ in flags}
+    configured = [each for each in map(_parse, texts) if each[0] not in replaced]
+    return sorted(dict.fromkeys(configured + flags), key=lambda each: each[1] == MAIN)
+
+
+def _parse(text: str) -> tuple[str, str]:
     """Split ID[@REVISION]."""
     if page := _PAGE.fullmatch(text):
         raise UsageError("--model takes a model's name, not its address.", f"Use --model {page[1]}")
+    if "{" in text:
+        raise UsageError(
+            f"--model '{text}' cannot take a value of a sweep.", "Repeat --model for each model."
+        )
     name, has_revision, revision = text.partition("@")
     if not _ID.fullmatch(name) or "--" in name or ".." in name:
         raise UsageError(
@@ -63,7 +78,7 @@ def job_files(models: Sequence[Model], cache: PurePosixPath) -> dict[str, str]:
     """The files that lib/models.sh reads, by their paths from the run's folder."""
     refs = {
         f"models/refs/{model.folder}/{name}": model.commit
-        for model in models  # of two revisions of one model, the later is `main`
+        for model in models  # in the order of `choose`
         for name in {MAIN, model.revision} - {model.commit}
     }
     sizes = (f"{file.size} {model.path_of(file)}\0" for model in models for file in model.files)

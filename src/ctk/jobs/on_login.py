@@ -6,9 +6,13 @@ from ctk.common.errors import UsageError
 from ctk.jobs.options import OPTIONS, Group, RunOptions, flag_of
 
 _GROUPS = (Group.RESOURCES, Group.LONG_JOBS)
-_OTHERS = ("sweep", "sweep_file", "array", "max_parallel", "pack", "smoke", "mail")
-_OF_A_JOB = [name for name, option in OPTIONS.items() if option.group in _GROUPS or name in _OTHERS]
+_OTHERS = ("sweep", "sweep_file", "array", "max_parallel", "pack", "smoke", "mail", "stage")
 _OF_A_BUILD = ("account", "partition", "qos", "sbatch")  # a job may have to build the image first
+_OF_A_JOB = [
+    name
+    for name, option in OPTIONS.items()
+    if (option.group in _GROUPS or name in _OTHERS) and name not in _OF_A_BUILD
+]
 # Login nodes have many cores, but limit each user's threads.
 VARIABLES = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}
 
@@ -27,8 +31,13 @@ def refusal(flag: str) -> UsageError:
     )
 
 
-def overrule(options: RunOptions) -> RunOptions:
+def overrule(options: RunOptions, flags: RunOptions) -> RunOptions:
     """Take out what ctk.toml says about jobs. The command is one process, and ctk stays with it."""
+    if not flags.on_login:
+        raise UsageError(
+            "on_login in ctk.toml would move every run to the login node, also the training.",
+            "Remove it, and pass --on-login to the command that needs it.",
+        )
     defaults = RunOptions()
-    taken_out = {name: getattr(defaults, name) for name in _OF_A_JOB if name not in _OF_A_BUILD}
+    taken_out = {name: getattr(defaults, name) for name in _OF_A_JOB}
     return options.model_copy(update=taken_out | {"launcher": "plain", "follow": True})

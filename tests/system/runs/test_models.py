@@ -1,4 +1,4 @@
-"""--model and --on-login. One test takes a real model, and the others use a stand-in for the hub."""
+"""--model and --on-login. A stand-in for the hub gives gated models, moving branches and cuts."""
 
 import json
 import os
@@ -53,17 +53,19 @@ def files_with_token(cluster):
     return cluster.login.sh(f"grep -rlF {TOKEN} {cluster.scratch} || true").stdout
 
 
-def test_a_job_gets_a_gated_model_and_what_the_login_node_made(user, cluster, hub):
-    hub.publish(TINY, FILES | {"config.json": b"second"}, "main")
-    script = 'cd "$HF_HUB_CACHE/models--lab--tiny" && cat /data/made/host "snapshots/$(cat refs/main)/config.json"'
+def test_a_job_gets_a_real_model_and_what_the_login_node_made(user):
+    user.env["HF_HOME"] = str(user.folder / "huggingface")
+    script = """
+        cd "$HF_HUB_CACHE"/models--* && cd "snapshots/$(cat refs/main)" && pwd
+        cat /data/made/host config.json && head -c 999 model.safetensors | grep -aq embeddings
+        """
 
     made = user.json("run", "--on-login", "--", "sh", "-c", "uname -n > /outputs/host")
-    options = ("--model", f"{TINY}@v1", "--data", f"made=run:{made['id']}")
+    options = ("--model", REAL, "--data", f"made=run:{made['id']}")
     run = finish(user, *options, "--", "sh", "-c", script)
 
-    assert made["state"] == "completed" and "login\nfirst" in run["log"]
-    assert hub.first in user.ctk("show", run["id"]).stdout
-    assert files_with_token(cluster) == ""
+    (model,) = user.json("show", run["id"])["models"]
+    assert f"snapshots/{model['commit']}\nlogin\n" in run["log"] and "BertModel" in run["log"]
 
 
 @pytest.mark.full
@@ -168,6 +170,7 @@ def test_a_real_model_is_fine_tuned_on_two_nodes_with_no_route_out(user, cluster
         import json, socket, torch, torch.distributed as dist
         from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
+        routes = [line.split()[1] for line in open("/proc/net/route")]
         dist.init_process_group("gloo")
         torch.set_num_threads(1)
         torch.manual_seed(0)
@@ -183,7 +186,8 @@ def test_a_real_model_is_fine_tuned_on_two_nodes_with_no_route_out(user, cluster
             loss = model(**batch, labels=torch.tensor([0, 1])).loss
             loss.backward(); optimizer.step(); optimizer.zero_grad()
             losses.append(loss.item())
-        report = dict(node=socket.gethostname(), losses=losses, change=(weights - before).abs().sum().item())
+        change = (weights - before).abs().sum().item()
+        report = dict(node=socket.gethostname(), routes=routes, losses=losses, change=change)
         json.dump(report, open(f"/outputs/{{dist.get_rank()}}.json", "w"))
         dist.destroy_process_group()
         """,
@@ -194,5 +198,6 @@ def test_a_real_model_is_fine_tuned_on_two_nodes_with_no_route_out(user, cluster
     first, second = reports(user, run)
     assert ("through this machine" in run["log"]) != has_proxy, run["log"]
     assert first["node"] != second["node"] and first["change"] == second["change"] > 0
+    assert "00000000" not in first["routes"] + second["routes"]  # the default route
     assert first["losses"][-1] < first["losses"][0] - 0.05, json.dumps(first)
     print(run["log"], first)

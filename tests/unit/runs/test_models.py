@@ -83,14 +83,34 @@ def test_a_job_gets_the_model_and_no_byte_comes_twice(sim, hub):
 def test_each_queued_job_keeps_its_commit_and_revisions_share_files(sim, hub):
     queued = sim.submit(model=TINY)
     hub.publish(TINY, LATER, "main", "refs/pr/1")
-    later, tagged = sim.submit(model=TINY), sim.submit(model=[f"{TINY}@refs/pr/1", f"{TINY}@v1"])
-    by_commit = sim.submit(model=f"{TINY}@{hub.first}")
+    later = sim.submit(model=[TINY, f"{TINY}@{hub.first}"])
+    tagged = sim.submit(model=[f"{TINY}@refs/pr/1", f"{TINY}@v1"])
 
     assert loaded(sim, later)["config.json"] == LATER["config.json"]
-    assert loaded(sim, queued) == loaded(sim, tagged) == loaded(sim, by_commit) == WANTED
+    assert loaded(sim, queued) == loaded(sim, tagged) == WANTED
     assert loaded(sim, tagged, "refs/pr/1")["config.json"] == LATER["config.json"]
     assert hub.sent["model.safetensors"] == len(FILES["model.safetensors"])
     assert (cache_of(sim) / "models--lab--tiny/refs/main").read_text() == hub.first
+
+
+@pytest.mark.parametrize(
+    ("configured", "typed", "chosen"),
+    [
+        ("a/b c/d", "a/b@v1", "a/b@v1 c/d@main"),
+        ("a/b@v1", "a/b", "a/b@main"),
+        ("", "a/b a/b@v1 a/b@main", "a/b@v1 a/b@main"),
+        ("a/b@v2 a/b@v1", "", "a/b@v2 a/b@v1"),
+    ],
+)
+def test_a_flag_replaces_a_configured_revision_and_main_stays_main(configured, typed, chosen):
+    found = models.choose(f"{configured} {typed}".split(), typed=typed.split())
+    assert list(map("@".join, found)) == chosen.split()
+
+
+@pytest.mark.parametrize("options", [{"env": {"HF_HUB_OFFLINE": "0"}}, {"on_login": True}])
+def test_a_run_that_may_ask_the_hub_is_warned(sim, hub, capsys, options):
+    sim.spec(model=f"{TINY}@v1", **options)
+    assert "in place of the recorded commit" in capsys.readouterr().err
 
 
 def test_a_purge_is_named_and_resume_and_rerun_get_the_same_commit(sim, hub):
@@ -210,6 +230,7 @@ def test_a_job_that_lacks_a_model_is_pointed_to_the_option(sim):
     ("text", "error"),
     [
         ("https://huggingface.co/lab/tiny/tree/main", "Use --model lab/tiny"),
+        ("{model}", "Repeat --model for each"),
         *((text, "is not the name") for text in ("", "./weights", "a/b/c", "a b", "a--b", "@v1")),
         *((text, "after the @") for text in ("lab/tiny@", "lab/tiny@../x", "lab/tiny@a b")),
     ],
@@ -224,11 +245,12 @@ def test_a_dry_run_checks_the_name(project, text, error):
     [
         (
             "config.json model.safetensors tokenizer.model 2_Dense/pytorch_model.bin",
-            "pytorch_model.bin tf_model.h5 flax_model.msgpack rust_model.ot onnx/model.onnx 64.tflite",
+            "pytorch_model.bin tf_model.h5 flax_model.msgpack rust_model.ot onnx/a.onnx 64.tflite",
             ["torch"],
         ),
         ("model.safetensors flax_model.msgpack", "tf_model.h5", ["flax"]),
         ("pytorch_model.bin adapter_model.safetensors training_args.bin", "tf_model.h5", []),
+        ("model.safetensors open_clip_pytorch_model.bin", "pytorch_model.bin", []),
         ("config.json onnx/model.onnx", "", []),
         (
             "model-1-of-2.safetensors model.safetensors.index.json original/tokenizer.model",

@@ -75,11 +75,29 @@ def test_one_that_the_site_kills_has_failed_and_leaves_no_secret(sim, start, mon
 
 @pytest.mark.parametrize(
     "options",
-    [{"gpus": "1"}, {"time": "1h"}, {"requeue": 1}, {"array": "0-3"}, {"interactive": True}],
+    [
+        {"gpus": "1"},
+        {"time": "1h"},
+        {"requeue": 1},
+        {"array": "0-3"},
+        {"stage": {"pets": "/data/pets"}},
+        {"interactive": True},
+    ],
 )
 def test_what_needs_a_job_is_refused(project, options):
     with pytest.raises(UsageError, match="cannot go with --on-login"):
         ctk.dry_run("true", on_login=True, **options)
+
+
+def test_ctk_toml_cannot_ask_for_it(project):
+    (project / "ctk.toml").write_text("[run]\non_login = true\ngpus = 4\n")
+    with pytest.raises(UsageError, match="pass --on-login to the command that needs it"):
+        ctk.dry_run("true")
+
+
+def test_a_login_node_with_no_network_is_named(start):
+    run = ctk.wait(start("echo 'curl: (6) Could not resolve host: example.test'; exit 6"))
+    assert "login node" in run.reason and "local:" in run.next_step
 
 
 def test_it_is_not_offline_where_the_nodes_are(project):

@@ -37,7 +37,6 @@ bind_models() {
     if ! has_models; then return 0; fi
     cache=$(<"$run_dir/models/cache")
     bind_path "$cache" "$cache"
-    if on_login; then return 0; fi # that run is not offline, so the hub says what `main` is
     for refs in "$run_dir"/models/refs/*; do
         mkdir -p "$cache/${refs##*/}/refs"
         bind_path "$refs" "$cache/${refs##*/}/refs"

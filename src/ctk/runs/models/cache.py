@@ -30,8 +30,10 @@ def provide(spec: JobSpec, before_download: Callable[[], None]) -> dict[str, str
         before_download()
         lock = spec.cluster.state_dir / "locks" / "models"
         with locks.exclusive(lock, waiting_for="another ctk to download a model"):
-            for model in wanted:
-                _fill(spec, model)
+            for whole, model in zip(spec.experiment.models, wanted, strict=True):
+                if not cache.has(model):
+                    _name_what_is_left_out(whole, model)
+                    _fill(spec, model)
     return models.job_files(wanted, cache.path)
 
 
@@ -43,9 +45,9 @@ class _Cache:
     @classmethod
     def survey(cls, spec: JobSpec, wanted: list[Model]) -> _Cache:
         cluster = spec.cluster
-        home = "~/.cache/huggingface" if cluster.is_local else cluster.root / "cache/huggingface"
+        default = hub.own_cache() if cluster.is_local else cluster.root / "cache/huggingface/hub"
         words = (word for model in wanted for word in (model.folder, model.commit))
-        reply = cluster.host.call(_SURVEY, _given_cache(spec), f"{home}/hub", *words)
+        reply = cluster.host.call(_SURVEY, _given_cache(spec), default, *words)
         path, *files = reply.split("\0")[:-1]
         pairs = (file.partition(" ") for file in files)
         return cls(PurePosixPath(path), {name: int(size) for size, _, name in pairs})
@@ -74,6 +76,11 @@ def _given_cache(spec: JobSpec) -> str:
     path = PurePosixPath(variables.get("HF_HUB_CACHE") or (f"{home}/hub" if home else ""))
     is_of_cluster = path.is_absolute() and not any(map(path.is_relative_to, _ONLY_IN_CONTAINERS))
     return str(path) if is_of_cluster else ""
+
+
+def _name_what_is_left_out(whole: Model, narrowed: Model) -> None:
+    if names := [file.name for file in whole.files if file not in narrowed.files]:
+        messages.say(f"Leaving out other formats of {whole}: {messages.abbreviated(names)}.")
 
 
 def _fill(spec: JobSpec, model: Model) -> None:

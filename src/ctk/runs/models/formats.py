@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
-from pathlib import PurePosixPath
 
 from ctk.jobs.models import Model
 
 _PYTORCH = ("*.safetensors", "*pytorch_model*.bin")
+_PICKLE = re.compile(r"(?P<prefix>.*)pytorch_model[^/]*\.bin(\.index[^/]*\.json)?")
 # Copies of PyTorch's weights, each with the packages that would load them instead.
 _CONVERSIONS = {
     ("*tf_model*.h5", "*tf_model*.h5.index.json"): ("tensorflow", "tensorflow-cpu"),
@@ -39,11 +40,14 @@ def narrow(model: Model, packages: Collection[str]) -> Model:
 
 
 def _older_copies(names: Sequence[str]) -> set[str]:
-    """PyTorch's pickles, in the folders that have the same weights as safetensors."""
-    newer = _matching(names, ["*model.safetensors", "*model.safetensors.index.json"])
-    folders = {PurePosixPath(name).parent for name in newer if "adapter_" not in name}
-    pickles = _matching(names, ["*pytorch_model*.bin", "*pytorch_model.bin.index*.json"])
-    return {name for name in pickles if PurePosixPath(name).parent in folders}
+    """PyTorch's pickles, where safetensors of the same name have the same weights."""
+    newer = {name.removesuffix(".index.json") for name in names}
+    return {
+        name
+        for name in names
+        if (pickle := _PICKLE.fullmatch(name))
+        and newer & {f"{pickle['prefix']}{stem}.safetensors" for stem in ("model", "pytorch_model")}
+    }
 
 
 def _matching(names: Sequence[str], patterns: Sequence[str]) -> set[str]:

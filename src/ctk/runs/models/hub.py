@@ -46,7 +46,7 @@ def describe(name: str, revision: str) -> Model:
 
 def download(model: Model, file: ModelFile, offset: int, write: Callable[[bytes], None]) -> None:
     """Give `write` the file's bytes from `offset` on. This machine's cache may have them."""
-    cached = Path(constants.HF_HUB_CACHE, model.folder, "blobs", file.blob)
+    cached = own_cache() / model.folder / "blobs" / file.blob
     if cached.is_file() and cached.stat().st_size == file.size:
         with cached.open("rb") as source:
             source.seek(offset)
@@ -61,6 +61,10 @@ def download(model: Model, file: ModelFile, offset: int, write: Callable[[bytes]
             resume_size=offset,
             headers=utils.build_hf_headers(),
         )
+
+
+def own_cache() -> Path:
+    return Path(constants.HF_HUB_CACHE).absolute()
 
 
 def url_of(model: Model, file: ModelFile) -> str:

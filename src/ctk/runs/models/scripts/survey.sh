@@ -2,15 +2,13 @@
 # Chooses the Hugging Face cache for a job, and prints its path. Then it prints `SIZE PATH` for the
 # files that some models have in it. Each record ends with a NUL.
 # Arguments: the cache that --env names, if any; the default one; each model's folder and commit.
-given=$1
-expand_path default "$2" || exit
+given=$1 default=$2
 shift 2
 
 # The user may share the cache with others, and a site's may be read-only.
 # shellcheck disable=SC2154  # $users_umask is set around every script
 is_usable() { [[ $1 == /* ]] && (umask "$users_umask" && mkdir -p "$1" 2>/dev/null) && [[ -w $1 ]]; }
 
-# shellcheck disable=SC2154  # set by expand_path
 for cache in "$given" "${HF_HOME:+$HF_HOME/hub}" "$default"; do
     if is_usable "$cache"; then break; fi
 done
