@@ -37,3 +37,14 @@ supervise() {
     fi
     kill -KILL -- -$$ # the job's process group: all that it has left running, and this
 }
+
+# The image's certificates lack those of a site's proxy, so a download gets the node's.
+pass_certificates() {
+    local file
+    for file in "$SSL_CERT_FILE" /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt; do
+        if [[ -f $file ]] && cat "$file" >"$scratch/.ctk/certificates"; then
+            pass {SSL_CERT_FILE,REQUESTS_CA_BUNDLE,CURL_CA_BUNDLE,GIT_SSL_CAINFO}=/tmp/.ctk/certificates
+            return
+        fi
+    done
+}
