@@ -147,6 +147,15 @@ def test_a_time_limit_is_known_after_slurm_has_forgotten_the_pack(sim):
     assert states(run) == {0: "completed", 1: "timeout"}
 
 
+def test_a_preemption_is_noted_for_the_whole_pack(tmp_path):
+    code = f"""source {library.FOLDER}/requeue.sh
+        scheduler=slurm warn_seconds=60 CTK_PACK_DIR=$PWD attempt_dir=of-a-task-that-ended
+        notice_preemption
+        kill -USR1 $$"""
+    subprocess.run(["bash", "-c", code], cwd=tmp_path, check=True)
+    assert (tmp_path / "preempted").exists()
+
+
 @pytest.mark.parametrize(
     ("task", "message"),
     [

@@ -66,7 +66,7 @@ remove_pack_dir() {
 # Slurm announces a preemption with USR1 to job.sh, or with TERM to the tasks of srun. So one step
 # runs only to get that TERM, until the pack's folder is gone. watch.sh looks for the marker.
 pass_on_preemption() {
-    attempt_dir=$CTK_PACK_DIR
+    local attempt_dir=$CTK_PACK_DIR # where run_step records its command
     notice_preemption
     # shellcheck disable=SC2016  # for the inner shell to expand
     run_step --ntasks=1 --mem=0 --immediate="$(seconds_to_start_step)" bash -c \

@@ -3,7 +3,7 @@
 source "${BASH_SOURCE[0]%/*}/common.sh"
 source "${BASH_SOURCE[0]%/*}/cancelled.sh"
 
-declare CTK_PACK # from pack.sh: the job's number in the array
+declare CTK_PACK CTK_PACK_DIR # from pack.sh: the job's number in the array, and its folder on the node
 
 # From 24.05, Slurm may start a job that was once preempted again after its real end.
 exit_if_already_ended() {
@@ -21,7 +21,7 @@ note_final() { if ! has_trait packed; then note final "$SLURM_JOB_ID $1"; fi; }
 
 # At some sites, Slurm announces a preemption with USR1 to job.sh. This file tells the nodes.
 notice_preemption() {
-    if has_stop_policy && on_slurm; then trap 'touch "$attempt_dir/preempted"' USR1; fi
+    if has_stop_policy && on_slurm; then trap 'touch "${CTK_PACK_DIR:-$attempt_dir}/preempted"' USR1; fi
 }
 
 # Sets $requeues_left, and fails if Slurm has requeued the job more often than the user allowed.
