@@ -192,11 +192,15 @@ def test_an_export_repeats_a_packed_sweep_with_a_model_a_server_and_earlier_runs
     host, top = cluster.login_as("colleague"), cluster.fresh_folder("colleague")
     unpack_on(host, user, "first.tar", top)
     folder = unpack_on(host, user, "sweep.tar", top)
-    cache = cluster.login.sh(f"cat {run['folder']}/models/cache").stdout.strip()
-    given = f"--run {first['id']}=../results --data ./corpus={cluster.scratch}/corpus.tgz"
+    cache = f"$(cat {run['folder']}/models/cache)"
+    cluster.login.sh(
+        f"cd {cluster.scratch} && cp -R {cache} hub && tar -cf more.tar hub corpus.tgz"
+    )
+    host.write(top / "more.tar", cluster.login.path(cluster.scratch / "more.tar").read_bytes())
+    given = f"--run {first['id']}=../results --data ./corpus=../corpus.tgz"
 
     assert "hf download lab/tiny --revision" in host.sh(f"{folder}/run.sh", check=False).stderr
-    host.sh(f"cd {top} && cp -R {cache} hub && module load apptainer && first/run.sh")
+    host.sh(f"cd {top} && tar -xf more.tar && module load apptainer && first/run.sh")
     host.sh(f"cd {folder} && module load apptainer && HF_HUB_CACHE=../hub ./run.sh {given}")
 
     expected, results = fetched(user, run), host.path(folder / "results")

@@ -219,7 +219,7 @@ def test_the_job_has_the_settings_that_it_had_on_the_cluster(sim, unpacked, repe
     assert {name for name in there if there[name] != here[name]} <= {
         *("image", "code_layers", "root", "run_dir", "task_dir", "environment"),
         *("scheduler", "start_with", "cpus_per_task", "nodes"),
-        *("scratch_is_ram", "require_driver", "unpack_image"),  # "no", or empty
+        *("scratch_is_ram", "require_driver"),  # "no", or empty
     }
 
 

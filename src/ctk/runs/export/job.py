@@ -42,12 +42,13 @@ class ExportedJob:
         self.experiment = experiment = submitted.experiment
         options = experiment.options(run.cluster)
         self.secrets = Secrets(options.secret, options.env, experiment.file_env)
+        tasks: Sequence[int | None] = sorted(experiment.tasks)
         self.commands = {
             task: {
                 "command": self.secrets.marked(experiment.command_of(task)),
                 "service": self.secrets.marked(experiment.service_of(task)),
             }
-            for task in sorted(experiment.tasks) or [None]
+            for task in tasks or [None]
         }
         self.stands_for_all_nodes = _launcher_for_all_nodes(submitted) is not None
         self.placement = _on_one_machine(submitted, options)
@@ -68,7 +69,7 @@ class ExportedJob:
         """The ids of the runs whose results run.sh takes with --run."""
         origin, shared_from = self.experiment.origin, self.experiment.shared_from
         ids = [it.run for it in self.submitted.datasets]
-        ids += [origin and origin.id, shared_from and posixpath.basename(shared_from)]
+        ids += [origin.id if origin else None, shared_from and posixpath.basename(shared_from)]
         return list(dict.fromkeys(filter(None, ids)))
 
     @property
@@ -145,6 +146,7 @@ class ExportedJob:
             "stop_signal": stop and stop.signal,
             "max_requeues": stop.max_requeues if stop else 0,
             "runtime_flags": [],
+            "unpack_image": False,
         }
 
     def _of_task(self, task: int | None) -> Settings:

@@ -19,7 +19,7 @@ def render(job: ExportedJob, changes: Changes) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         undefined=jinja2.StrictUndefined,
-        line_statement_prefix="%",
+        trim_blocks=True,
         keep_trailing_newline=True,
     )
     environment.filters |= {
