@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # The container's variables. It starts with none of the node's, and gets only what is passed here.
 source "${BASH_SOURCE[0]%/*}/common.sh"
+source "${BASH_SOURCE[0]%/*}/login.sh"
 source "${BASH_SOURCE[0]%/*}/models.sh"
 source "${BASH_SOURCE[0]%/*}/service.sh"
 
@@ -17,6 +18,7 @@ set_environment() {
     pass_tracker_variables
     pass_launcher_variables
     if ((node_count > 1)); then pass_network; fi
+    if on_login; then pass_certificates; fi
     pass "${environment[@]}"
     pass_model_cache
     if has_service; then pass_service_variables; fi
