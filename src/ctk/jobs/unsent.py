@@ -215,7 +215,7 @@ def _rule_for(root: Path, name: str) -> selection.IgnoringRule | None:
     if not (root / name).is_dir():
         return selection.ignoring_rule(root, name)
     first = next(_files_under(root / name), None)
-    return first and selection.ignoring_rule(root, str(first.relative_to(root)))
+    return selection.ignoring_rule(root, str(first.relative_to(root))) if first else None
 
 
 def _files_under(folder: Path) -> Iterator[Path]:
