@@ -232,6 +232,9 @@ def _checked_patterns(path: Path) -> ignore_files.Patterns:
             )
         if not line.startswith("#") and re.search(r"\\[\w*]", line):
             messages.warn(f"{where}: the backslash in '{shown}' does not name a folder. {advice}")
+        if line.startswith(("./", "!./")):
+            meant = shown.replace("./", "/", 1)
+            messages.warn(f"{where}: as in git, '{shown}' matches nothing. Write {meant}")
     return patterns
 
 

@@ -80,3 +80,9 @@ def test_only_folders_that_may_hold_a_match_are_read(project, monkeypatch):
 
     assert brought_back(project, without=[project / "data"]) == {"raw/z.bin"}
     assert project / "raw" in read and project / "raw/deep" not in read
+
+
+def test_a_line_that_is_spelt_like_a_datasets_place_gets_a_warning(project, capsys):
+    (project / ".ctkignore").write_text("!./top.bin")
+    assert brought_back(project) == set()
+    assert "matches nothing. Write !/top.bin" in capsys.readouterr().err
