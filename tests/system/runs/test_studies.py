@@ -111,7 +111,6 @@ def test_hydra_reads_each_value_of_a_sweep(hydra_user):
         assert configs_in(log) == [expected | {"opt": {"lr": rate}}]
 
 
-@pytest.mark.full
 def test_the_command_that_ctk_offers_runs_the_trials_of_the_multirun(hydra_user):
     hydra_user.write(
         "conf/grid.yaml",
@@ -121,33 +120,39 @@ def test_the_command_that_ctk_offers_runs_the_trials_of_the_multirun(hydra_user)
     refused = hydra_user.ctk("run", "app.py", "-cn", "grid", "+seed=range(1)", check=False)
     assert refused.returncode == 2 and hydra_user.json("status", "--all") == []
 
-    offered = finish(hydra_user, *shlex.split(refused.stderr.splitlines()[-1])[2:])
-    serial = finish(hydra_user, "app.py", "-m", "rate=1,2", "+seed=range(1)")
+    run = finish(hydra_user, *shlex.split(refused.stderr.splitlines()[-1])[2:])
 
-    assert "ctk run --follow --sweep rate=1,2 --sweep +seed=0 app.py" in serial["log"]
-    assert sorted(configs_in(offered["log"]), key=str) == configs_in(serial["log"])
-    assert len(offered["tasks"]) == len(configs_in(serial["log"])) == 2
+    trials = sorted((config["rate"], config["seed"]) for config in configs_in(run["log"]))
+    assert trials == [(1, 0), (2, 0)] and len(run["tasks"]) == 2
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(
-    ("arguments", "reason"),
-    [
-        ("--force app.py -m hydra/launcher=submitit_slurm", "submitit tried to queue jobs"),
-        ("app.py --rate 1", "takes rate=VALUE and not --rate"),
-        ("app.py rate=1,2", "several values for rate"),
-        ("app.py rat=1", "config has no rat"),
-    ],
-)
-def test_what_only_hydra_finds_is_explained(hydra_user, arguments, reason):
-    assert reason in finish(hydra_user, *arguments.split(), state="failed")["reason"]
+def test_what_only_hydra_finds_is_explained(hydra_user):
+    reasons = {
+        "-m hydra/launcher=submitit_slurm": "submitit tried to queue jobs",
+        "--rate 1": "takes rate=VALUE and not --rate",
+        "rate=1,2": "several values for rate",
+        "rat=1": "config has no rat",
+    }
+    hydra_user.write("rows.jsonl", "\n".join(json.dumps({"words": words}) for words in reasons))
+    command = ("sh", "-c", "python app.py $0", "{words}")  # which ctk cannot check beforehand
+
+    run = finish(hydra_user, "--sweep-file=rows.jsonl", *command, state="failed")
+
+    for task, reason in zip(run["tasks"], reasons.values(), strict=True):
+        assert reason in task["reason"]
 
 
 @pytest.mark.full
-def test_a_script_that_uses_submitit_itself_runs_its_work_in_the_job(hydra_user):
+def test_submitit_without_slurm_runs_its_work_in_the_job(hydra_user):
     source = "import submitit\nprint('got', submitit.AutoExecutor('jobs').submit(abs, -7).result())"
     write_script(hydra_user, source)
     assert "got 7" in finish(hydra_user, "job.py")["log"]
+
+    run = finish(hydra_user, "app.py", "-m", "hydra/launcher=submitit_local", "rate=1,2")
+    assert "ctk run --sweep rate=1,2 app.py" in run["log"]
+    logs = "".join(path.read_text() for path in fetched(hydra_user, run).rglob("*_log.out"))
+    assert sorted(config["rate"] for config in configs_in(logs)) == [1, 2]
 
 
 @pytest.mark.full

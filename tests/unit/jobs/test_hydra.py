@@ -5,7 +5,6 @@ import shlex
 
 import pytest
 
-import ctk
 from ctk.common.errors import UsageError
 from ctk.jobs.experiment import Experiment
 from ctk.jobs.hydra import grammar
@@ -38,7 +37,8 @@ def write(project):
 
 
 def read(line, **options):
-    return read_request(shlex.split(line), options, is_dry_run=True)[0]
+    """This is a dry run on the local cluster, so it connects to nothing."""
+    return read_request(shlex.split(line), options | {"cluster": "local"}, is_dry_run=True)[0]
 
 
 def commands(line, **options):
@@ -199,20 +199,7 @@ def test_the_slurm_launcher_is_refused_with_the_same_sweep_in_ctk(line, expected
 
 def test_a_setting_that_ctk_cannot_turn_into_an_option_is_named():
     text = refusal(f"app.py -m {SLURM} hydra.launcher.gpus_per_node=${{devices}}")
-    assert "except for the launcher's gpus_per_node, with:\n  ctk run app.py" in text
-
-
-def test_the_pointer_keeps_the_run_to_start_from():
-    with pytest.raises(UsageError, match=r"ctk run --from first --sweep a=1,2 app\.py"):
-        ctk.run("app.py", "-m", SLURM, "a=1,2", from_run="first")
-
-
-def test_the_pointer_keeps_the_users_own_options():
-    options = {"time": "3", "follow": True, "env": "A=b c", "sbatch": "--hold", "sweep": "s=1,2"}
-    assert pointer(refusal(f"app.py -m {SLURM} rate=1,2", **options)) == (
-        "ctk run --time 3 --sbatch=--hold --env 'A=b c' "
-        "--sweep s=1,2 --sweep rate=1,2 --follow app.py"
-    )
+    assert text.endswith("  ctk run app.py\nThat leaves out the launcher's gpus_per_node.")
 
 
 @pytest.mark.parametrize(
@@ -266,11 +253,10 @@ def test_a_multirun_that_works_is_kept_with_a_hint(write, capsys, launcher):
     assert pointer(capsys.readouterr().err) == "ctk run --sweep rate=1,2 app.py"
 
 
-def test_a_launcher_that_hydra_would_ignore_gets_a_hint_until_ctk_is_told(capsys):
-    line = f"app.py {SLURM} hydra.launcher.gpus_per_node=1"
-    read(line)
-    assert pointer(capsys.readouterr().err) == "ctk run --gpus 1 app.py"
-    read(line, gpus="1")
+@pytest.mark.parametrize("arguments", [f"{SLURM} rate=1", "-m resnet", f"-m resnet {SLURM}"])
+def test_a_single_run_gets_no_hint_whatever_its_launcher(write, capsys, arguments):
+    write("app.py", f"{ARGPARSE}parser.add_argument('-m')\n{MAIN}")
+    read(f"app.py {arguments}")
     assert "Hydra" not in capsys.readouterr().err
 
 

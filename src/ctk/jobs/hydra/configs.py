@@ -22,31 +22,50 @@ _DEEPEST_KEY = 6
 @dataclass
 class Config:
     load: Callable[[str], dict[Any, Any]]  # a config file, by its name
+    typed: Sequence[Override]  # those of the command line
     choices: dict[str, Any]  # the option of each config group that is overridden
     overridden: dict[str, Any] = field(default_factory=dict)  # those that the files choose
-    settings: dict[str, str] = field(default_factory=dict)  # such as hydra.mode
+    in_files: dict[str, str] = field(default_factory=dict)  # Hydra's settings, such as hydra.mode
     files: list[str] = field(default_factory=list)  # the configs that are used, also Hydra's own
 
     @classmethod
-    def read(cls, folders: Sequence[Path], name: str | None, given: Sequence[Override]) -> Config:
+    def read(cls, folders: Sequence[Path], name: str | None, typed: Sequence[Override]) -> Config:
         """Follow the defaults lists. What only Hydra can resolve is left out."""
-        chosen = {each.key: each.value for each in given if not each.key.startswith("hydra.")}
-        config = cls(cache(partial(_load, folders)), {})
+        chosen = {each.key: each.value for each in typed}
+        config = cls(cache(partial(_load, folders)), typed, {})
         # An `override` in a defaults list holds for all other lists, so it takes another pass.
         for _ in range(_PASSES):
-            config = cls(config.load, config.overridden | chosen)
+            config = cls(config.load, typed, config.overridden | chosen)
             for group in (LAUNCHER, SWEEPER):
                 config._include_option(group, None)
             if name:
                 config._include(name)
-            for group in (each.key for each in given if each.prefix == "+"):
+            for group in (each.key for each in typed if each.prefix == "+"):
                 config._include_option(group, None)
-        config.settings |= {each.key: each.value or "" for each in given if each.key not in chosen}
         return config
 
+    @property
+    def is_multirun(self) -> bool:
+        return self.under("hydra").get("mode", "").upper() == "MULTIRUN"
+
+    @property
+    def calls_slurm(self) -> bool:
+        if target := self.under("hydra.launcher").get("_target_"):
+            return target.endswith("submitit_launcher.SlurmLauncher")
+        return f"{LAUNCHER}/submitit_slurm" in self.files
+
+    def overrides(self, *, is_multirun: bool) -> list[Override]:
+        """List those of the sweeper's `params` whose keys were not typed, then the typed ones."""
+        parameters = self.under("hydra.sweeper.params") if is_multirun else {}
+        configured = (Override.parse(f"{key}={value}") for key, value in parameters.items())
+        keys = {each.key for each in self.typed}
+        return [*(each for each in configured if each and each.key not in keys), *self.typed]
+
     def under(self, prefix: str) -> dict[str, str]:
-        found = (key for key in self.settings if key.startswith(f"{prefix}."))
-        return {key.removeprefix(f"{prefix}."): self.settings[key] for key in found}
+        """Give the settings below this key. The command line wins over the files."""
+        settings = self.in_files | {each.key: each.value or "" for each in self.typed}
+        found = (key for key in settings if key.startswith(f"{prefix}."))
+        return {key.removeprefix(f"{prefix}."): settings[key] for key in found}
 
     def _include(self, name: str) -> None:
         name = posixpath.normpath(name).removesuffix(".yaml")
@@ -60,7 +79,7 @@ class Config:
             if entry == "_self_":
                 is_hydras = group.partition("/")[0] == "hydra" and "hydra" not in content
                 own = _flat(group.replace("/", "."), content) if is_hydras else ()
-                self.settings.update([*own, *_flat("hydra", content.get("hydra"))])
+                self.in_files.update([*own, *_flat("hydra", content.get("hydra"))])
             elif isinstance(entry, str):
                 self._include(_inside(group, entry.partition("@")[0]))
             elif isinstance(entry, dict):

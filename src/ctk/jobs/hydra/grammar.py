@@ -37,6 +37,10 @@ class Override(NamedTuple):
         found = _OVERRIDE.fullmatch(word)
         return cls(*found.groups()) if found and (found[1] == "~" or "=" in word) else None
 
+    @property
+    def is_sweep(self) -> bool:
+        return bool(self.value and values_of(self.value) != [self.value.strip()])
+
     def __str__(self) -> str:
         return self.prefix + self.key + ("" if self.value is None else f"={self.value}")
 
