@@ -157,13 +157,31 @@ def test_a_run_on_the_login_node_downloads_and_outlives_its_ctk(user, cluster, h
 
 @pytest.mark.full
 @pytest.mark.first_site
-@pytest.mark.parametrize("has_proxy", [False, True])
-def test_a_real_model_is_fine_tuned_on_two_nodes_with_no_route_out(user, cluster, proxy, has_proxy):
+def test_the_login_node_reaches_the_real_hub_through_its_proxy(user, cluster, proxy):
+    user.write("ctk.toml", WITH_HUB.format(""))
+    timeouts = {name: value for name, value in os.environ.items() if name.startswith("HF_HUB_")}
+    set_up_logins(user, cluster, proxy | timeouts)
+    write_script(
+        user,
+        f"""
+        from urllib.request import urlopen
+        from huggingface_hub import hf_hub_download, hf_hub_url
+        cached = open(hf_hub_download("{REAL}", "config.json", local_files_only=True), "rb")
+        assert urlopen(hf_hub_url("{REAL}", "config.json")).read() == cached.read()
+        """,
+    )
+
+    run = finish(user, "--on-login", "--model", REAL, "job.py")
+
+    assert f"Downloading {REAL} on the login node" in run["log"], run["log"]
+    assert "through this machine" not in run["log"], run["log"]
+
+
+@pytest.mark.full
+@pytest.mark.first_site
+def test_a_real_model_is_fine_tuned_on_two_nodes_with_no_route_out(user):
     user.env["HF_HOME"] = str(user.folder / "huggingface")
     user.write("ctk.toml", PYTORCH.replace("scikit-learn", "transformers"))
-    if has_proxy:
-        timeouts = {name: value for name, value in os.environ.items() if name.startswith("HF_HUB_")}
-        set_up_logins(user, cluster, proxy | timeouts)
     write_script(
         user,
         f"""
@@ -196,8 +214,7 @@ def test_a_real_model_is_fine_tuned_on_two_nodes_with_no_route_out(user, cluster
     run = finish(user, *TWO_NODES, "--model", REAL, "job.py", timeout=1800)
 
     first, second = reports(user, run)
-    assert ("through this machine" in run["log"]) != has_proxy, run["log"]
+    assert "through this machine" in run["log"], run["log"]
     assert first["node"] != second["node"] and first["change"] == second["change"] > 0
     assert "00000000" not in first["routes"] + second["routes"]  # the default route
     assert first["losses"][-1] < first["losses"][0] - 0.05, json.dumps(first)
-    print(run["log"], first)
