@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence
+from datetime import datetime, timezone
 
 from ctk.clusters.cluster import Cluster
 from ctk.clusters.schedulers import login
@@ -45,9 +46,8 @@ def find_for_dry_run(ref: str, cluster: Cluster) -> Run:
     if is_known or any(ref in (each.run.name, each.run.job_id) for each in own):
         return lookup.find_cached(ref).run
     messages.say_once(f"This machine knows no run '{ref}', so that stands for the run's id.")
-    return Run.model_construct(
-        id=ref, cluster=cluster.name, folder=str(cluster.root / "runs" / ref)
-    )
+    folder, now = str(cluster.root / "runs" / ref), datetime.now(timezone.utc)
+    return Run(id=ref, name=ref, cluster=cluster.name, folder=folder, submitted_at=now)
 
 
 def ids_of(refs: Sequence[str]) -> list[str]:
@@ -70,8 +70,8 @@ def jobs_to_wait_for(
     for run in awaited:
         _refuse_failure(run, dict(run.parts), "so nothing is started after it.")
     for dataset in placement.datasets:
-        if dataset.run and (run := _unfinished_source(dataset, placement)):
-            awaited.append(run)
+        if dataset.run and (source := _unfinished_source(dataset, placement)):
+            awaited.append(source)
 
     jobs = {}
     for run in (run for run in awaited if run.is_active):
@@ -120,10 +120,11 @@ def readers_of(run: Run) -> list[RunRecord]:
 
 def check_resume(run: Run, tasks: Collection[int]) -> None:
     """Refuse to let these tasks, or the whole run, write to files that another job was promised."""
+    resumed: set[int | None] = {*tasks} or {None}
     for record in readers_of(run):
         reader = record.run
         is_doomed = run.id in record.waits_for and run.state != "completed"
-        if reader.is_active and not is_doomed and _tasks_read(record, run) & set(tasks or [None]):
+        if reader.is_active and not is_doomed and _tasks_read(record, run) & resumed:
             raise CtkError(
                 f"run {reader.id} ({reader.name}) is {reader.state}, and needs the files of run "
                 f"{run.id} as they are now.",

@@ -251,6 +251,18 @@ def test_the_old_run_stays_as_it_is_until_the_new_one_has_ended(sim):
     assert old.folder in [item.path for item in ctk.gc("sim") if item.removed]
 
 
+def test_a_resume_knows_of_another_laptops_job(sim, tmp_path, monkeypatch):
+    old = crashed(sim)
+    with monkeypatch.context() as other_laptop:
+        other_laptop.setenv("CTK_HOME", str(tmp_path / "other"))
+        sim.add_setup("true")
+        new = sim.submit(from_run=old.id)
+    sim.set_queue(new, "PENDING")
+
+    with pytest.raises(ctk.CtkError, match=f"run {new.id} .* needs the files"):
+        ctk.resume(old)
+
+
 def test_an_interrupted_command_is_queued_once(sim, monkeypatch):
     old, send = crashed(sim), Submission.send
 
