@@ -10,7 +10,13 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 import huggingface_hub
-from huggingface_hub import constants, errors, file_download, hf_api, utils
+from huggingface_hub import constants, errors, file_download, hf_api
+from huggingface_hub.utils import (  # type: ignore[attr-defined]  # documented, but not in __all__
+    are_progress_bars_disabled,
+    build_hf_headers,
+    disable_progress_bars,
+    enable_progress_bars,
+)
 
 from ctk.common.errors import CtkError, UsageError
 from ctk.common.files import BLOCK_BYTES
@@ -59,7 +65,7 @@ def download(model: Model, file: ModelFile, offset: int, write: Callable[[bytes]
             url_of(model, file),
             cast(BinaryIO, _Onward(write, offset)),
             resume_size=offset,
-            headers=utils.build_hf_headers(),
+            headers=build_hf_headers(),
         )
 
 
@@ -156,11 +162,11 @@ def _explained(name: str, revision: str) -> Iterator[None]:
 
 @contextmanager
 def _without_progress_bars() -> Iterator[None]:
-    were_shown = not utils.are_progress_bars_disabled(_PROGRESS_BARS)
+    were_shown = not are_progress_bars_disabled(_PROGRESS_BARS)
     if were_shown:
-        utils.disable_progress_bars(_PROGRESS_BARS)
+        disable_progress_bars(_PROGRESS_BARS)
     try:
         yield
     finally:
         if were_shown:
-            utils.enable_progress_bars(_PROGRESS_BARS)
+            enable_progress_bars(_PROGRESS_BARS)
