@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from ctk.builds.cluster_sif import EXAMINE, ClusterSif
@@ -74,7 +75,10 @@ def check_unchanged(image: Image, cluster: Cluster) -> None:
 
 def _locate(path: str, cluster: Cluster) -> tuple[ClusterSif, str]:
     """Follow the path's links. The digest is empty if the file has to be hashed."""
-    reply = read_reply(cluster.host.call(EXAMINE, "locate", cluster.root, path))
+    script = replace(
+        EXAMINE, login=path.startswith("$")
+    )  # sites set $SCRATCH only in a login shell
+    reply = read_reply(cluster.host.call(script, "locate", cluster.root, path))
     if "problem" in reply:
         problem, _, subject = reply["problem"][0].partition(" ")
         cause, next_step = _PROBLEMS[problem]
