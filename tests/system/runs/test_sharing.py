@@ -144,7 +144,7 @@ def test_an_export_runs_under_the_oldest_apptainer_and_refuses_an_older_runtime(
 
     assert "is too old" in repeat("singularity").stderr
     said = repeat("apptainer/1.1.3")
-    assert results_in(user, folder) == expected, said
+    assert results_in(user, folder) == expected, user.describe(said)
 
 
 STEP = """

@@ -187,7 +187,7 @@ def test_the_file_is_named_by_the_user_and_replaced_only_on_request(sim, unpacke
 def repeat(sim, tmp_path):
     """The function that calls an export's run.sh, with `work` in the container's place."""
     (program := tmp_path / "bin/apptainer").parent.mkdir()
-    help_text = "if [[ $2 == --help ]]; then echo --no-eval && exit; fi"
+    help_text = "if [[ $1 == inspect || $2 == --help ]]; then echo --no-eval && exit; fi"
     program.write_text(f'#!/bin/bash\n{help_text}\nexec {PROGRAMS}/apptainer "$@"')
     program.chmod(0o755)
 

@@ -21,6 +21,7 @@ from ctk.common.errors import CtkError, UsageError
 from ctk.common.files import BLOCK_BYTES
 from ctk.common.project import Project
 from ctk.images import build_folder, names
+from ctk.images.sif import header
 from ctk.runs import lookup
 from ctk.runs.export import code, parts, readme
 from ctk.runs.export.job import ExportedJob
@@ -56,13 +57,15 @@ def export(run: RunRef = None, *, output: str | Path, force: bool = False) -> Ex
     image, git = job.experiment.image, job.experiment.git
     path = _destination(Path(output), record, image.size, force=force)
     image_file = parts.ImageFile(record, image)
-    _check_image(image_file, job.secrets)
+    contents = image_file.header()
+    _check_image(contents, job.secrets)
     with build_folder.private() as scratch, _writing(path, force=force) as archive:
         layers = parts.code_layers(record, job.experiment.code_layers, scratch)
         with messages.step("Looking for secrets in the code"), _readable(record):
             has_edits = bool(git and git.changed)
             changes = code.copy(layers, archive.add_code, job.secrets, has_edits=has_edits)
-        for name, text in {"README.md": readme.render(job, changes), **job.files()}.items():
+        archive.add_text("README.md", readme.render(job, changes))
+        for name, text in job.files(contents.offset).items():
             archive.add_text(name, text)
         with (
             messages.transfer(f"Writing {path.name}", image.size) as advance,
@@ -122,9 +125,8 @@ def _check_is_free(path: Path, *, force: bool) -> None:
         raise UsageError(f"{path} exists.", "Choose another name, or pass --force to replace it.")
 
 
-def _check_image(file: parts.ImageFile, secrets: Secrets) -> None:
+def _check_image(contents: header.Contents, secrets: Secrets) -> None:
     """An image cannot be edited, since it has to be the run's."""
-    contents = file.header()
     if secrets.found_in(os.fsdecode(contents.definition + b"\n" + contents.oci_config)):
         raise CtkError(
             "the run's image has a secret in its definition or its variables.",

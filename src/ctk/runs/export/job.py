@@ -80,7 +80,7 @@ class ExportedJob:
         mounted = tuple(f"{name}/" for name in self.datasets)
         return list(dict.fromkeys(it for it in found if not f"{it}/".startswith(mounted)))
 
-    def files(self) -> dict[str, str]:
+    def files(self, image_offset: int) -> dict[str, str]:
         """By their paths in the archive. run.sh copies job/ to the folder of the results."""
         folder = RunFolder(PurePosixPath("runs", self.run.id))
         spec = JobSpec(self.placement, self.experiment.image, Runtime(), only_tasks=())
@@ -94,7 +94,7 @@ class ExportedJob:
             "run.sh": (_SCRIPTS / "run.sh").read_text("utf-8"),
             "settings.sh": (
                 "# What run.sh needs to know. It links the datasets to $root/data/0, 1, ...\n"
-                f"{_assignments(self._of_script())}\n"
+                f"{_assignments(self._of_script(image_offset))}\n"
                 f"# The job's settings, which {folder.LIBRARY}/README.md explains.\n"
                 f"{_assignments(self._of_job())}"
             ),
@@ -104,7 +104,7 @@ class ExportedJob:
             },
         }
 
-    def _of_script(self) -> Settings:
+    def _of_script(self, image_offset: int) -> Settings:
         resources = self.submitted.resources.share
         nodes = resources.nodes if self.stands_for_all_nodes else 1
         return {
@@ -114,6 +114,7 @@ class ExportedJob:
             "models": [f"{model.id}@{model.commit}" for model in self.experiment.models],
             "tasks": sorted(self.experiment.tasks),
             "arch": self.experiment.image.arch,
+            "image_offset": image_offset,  # where the SIF's filesystem begins
             "cores": resources.cpus_per_node and resources.cpus_per_node * nodes,
             "has_origin": bool(self.experiment.origin),
             "is_one_of_several_nodes": not self.stands_for_all_nodes,

@@ -32,7 +32,7 @@ export CTK_TASK=${1:-$CTK_TASK} # a task that asks to be requeued starts again, 
 unset OMP_NUM_THREADS           # nproc obeys it
 source "${CTK_ARCHIVE:?start run.sh instead}/settings.sh" || exit
 source "$CTK_ARCHIVE/lib/batch.sh" || exit
-scheduler=local start_with=bash node_count=1 image=$CTK_ARCHIVE/image.sif code_layers=(code)
+scheduler=local start_with=bash node_count=1 image=$CTK_IMAGE code_layers=(code)
 fit_to_machine
 forget_slurm
 imitate_slurm

@@ -94,7 +94,6 @@ check_inputs() {
 }
 
 check_machine() {
-    local runtime
     runtime=$(command -v apptainer || command -v singularity) ||
         die "neither apptainer nor singularity is on PATH. On a cluster, try: module load apptainer"
     if [[ $("$runtime" exec --help) != *--no-eval* ]]; then
@@ -134,6 +133,15 @@ prepare_folders() {
     if ((${#models[@]} > 0)); then realpath -- "$hub" >"$output/models/cache"; fi
 }
 
+# Apptainer before 1.4 refuses an image that is packed with zstd, but runs it from a folder.
+unpack_image_if_refused() {
+    if [[ $("$runtime" inspect "$CTK_IMAGE" 2>&1) != *"unknown compression"* ]]; then return 0; fi
+    echo "run.sh: this Apptainer cannot read the image's compression, so unsquashfs unpacks it to $root" >&2
+    PATH=$PATH:/usr/sbin:/sbin unsquashfs -quiet -no-xattrs -offset "$image_offset" -dest "$root/image" "$CTK_IMAGE" >&2 ||
+        die "the image cannot be unpacked. Use Apptainer 1.4 or later, or set TMPDIR to a larger disk."
+    CTK_IMAGE=$root/image
+}
+
 # run_task NUMBER: the number is empty unless the run is a sweep.
 run_task() {
     local folder=$output/${1:+tasks/$1} name
@@ -154,10 +162,11 @@ stop() {
 }
 
 set -o pipefail
-export CTK_ARCHIVE CTK_ROOT CTK_GPUS='' CTK_PROCS=''
+export CTK_ARCHIVE CTK_IMAGE CTK_ROOT CTK_GPUS='' CTK_PROCS=''
 CTK_ARCHIVE=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
+CTK_IMAGE=$CTK_ARCHIVE/image.sif
 CTK_ROOT=$(realpath "$(mktemp -d)") || exit
-trap 'rm -rf "$CTK_ROOT"' EXIT
+trap 'chmod -R u+rwX "$CTK_ROOT"; rm -rf "$CTK_ROOT"' EXIT
 trap stop INT TERM HUP
 output=results chosen=() job_pid='' status=0
 hub=${HF_HUB_CACHE:-${HF_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/huggingface}/hub}
@@ -170,6 +179,7 @@ check_inputs
 check_machine
 choose_gpus
 prepare_folders || exit
+unpack_image_if_refused
 for task in "${chosen[@]}"; do
     run_task "$task" && continue
     status=$?
