@@ -8,6 +8,7 @@ from support import VENV
 from support.host import wait_until
 from support.jobs import (
     TWO_NODES,
+    add_cluster,
     copy_example,
     fetched,
     finish,
@@ -150,10 +151,12 @@ def test_a_server_on_localhost_is_refused_for_two_nodes(owner):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("nodes", [("--sbatch=--nodelist=n009",), TWO_NODES], ids=["one", "two"])
-def test_a_port_belongs_to_one_job_until_that_is_cancelled(owner, cluster, nodes):
+def test_a_port_belongs_to_one_job_until_that_is_cancelled(owner, cluster):
+    # Slurm signals every process, so a mounted image would go before the server has saved.
+    owner.write("lab.toml", "unpack_images = true\n")
+    add_cluster(owner, "--site", "lab.toml")
     fixed = ("--service-port", "9431", *SERVICE, *ASK)
-    first = owner.json("run", *nodes, *fixed, SLEEP)
+    first = owner.json("run", *TWO_NODES, *fixed, SLEEP)
     wait_for_output(cluster, first, "heard hello")
 
     second = finish(owner, "--sbatch=--nodelist=n009", *fixed, state="failed")

@@ -252,6 +252,15 @@ signal.signal(signal.SIGTERM, lambda *_: print("saving"))
     assert not is_alive(job.read("child")) and job.failure == (None, None)
 
 
+def test_a_child_that_slurms_term_has_missed_gets_one_from_ctk(job):
+    """Only a container can name such a child, so the search for it is a stand-in."""
+    code = """source lib/server.sh; sleep 600 & child=$!; echo 0 >private/service.status
+        find_server_pids() { server_pids=("$child"); is_alive "$child"; }
+        stop_server yes; wait "$child"; echo "ended with $?" """
+
+    assert "ended with 143" in job.bash(code)
+
+
 @pytest.mark.parametrize("end", ["kill -TERM $$", "touch attempt/killed", "kill -KILL $$"])
 def test_the_server_is_stopped_as_soon_as_the_job_is(job, end):
     server = (

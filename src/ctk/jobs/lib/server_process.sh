@@ -48,13 +48,16 @@ log_server_output() {
     done
 }
 
-# stop_server HAS_HAD_TERM
+# stop_server HAS_HAD_TERM: Slurm's TERM may miss the server's daemons, so those get one when it has
+# exited. A second one before that could interrupt it while it saves.
 stop_server() {
-    local has_had_term=$1 earlier_status=$server_status kill_at=$((SECONDS + SECONDS_TO_SAVE))
+    local has_had_term=$1 has_sent_term='' earlier_status=$server_status
+    local kill_at=$((SECONDS + SECONDS_TO_SAVE))
     # The container may be just starting, so that there is nothing to signal yet.
     while { find_server_pids || ! has_server_exited; } && ((SECONDS < kill_at)); do
-        if [[ ! $has_had_term ]] && ((${#server_pids[@]} > 0)); then
-            has_had_term=yes
+        if has_server_exited; then has_had_term=''; fi
+        if [[ ! $has_had_term && ! $has_sent_term ]] && ((${#server_pids[@]} > 0)); then
+            has_sent_term=yes
             say "stopping the service"
             kill -TERM "${server_pids[@]}" 2>/dev/null
         fi
