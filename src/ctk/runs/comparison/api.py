@@ -41,7 +41,8 @@ def compare_runs(
     rows = [row for record in _current(runs, everything) for row in rows_of(record)]
     if not rows:
         return []
-    column = _columns_for([each.key for each in (*conditions, *orders)], rows)
+    keys = [condition.key for condition in conditions] + [order.key for order in orders]
+    column = _columns_for(keys, rows)
     for condition in conditions:
         rows = [row for row in rows if condition.holds(column[condition.key].value(row))]
     for order in reversed(orders):
