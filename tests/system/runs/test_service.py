@@ -230,4 +230,4 @@ def test_a_server_that_cannot_start_is_refused_before_the_queue(owner, service, 
     result = owner.ctk("run", "--service", service, *ASK, check=False)
 
     assert result.returncode == 1 and message in result.stderr
-    assert owner.json("status") == []
+    assert owner.json("runs") == []
