@@ -178,7 +178,7 @@ def test_optuna_workers_on_two_nodes_fill_one_study(user, cluster):
 def test_orion_workers_on_two_nodes_fill_one_experiment(user, cluster):
     user.write("ctk.toml", "")
     user.write("requirements.txt", blocks(PAGE, "text")[1])
-    user.write("train.py", blocks(PAGE, "python")[1] + "print('tried', parser.parse_args().x)\n")
+    user.write("train.py", blocks(PAGE, "python")[1] + "print('tried', parser.parse_args().rate)\n")
     words = command_in_manual("orion hunt")
     start = words.index("orion")
 
