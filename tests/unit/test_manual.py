@@ -8,7 +8,7 @@ import sys
 import pytest
 import typer.main
 from support import CHECKOUT
-from support.manual import PAGES, every_block
+from support.manual import PAGES, blocks, every_block
 from support.offline import ctk_command, directives
 
 import ctk
@@ -23,7 +23,9 @@ from ctk.images.request import Request
 from ctk.jobs import combining, options
 
 LINES = [line for block in every_block("sh") for line in block.replace("\\\n", "").splitlines()]
-COMMANDS = sorted({line for line in LINES if line.startswith("ctk ")})
+COMMANDS = sorted({part for line in LINES for part in line.split(" || ") if part[:4] == "ctk "})
+HYDRA_LINES = "".join(blocks("docs/studies.md", "sh"))
+HYDRA_SCRIPT = "import hydra\n@hydra.main(version_base=None)\ndef main(config): ...\nmain()\n"
 
 
 @pytest.mark.parametrize("line", COMMANDS)
@@ -41,12 +43,13 @@ def test_a_command_parses_and_a_run_renders(project, line):
     if name == "run":
         (project / "ctk.toml").write_text('[run]\ncommand = "train.py"')
         given["command"] = given["command"] or []
-        for script in (
-            word for word in given["command"] if word.endswith((".py", ".java", ".jar"))
-        ):
-            (project / script).write_text((project / "train.py").read_text())
-        (project / "data/outputs").mkdir(parents=True)
-        (project / "data/outputs/digits.csv").write_text("7")
+        code = HYDRA_SCRIPT if line in HYDRA_LINES else (project / "train.py").read_text()
+        for word in [*given["command"], *(given["service"] or "").split()]:
+            if word.endswith((".py", ".java", ".jar")):
+                (project / word).write_text(code)
+        for dataset in ("data/outputs", "data/shakespeare_char"):
+            (project / dataset).mkdir(parents=True)
+            (project / dataset / "digits.csv").write_text("7")
         (project / "train.env").write_text("A=1")
         (project / "trials.csv").write_text("depth\n2")
         ctk.add_cluster("narval", site="narval", default=True)

@@ -44,7 +44,7 @@ def flags_of(command):
 def test_run_has_a_flag_for_every_option_and_the_others_have_theirs():
     flags = {name: set(flags_of(command)) for name, command in commands()}
 
-    own = {"--json", "--dry-run", "--in", "--interactive"}
+    own = {"--json", "--dry-run", "--from", "--in", "--interactive"}
     assert flags["run"] == own | {f"--{name.replace('_', '-')}" for name in OPTIONS}
     assert flags["rerun"] - flags["resume"] == {"--cluster", "--failed"}
     assert flags["shell"] - flags["rerun"] == {"--in", "--task", "--node"} | (

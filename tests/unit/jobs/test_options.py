@@ -38,7 +38,7 @@ def test_flags_beat_the_environment_the_project_the_profile_and_the_site(project
         ({"env": {"A B": "1"}}, "variable's name"),
         ({"env": {"A": "\udce9"}}, "not UTF-8"),
         ({"secret": ["KEY=hunter2"]}, "^'KEY' is not"),
-        ({"data": ["/some/path"]}, "Write NAME=PATH"),
+        ({"data": ["/some/path"]}, "Write NAME=SOURCE"),
         ({"data": ["set=relative"]}, "set=local:PATH"),
         ({"data": ["set=local:nothing"]}, "does not exist on this machine"),
         ({"data": ["a-b=/x", "a_b=/y"]}, r"both be \$CTK_DATA_A_B"),
