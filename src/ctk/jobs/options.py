@@ -110,10 +110,11 @@ class RunOptions(userfiles.Settings):
     data: Annotated[Datasets, Option(
         Group.DATA, Use.ALL, "NAME=SOURCE",
         "Bind a dataset read-only at /data/NAME, or at NAME if that is a path such as ./data. "
-        "SOURCE is a path on the cluster, local:PATH to upload, or run:RUN for that run's outputs.")] = {}
+        "SOURCE is a path on the cluster, local:PATH to upload, or run:RUN for a run's "
+        "outputs.")] = {}
     stage: Annotated[Datasets, Option(
         Group.DATA, Use.ALL, "NAME=SOURCE[:rw]",
-        "Like --data, but copied or unpacked to each node's disk first. :rw makes it writable.")] = {}
+        "Like --data, but first copied or unpacked to each node. :rw makes it writable.")] = {}
     model: Annotated[Words, Option(
         Group.DATA, Use.SESSION, "ID[@REVISION]",
         "Put a Hugging Face model in the cluster's cache before the job.")] = []

@@ -166,7 +166,7 @@ def _pack_settings(spec: JobSpec) -> dict[str, object]:
 
 
 def _sources(placement: Placement) -> list[tuple[str, str, str]]:
-    """For each dataset that is another run's outputs: its name, that run's folder, the path in it."""
+    """The datasets that are other runs' outputs: each name, run's folder and path in it."""
     folders = {source.id: source.folder for source in placement.experiment.sources.values()}
     return [
         (data.name, folders[data.run], str(PurePosixPath(data.path).relative_to(folders[data.run])))

@@ -48,7 +48,7 @@ def test_run_has_a_flag_for_every_option_and_the_others_have_theirs():
     assert flags["run"] == own | {f"--{name.replace('_', '-')}" for name in OPTIONS}
     assert flags["rerun"] - flags["resume"] == {"--cluster", "--failed"}
     assert flags["shell"] - flags["rerun"] == {"--in", "--task", "--node"} | (
-        of_sessions := {"--image", "--env-file", "--secret", "--keep"}
+        of_sessions := {"--image", "--env-file", "--secret", "--keep", "--model"}
     )
     assert flags["alloc"] - flags["rerun"] == {"--idle", *of_sessions}
     assert not flags["shell"] & {"--nodes", "--requeue", "--sweep"}
