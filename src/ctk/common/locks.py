@@ -41,13 +41,6 @@ def exclusive(path: Path, *, waiting_for: str = "", seconds: float = math.inf) -
                 return
 
 
-@contextmanager
-def try_exclusive(path: Path) -> Iterator[bool]:
-    """Hold the lock if it is free, and yield whether it was. The folder must exist."""
-    with _opened(path) as descriptor:
-        yield _try_flock(descriptor, fcntl.LOCK_EX)
-
-
 def is_held(path: Path) -> bool:
     """Say whether any process, this one included, holds the exclusive lock."""
     try:

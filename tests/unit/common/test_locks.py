@@ -2,17 +2,20 @@ import fcntl
 import threading
 import time
 
+import pytest
+
 from ctk.common import locks
 
 
 def test_a_lock_keeps_others_out_until_it_is_left(tmp_path):
     path = tmp_path / "new/lock"
-    with locks.exclusive(path), locks.try_exclusive(path) as is_free:
-        assert not is_free
+    with locks.exclusive(path):
+        with pytest.raises(TimeoutError), locks.exclusive(path, seconds=0):
+            pass
         assert locks.is_held(path)
     assert not locks.is_held(path)
-    with locks.try_exclusive(path) as is_free:
-        assert is_free
+    with locks.exclusive(path, seconds=0):
+        assert locks.is_held(path)
 
 
 def test_a_waiter_says_so_and_locks_the_new_file_if_the_holder_deletes_its_own(tmp_path, capsys):
