@@ -19,6 +19,8 @@ MAX_LINES = 10_000
 _LONGEST_PATTERN = 1024
 
 _ESCAPE_OR_BRACKETS = re.compile(r"\\.|\[[!^]?\]?(?:\[:[a-z]+:\]|[^\]])*\]")
+_WILDCARD = re.compile(r"(?<!\\)[*?\[]")
+_AT_ANY_DEPTH = re.compile(r"!(/?\*\*/.*|[^/]*/?)")
 _CLASSES = {
     "alnum": "a-zA-Z0-9",
     "alpha": "a-zA-Z",
@@ -112,13 +114,20 @@ def wishes(lines: list[str]) -> list[Wish]:
     if not any(line.startswith("!") for line in lines):
         return []
     ignoring = Patterns([line for line in lines if not line.startswith("!")])
-    found = []
-    for line in (line for line in lines if line.startswith("!")):
+    found, follows_open_rule = [], False
+    for line in lines:
+        if not line.startswith("!"):
+            follows_open_rule |= not line.startswith("#") and line.rstrip("/ \t").endswith("*")
+            continue
         text = line[1:].rstrip().removeprefix("/")
-        path = re.sub(r"\\(.)", r"\1", text)
+        path, is_glob = re.sub(r"\\(.)", r"\1", text), bool(_WILDCARD.search(text))
+        # `!*.json` does not spell a path that `data/**` ignores, and yet is an exception to it.
+        may_narrow = follows_open_rule and is_glob and _AT_ANY_DEPTH.fullmatch(line.rstrip())
+        if not text.strip("*/") or may_narrow:
+            continue
         if not (ignoring.ignores(path) or ignoring.ignores(f"{path}/")):
             found.append(Wish(line))
-        elif not re.search(r"(?<!\\)[*?\[]|/$", text):
+        elif not is_glob and not text.endswith("/"):
             found.append(Wish(f"!/{text}", is_one_file=True))
     return found
 

@@ -47,6 +47,8 @@ def brought_back(project, **options):
         ("!data/*/val.bin", "data/a/val.bin"),
         ("!data/a/", "data/a/train.bin data/a/val.bin"),
         ("!*.bin\ndata/", "top.bin raw/z.bin"),
+        ("data/\n!*.bin", "top.bin raw/z.bin"),
+        ("data/*\n!raw/*.bin", "raw/z.bin"),
         ("!sub/local.txt", "sub/local.txt"),
         ("!raw/deep/x\\[1].txt", "raw/deep/x[1].txt"),
         ("!raw/**/y.txt", "raw/deep/y.txt"),
@@ -60,7 +62,10 @@ def test_a_line_brings_back_what_it_matches(project, lines, expected):
     assert brought_back(project) == set(expected.split())
 
 
-@pytest.mark.parametrize("lines", ["/*\n!/src/", "*\n!*/\n!*.py"])
+@pytest.mark.parametrize(
+    "lines",
+    ["/*\n!/src/", "*\n!*/\n!*.py", "data/**\n!*/\n!data/**/*.py", "data/**\n!*.bin", "!*/"],
+)
 def test_a_list_of_what_to_send_does_not_undo_gits_rules(project, lines):
     subprocess.run(["git", "init", "-q", project], check=True)
     (project / ".ctkignore").write_text(lines)
