@@ -11,6 +11,7 @@ from ctk.common.errors import CtkError, UsageError
 from ctk.common.image import Image
 from ctk.common.project import Project
 from ctk.jobs import combining, datasets, on_login, snapshot
+from ctk.jobs.command import WORKSPACE
 from ctk.jobs.datasets import Dataset
 from ctk.jobs.experiment import Experiment
 from ctk.jobs.launchers import LAUNCHERS
@@ -21,6 +22,7 @@ from ctk.runs import chains, changes, control, interrupted, lookup, origins, pro
 from ctk.runs.launch import follow_if_asked
 from ctk.runs.model import Run
 from ctk.runs.records import RunRecord, RunRef, SubmittedJob
+from ctk.runs.results.listing import list_results
 from ctk.runs.state import status
 from ctk.runs.submit import submit, submit_again
 
@@ -42,10 +44,11 @@ def rerun(run: RunRef = None, *, failed: bool = False, **options: Any) -> Run:
     experiment = _experiment_to_repeat(record, job, flags, cluster)
     if failed:
         experiment = experiment.changed(tasks=_failed_tasks(before))
-        if before.tasks and cluster.name == before.cluster:  # they go on with the others' study
+        if cluster.name == before.cluster and _may_share_a_study(record, cluster):
             experiment = experiment.changed(shared_from=before.folder)
     uploads = _uploads(job, flags) if cluster.name == before.cluster else []
     placement = place(experiment, cluster, kept=[each for each in uploads if _is_elsewhere(each)])
+    _check_covered_files(job, placement)
     after = chains.still_awaited(before)
     chains.check(placement, after)
     origins.check_again(experiment, cluster, after)
@@ -102,6 +105,27 @@ def _queue_unfinished(record: RunRecord, flags: RunOptions) -> Run:
         again = " && ".join(f"ctk resume {step}" for step in later_steps)
         messages.say(f"The steps after it had ended with it. To queue them again: {again}")
     return resumed
+
+
+def _may_share_a_study(record: RunRecord, cluster: Cluster) -> bool:
+    """Whether tasks that are repeated have to go on with the others' files in /shared."""
+    if not record.run.tasks:
+        return False
+    return record.run.is_active or any(
+        name.startswith("shared/") for name in list_results(record, cluster).files
+    )
+
+
+def _check_covered_files(job: SubmittedJob, placement: Placement) -> None:
+    """The run's code lacks the files where a dataset was, which another cluster may not have."""
+    mounted = {dataset.name for dataset in placement.datasets}
+    for dataset in job.datasets:
+        if dataset.name.startswith(f"{WORKSPACE}/") and dataset.name not in mounted:
+            path = f".{dataset.name.removeprefix(WORKSPACE)}"
+            raise UsageError(
+                f"the run had a dataset at {path}, and on {placement.cluster.name} it has none.",
+                f"Pass --data {path}=SOURCE.",
+            )
 
 
 def _uploads(job: SubmittedJob, flags: RunOptions) -> list[Dataset]:

@@ -198,3 +198,12 @@ def test_a_node_keeps_a_runs_outputs_only_until_that_run_is_resumed(tmp_path):
     argv = ["bash", "-c", code, Path(combining.__file__).parent]
     first, second, resumed = subprocess.check_output(argv, cwd=tmp_path).split()
     assert first == second != resumed
+
+
+def test_a_rerun_on_a_cluster_that_lacks_the_dataset_is_refused(sim, project):
+    (project / "ctk.toml").write_text(f'[clusters.sim]\ndata = {{"./data" = "{sim.folder}"}}')
+    run = sim.submit()
+    sim.add_setup("true", name="other")
+
+    with pytest.raises(ctk.UsageError, match=r"a dataset at \./data, and on other it has none"):
+        ctk.rerun(run, cluster="other")

@@ -16,7 +16,7 @@ import ctk
 from ctk.common.errors import CtkError, UsageError
 from ctk.images.sif import header
 from ctk.jobs import snapshot
-from ctk.runs.export.secrets import Secrets
+from ctk.runs.secrets import Secrets
 
 # Made up, in parts, so that no scanner takes this file for a leak.
 HUB_TOKEN = "hf_" + "aB3" * 11
@@ -122,6 +122,35 @@ def test_ordinary_options_and_variables_are_no_secrets():
     secrets = Secrets([], given, {"PYTHONPATH": "src"})
 
     assert secrets.marked(words) == words and not secrets.wanted
+
+
+def test_a_secret_word_counts_anywhere_in_a_variables_name():
+    given = {"DB_PASSWORD_PROD": "hunter2", "SECRET_KEY_BASE": "Zk29", "HF_TOKEN_WRITE": "zz9"}
+    secrets = Secrets([], given, {})
+
+    assert secrets.wanted.keys() == given.keys()
+    words = ["--api-key", "letters", "--token=Zx81", "--auth-token=QQ==", "--use_auth_token", "a"]
+    expected = "--api-key REMOVED --token=REMOVED --auth-token=REMOVED --use_auth_token a"
+    assert secrets.hidden(words) == expected.split()
+
+
+def test_a_word_of_the_code_stays_there_though_its_variable_is_named_like_a_key():
+    secrets = Secrets([], {"TEXT_KEY": "input_ids", "MY_KEY": HEX_KEY}, {})
+
+    assert secrets.without(f"model(input_ids='{HEX_KEY}')") == "model(input_ids='REMOVED')"
+
+
+def test_tasks_that_were_repeated_need_no_earlier_run_if_they_shared_nothing(sim, unpacked):
+    sweep = sim.submit(array="0")
+    sim.run_job(sweep, "exit 1", task=0)
+
+    assert unpacked(ctk.rerun(sweep, failed=True))[0].runs == []
+
+
+def test_a_home_folder_that_does_not_exist_is_named(sim):
+    give_image(sim)
+    with pytest.raises(UsageError, match="nobody9"):
+        ctk.export(sim.submit(), output="~nobody9/paper.tar")
 
 
 @pytest.mark.parametrize("is_edited", [False, True])

@@ -173,3 +173,11 @@ def test_the_label_never_replaces_another_file(sim, project):
         "both/ctk-run.json": first.id,
         f"both/ctk-run-{second.id}.json": second.id,
     }
+
+
+def test_the_file_that_says_what_made_a_folder_hides_a_token_of_the_command(sim):
+    run = sim.submit("train.py", "--token", "Zx81kq0Pw", "--lr=1")
+
+    label = json.loads((ctk.fetch(run).path / "ctk-run.json").read_text())
+
+    assert label["command"] == "python train.py --token REMOVED --lr=1"

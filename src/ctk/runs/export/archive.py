@@ -15,7 +15,7 @@ from gzip import GzipFile
 from pathlib import Path
 from typing import IO, cast
 
-from ctk.common import messages, selection, stored
+from ctk.common import messages, selection, stored, userfiles
 from ctk.common.api import public
 from ctk.common.errors import CtkError, UsageError
 from ctk.common.files import BLOCK_BYTES
@@ -25,8 +25,8 @@ from ctk.images.sif import header
 from ctk.runs import lookup
 from ctk.runs.export import code, parts, readme
 from ctk.runs.export.job import ExportedJob
-from ctk.runs.export.secrets import Secrets
 from ctk.runs.records import RunRecord, RunRef, SubmittedJob
+from ctk.runs.secrets import Secrets
 from ctk.runs.state import status
 
 _ENDING = re.compile(r"\.(tar|tar\.gz|tgz)$", re.IGNORECASE)
@@ -100,7 +100,7 @@ def _job_to_export(record: RunRecord) -> SubmittedJob:
 
 
 def _destination(output: Path, record: RunRecord, needed_bytes: int, *, force: bool) -> Path:
-    path = output.expanduser().absolute()
+    path = userfiles.locate(output, Path.cwd())
     if path.is_dir():
         path /= f"{names.usable(record.run.name, 'run')}-{record.run.id}.tar"
     if not _ENDING.search(path.name):

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ctk.common.project import CONFIG_NAME
-from ctk.runs.export.secrets import Secrets, is_private_file
+from ctk.runs.secrets import Secrets, is_private_file
 
 _REMOVED_LIST = (
     ".ctk-removed"  # in a layer of format 1: the files of earlier layers that it removes

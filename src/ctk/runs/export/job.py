@@ -19,9 +19,9 @@ from ctk.jobs.folder import RunFolder
 from ctk.jobs.options import LauncherName, RunOptions
 from ctk.jobs.placement import Placement, place
 from ctk.jobs.spec import JobSpec, Runtime
-from ctk.runs.export.secrets import MARK, Secrets
 from ctk.runs.model import Run
 from ctk.runs.records import SubmittedJob
+from ctk.runs.secrets import MARK, Secrets
 
 _SCRIPTS = Path(__file__).with_name("scripts")
 _ROOT = f"{MARK}root{MARK}"  # a temporary folder, with links to all that run.sh is given

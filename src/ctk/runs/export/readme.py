@@ -10,7 +10,7 @@ import jinja2
 from ctk.common import messages
 from ctk.runs.export.code import Changes
 from ctk.runs.export.job import ExportedJob, join
-from ctk.runs.export.secrets import REMOVED
+from ctk.runs.secrets import REMOVED
 
 _LONGEST_METRICS = 500
 

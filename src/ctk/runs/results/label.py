@@ -10,6 +10,7 @@ from pathlib import Path
 from ctk.common import messages, shell, stored
 from ctk.runs import lookup
 from ctk.runs.records import RunRecord
+from ctk.runs.secrets import Secrets
 
 FILE = "ctk-run.json"
 
@@ -59,12 +60,14 @@ def _is_label_of(record: RunRecord, path: Path) -> bool:
 
 def _label(record: RunRecord) -> Label:
     run, experiment = record.run, lookup.job_of(record).experiment
+    options = experiment.options(run.cluster)
+    secrets = Secrets(options.secret, options.env, experiment.file_env)
     return Label(
         id=run.id,
         name=run.name,
         cluster=run.cluster,
         submitted_at=run.submitted_at,
-        command=shell.join(experiment.command),
+        command=shell.join(secrets.hidden(experiment.command)),
         workdir=experiment.workdir,
         commit=experiment.git.commit if experiment.git else None,
         uncommitted=experiment.git.changed if experiment.git else [],
@@ -72,5 +75,8 @@ def _label(record: RunRecord) -> Label:
         image_digest=experiment.image.digest,
         from_run=run.from_run,
         models={str(model): model.commit for model in experiment.models},
-        tasks={task.index: task.parameters for task in run.tasks},
+        tasks={
+            task.index: {key: secrets.without(value) for key, value in task.parameters.items()}
+            for task in run.tasks
+        },
     )

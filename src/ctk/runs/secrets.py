@@ -1,4 +1,4 @@
-"""Finds the secrets in a run's variables, command and code, which an export leaves out."""
+"""Finds the secrets in a run's variables, command and code, for files that get passed on."""
 
 from __future__ import annotations
 
@@ -21,8 +21,17 @@ _SAMPLE_ENDINGS = (".example", ".sample", ".template")
 _PRIVATE_FOLDERS = {".aws", ".ssh", ".gnupg", ".kube"}
 _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:\s|\\n)+[\w+/]{4}")
 
-_PASSWORD_NAME = re.compile(r"(?i)(?:passw(?:or)?d|passphrase|secret)$")
-_KEY_NAME = re.compile(r"(?i)(?:token|apikey|credentials?|(?:^|[^a-z])(?:key|pat|auth|pass|pwd))$")
+_SECRET_WORD = (
+    r"(?:passw(?:or)?d|passphrase|secret|api[_-]?key|^(?:--)?token"
+    r"|(?<!use[_-])(?:hf|auth|access|api)[_-]?token)"
+)
+# A value under the first kind of name is a secret. One under the second may be, or may be an
+# ordinary word of the code, as in METRIC_KEY=val_loss.
+_PASSWORD_NAME = re.compile(rf"(?i){_SECRET_WORD}$")
+_KEY_NAME = re.compile(
+    r"(?i)(?:token|credentials?|(?:^|[^a-z])(?:key|pat|auth|pass|pwd))$"
+    rf"|{_SECRET_WORD}[_-](?!(?:path|file|dir|name|size)$)"
+)
 _SWITCH = re.compile(r"(?i)\d?|true|false|yes|no|none|null")
 _RANDOM_TEXT = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=-][\w+/=.~-]{15,}")
 # Group 1 of each is the secret. These are strict, since a match changes the user's code.
@@ -71,7 +80,8 @@ class Secrets:
                 self._learn(*found)
             elif is_named and not _SWITCH.fullmatch(value):
                 self.wanted.setdefault(name, "its name is that of a secret")
-                self._learn(value)
+                if _PASSWORD_NAME.search(name) or _RANDOM_TEXT.fullmatch(value):
+                    self._learn(value)
             # The PATH of another person's shell must not take the place of the container's.
             elif name not in given and not SEARCH_VARIABLE.fullmatch(name):
                 self.wanted.setdefault(name, "it came from an env file")
@@ -91,7 +101,8 @@ class Secrets:
         """Put a variable's name, between two MARKs, in the place of each secret of a command."""
         marked = []
         for before, word in zip(["", *words], words, strict=False):
-            option, _, value = word.rpartition("=") if word.count("=") == 1 else ("", "", word)
+            has_value = word.count("=") == 1 or (word.startswith("-") and "=" in word)
+            option, _, value = word.partition("=") if has_value else ("", "", word)
             option = option or (before if before.startswith("-") and "=" not in before else "")
             is_password = _PASSWORD_NAME.search(option) and not _SWITCH.fullmatch(value)
             is_key = _KEY_NAME.search(option) and _RANDOM_TEXT.fullmatch(value)
@@ -103,6 +114,10 @@ class Secrets:
                     word = word.replace(secret, self._mark(secret, "a part of the command"))
             marked.append(word)
         return marked
+
+    def hidden(self, words: Sequence[str]) -> list[str]:
+        """Put REMOVED in the place of each secret of a command."""
+        return [re.sub(rf"{MARK}\w+{MARK}", REMOVED, word) for word in self.marked(words)]
 
     def _mark(self, secret: str, meaning: str) -> str:
         name = self._in_words.setdefault(secret, f"SECRET_{len(self._in_words) + 1}")
