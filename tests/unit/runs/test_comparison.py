@@ -225,3 +225,12 @@ def test_a_duration_adds_the_attempts_and_is_never_guessed():
     assert duration_seconds(Progress(history=[ended, begun], live=live)) == 65
     assert duration_seconds(Progress(history=[ended, begun])) is None
     assert duration_seconds(Progress()) is None
+
+
+def test_a_task_has_the_value_that_its_script_got(sim, project):
+    (project / "app.py").write_text("import hydra\n@hydra.main()\ndef main(c): ...\nmain()\n")
+    with_hydra = sim.submit("app.py", "lr=0.5", sweep="++lr=0.1,0.4")
+    with_slot = sim.submit("train.py", "--lr", "{x}", sweep="x=0.4,0.1")
+
+    assert tasks(with_hydra, where="lr<0.3") == [0]
+    assert tasks(with_slot, where="lr<0.3") == [1]

@@ -8,6 +8,7 @@ from typing import Any
 
 from ctk.clusters.slurm import State
 from ctk.common import shell, stored
+from ctk.jobs import sweeps
 from ctk.runs.model import Progress
 from ctk.runs.records import RunRecord
 from ctk.runs.state import metrics
@@ -39,8 +40,9 @@ class Row(stored.Record):
 
     def parameter(self, key: str) -> str | None:
         """The sweep's value for this key, or else the command's last `--key X` or `key=X`."""
-        if key in self.parameters:
-            return self.parameters[key]
+        for spelling in (key, f"+{key}", f"++{key}"):  # the last two are Hydra's
+            if spelling in self.parameters:
+                return self.parameters[spelling]
         found = None
         for word, following in zip(self.command, [*self.command[1:], "--"], strict=False):
             name, equals, value = word.partition("=")
@@ -48,7 +50,7 @@ class Row(stored.Record):
                 found = value
             elif name.lstrip("-") == key and word.startswith("-"):
                 found = "true" if following.startswith("--") else following
-        return found
+        return found and sweeps.apply([found], self.parameters)[0]
 
 
 def rows_of(record: RunRecord) -> list[Row]:
