@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from ctk.common import units
 from ctk.common.errors import UsageError
+from ctk.jobs.earlier_runs import Source
 from ctk.jobs.folder import RunFolder
+from ctk.jobs.locations import RunOutputs, Writable
 from ctk.jobs.options import RunOptions, flag_of
 from ctk.jobs.resources import GpuRequest, Resources, parse_gpus
 
@@ -26,11 +30,23 @@ class Held:
     resources: Resources
     flags: RunOptions
     library: str = ""  # the fingerprint of its lib/
+    sources: Mapping[str, Source] = field(default_factory=dict)  # what each run:RUN meant
 
     @property
     def inherited_flags(self) -> RunOptions:
         names = self.flags.model_fields_set.intersection(_INHERITED)
-        return RunOptions.model_construct(**{name: getattr(self.flags, name) for name in names})
+        flags = {name: getattr(self.flags, name) for name in names}
+        for name in names & {"data", "stage"}:
+            flags[name] = {key: self._by_id(given) for key, given in flags[name].items()}
+        return RunOptions.model_construct(**flags)
+
+    def _by_id(self, given: Any) -> Any:
+        """A run's name may mean a later run by now."""
+        if isinstance(given, Writable):
+            return Writable(self._by_id(given.location))
+        if isinstance(given, RunOutputs):
+            return replace(given, run=self.sources[given.run].id)
+        return given
 
     def check(self, flags: RunOptions) -> None:
         """Refuse the flags that have no meaning inside an allocation."""

@@ -21,9 +21,9 @@ def _as_list(value: object) -> object:
 
 
 def _as_runs(value: object) -> object:
-    """Python may give a run itself. Records from before --after could be repeated may have null."""
-    runs = value if isinstance(value, list | tuple) else [value] if value else []
-    return [getattr(run, "id", run) for run in runs]
+    """Python may give a run itself. Null, or a shell variable that is empty, means no run."""
+    runs = value if isinstance(value, list | tuple) else [value]
+    return [getattr(run, "id", run) for run in runs if run]
 
 
 def _as_text(value: object) -> object:

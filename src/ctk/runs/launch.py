@@ -174,5 +174,5 @@ def _held(run: RunRef) -> Held | None:
     if record.settled:
         raise CtkError(f"allocation {found.id} has ended.", "`ctk alloc` holds a new one.")
     job = lookup.job_of(record)
-    flags = combining.from_record(job.experiment.flags)
-    return Held(record.run_folder, found.cluster, job.resources, flags, record.library)
+    flags, sources = combining.from_record(job.experiment.flags), job.experiment.sources
+    return Held(record.run_folder, found.cluster, job.resources, flags, record.library, sources)

@@ -13,7 +13,7 @@ from ctk.jobs.earlier_runs import Origin, Start
 from ctk.jobs.experiment import Experiment
 from ctk.jobs.folder import RunFolder
 from ctk.jobs.sweeps import Parameters
-from ctk.runs import chains, lookup
+from ctk.runs import chains, lookup, records
 from ctk.runs.model import Run
 from ctk.runs.records import RunRecord, RunRef
 from ctk.runs.results.listing import Listing, list_results, task_of, within_task
@@ -84,7 +84,9 @@ def _split(ref: Run | str | int) -> tuple[str, int | None]:
     if not text:
         raise UsageError("--from needs a run.", "`ctk runs` lists them.")
     found = re.fullmatch(rf"(.+?)/(?:{RunFolder.TASKS}/)?([0-9]{{1,9}})/?", text)
-    return (found[1], int(found[2])) if found else (text, None)
+    if not found or text in (record.run.name for record in records.newest_first()):
+        return text, None
+    return found[1], int(found[2])
 
 
 def _pair(run: Run, task: int | None, experiment: Experiment) -> Pairs:

@@ -7,7 +7,7 @@ import pytest
 
 import ctk
 from ctk.jobs import combining
-from ctk.runs import submission
+from ctk.runs import allocation, submission
 
 WRITES = "echo 1 >/outputs/tokens"
 
@@ -120,6 +120,33 @@ def test_a_link_to_outputs_stays_in_its_own_run(sim, task, part, file):
 
     assert seen.read_text() == "weights\n" and not Path(run.folder, "views").exists()
     assert (outputs / "deep/best").readlink() == Path("/outputs/e3")
+
+
+def test_a_staged_link_into_the_shared_folder_brings_its_file(sim):
+    sweep = sim.submit(array="0")
+    work = f"cd {sweep.folder}; echo weights >shared/w; ln -s /shared/w tasks/0/outputs/best"
+    sim.run_job(sweep, work, task=0)
+
+    run = sim.submit(stage=f"a=run:{sweep.id}/tasks/0/outputs")
+    sim.run_job(run, f"cat .ctk/data/a/best >{sim.folder}/seen")
+
+    assert (sim.folder / "seen").read_text() == "weights\n"
+
+
+def test_an_empty_after_waits_for_nothing(sim):
+    assert sim.submit(after=[""]).after == []
+
+
+def test_a_run_in_an_allocation_reads_the_run_that_the_allocation_does(sim, monkeypatch):
+    monkeypatch.setattr(allocation, "obtain_image", lambda _: sim.image)
+    monkeypatch.setattr(allocation, "runtime_on", lambda _: sim.runtime)
+    first = sim.finished(work=WRITES, name="prep")
+    held = ctk.alloc(data="a=run:prep", stage="b=run:prep:rw", force=True)
+    later = sim.submit(name="prep")
+
+    script = ctk.dry_run("true", inside=held)
+
+    assert first.id in script and later.id not in script
 
 
 def test_the_outputs_of_a_run_that_did_not_complete_need_force(sim):

@@ -295,3 +295,19 @@ def test_from_is_no_key_of_ctk_toml(project):
     (project / "ctk.toml").write_text('[run]\nfrom_run = "abc"')
     with pytest.raises(ctk.UsageError, match="unknown key"):
         ctk.dry_run("train.py")
+
+
+def test_a_link_that_the_project_no_longer_has_does_not_come_back(sim, project):
+    (project / "local.py").symlink_to("train.py")
+    old = ran(sim, "echo 1 >outputs/a; ln -s ../outputs/a workspace/written")
+    (project / "local.py").unlink()
+
+    new = ran(sim, "ls workspace >outputs/seen", from_run=old)
+
+    assert text(new, "outputs/seen").split() == ["train.py", "written"]
+
+
+def test_a_name_may_look_like_a_task_of_another_run(sim):
+    old = ran(sim, "echo 1 >outputs/a", name="study/1")
+
+    assert sim.submit(from_run="study/1").from_run == old.id

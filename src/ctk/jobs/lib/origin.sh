@@ -102,10 +102,13 @@ prefer_new_code() {
             names+=("$name")
         fi
     done < <(find new -mindepth 1 -printf '%P\0')
-    if ((${#names[@]} == 0)); then return 0; fi
+    if ((${#names[@]} == 0)) && [[ ! $(find workspace -type l -print -quit) ]]; then return 0; fi
 
     # shellcheck disable=SC2046  # a layer's name is one word
     unpack_layers_into old $(sed -n 's/^code_layers=(\([0-9a-f ]*\))$/\1/p' "$1/job.sh") 2>/dev/null
+    while IFS= read -rd '' name; do # a link of the earlier code is nothing that the run wrote
+        if are_same {old,workspace}/"$name"; then rm "workspace/$name" || return; fi
+    done < <(find old -type l -printf '%P\0' 2>/dev/null)
     for name in "${names[@]}"; do # a folder comes before its files
         if [[ ! -L workspace/$name && ! -e workspace/$name ]] || are_same {old,new}/"$name"; then continue; fi
         if [[ $name != .git/* ]] && ! are_same {new,workspace}/"$name"; then

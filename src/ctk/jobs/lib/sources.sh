@@ -44,8 +44,10 @@ explain_missing_source() {
 # A path that does not exist may be behind such a link.
 needs_view() { [[ ! -e $1 || $(find_container_links "$1" -print -quit) ]]; }
 
+# A link into /shared that leads somewhere on the node means the site's own folder of that name.
 find_container_links() {
-    find "$1" -type l \( -lname /outputs -o -lname '/outputs/*' -o -lname '/workspace/*' \) "${@:2}"
+    find "$1" -type l \( -lname /outputs -o -lname '/outputs/*' -o -lname '/workspace/*' \
+        -o -lname '/.ctk-shared/*' -o -lname '/shared/*' -xtype l \) "${@:2}"
 }
 
 # make_view RUN_FOLDER PART: fills views/ID, for each of the run's tasks that PART reaches into.
@@ -53,7 +55,7 @@ make_view() {
     local view=$task_dir/views/${1##*/} folder folders task link link_in_task target
     case $2 in
         . | tasks) folders=("$1"/{share[d],tasks/*/{log.tx[t],output[s],workspac[e]}}) ;;
-        tasks/*) task=${2#tasks/} && folders=("$1/tasks/${task%%/*}"/{log.tx[t],output[s],workspac[e]}) ;;
+        tasks/*) task=${2#tasks/} && folders=("$1"/share[d] "$1/tasks/${task%%/*}"/{log.tx[t],output[s],workspac[e]}) ;;
         *) folders=("$1"/{share[d],output[s],workspac[e]}) ;;
     esac
     for folder in "${folders[@]#"$1"/}"; do
@@ -64,6 +66,9 @@ make_view() {
         while IFS= read -rd '' link && IFS= read -rd '' target; do
             link=${link#"$view"/}
             if [[ $link =~ ^tasks/[0-9]+ ]]; then link_in_task=${link#tasks/*/}; else link_in_task=$link; fi
+            if [[ $target == /shared/* || $target == /.ctk-shared/* ]]; then
+                link_in_task=$link target=shared/${target#/*/}
+            fi
             ln -sfn "$(way_up "$link_in_task")${target#/}" "$view/$link" || return
         done < <(find_container_links "$view/$folder" -printf '%p\0%l\0')
     done
