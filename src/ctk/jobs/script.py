@@ -12,7 +12,7 @@ import jinja2
 from ctk.clusters import slurm
 from ctk.common import shell
 from ctk.common.templates import CompiledTemplates
-from ctk.jobs import directives, library, packs
+from ctk.jobs import directives, library, packs, traits
 from ctk.jobs.command import WORKSPACE
 from ctk.jobs.folder import RunFolder
 from ctk.jobs.held import Held
@@ -67,8 +67,8 @@ def render(spec: JobSpec, folder: RunFolder) -> str:
         + ("copy_origin && " if origin else ""),
         shared_from=experiment.shared_from,
         one_gpu_per_task=placement.options.one_gpu_per_task,
-        local_rank_options=local_rank_options(placement),
-        traits=" ".join([*traits_of_code(placement), *_traits_of_kind(spec)]),
+        local_rank_options=traits.local_rank_options(placement),
+        traits=" ".join([*traits.of_code(placement), *traits.of_kind(spec)]),
         is_inside=bool(placement.inside),
         idle_seconds=spec.idle_seconds,
         is_array=bool(spec.tasks),
@@ -173,49 +173,6 @@ def _sources(placement: Placement) -> list[tuple[str, str, str]]:
         for data in placement.datasets
         if data.run
     ]
-
-
-def local_rank_options(placement: Placement) -> list[str]:
-    """A single process gets one only if it must, since it turns many a script's DDP on."""
-    launcher = placement.launcher
-    has_ranks = launcher.may_choose_ranks or (
-        launcher.starts_several and placement.resources.ranks > 1
-    )
-    return [
-        f"{option.script}={option.name}"
-        for option in placement.experiment.local_rank_options
-        if has_ranks or (option.is_required and launcher.starts_several)
-    ]
-
-
-def traits_of_code(placement: Placement) -> list[str]:
-    """What the job's functions need to know about the user's code. lib/README.md explains them."""
-    signs, stop = placement.experiment.signs, placement.stop
-    traits: list[str] = [sign for sign in ("lightning", "mpi4py", "mpirun", "uv") if sign in signs]
-    if "shell_script" in signs and placement.launcher.may_choose_ranks:
-        traits.append("shell_script")
-        if stop and f"traps_{stop.signal}" in signs:
-            traits.append("traps_signal")
-    is_only_launch = len(placement.experiment.own_launchers) <= 1
-    if placement.launcher.name == "own" and is_only_launch and not placement.options.force:
-        traits.append("one_world")
-    if stop and stop.is_signal_optional:
-        traits.append("optional_signal")
-    is_distributed = "torch_distributed" in signs or "jax_distributed" in signs
-    if is_distributed and placement.resources.ranks > 1 and placement.launcher.starts_several:
-        traits.append("ranks_connect")
-    return traits
-
-
-def _traits_of_kind(spec: JobSpec) -> list[str]:
-    traits = {
-        "allocation": spec.kind == "allocation",
-        "inside": spec.placement.inside,
-        "packed": spec.placement.resources.pack > 1,
-        "service": spec.experiment.service,
-        "interactive": spec.kind == "terminal" and not spec.experiment.is_session,
-    }
-    return [name for name, applies in traits.items() if applies]
 
 
 def _setup_lines(spec: JobSpec) -> list[str]:

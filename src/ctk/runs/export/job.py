@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from ctk.clusters.cluster import Cluster
 from ctk.clusters.profile import LOCAL
 from ctk.common import shell
-from ctk.jobs import combining, models, script
+from ctk.jobs import combining, models, script, traits
 from ctk.jobs.command import WORKSPACE
 from ctk.jobs.folder import RunFolder
 from ctk.jobs.options import LauncherName, RunOptions
@@ -141,8 +141,8 @@ class ExportedJob:
             "task_per_process": launcher.task_per_process,
             "one_gpu_per_task": placement.options.one_gpu_per_task,
             "rank_logs": launcher.has_rank_logs(resources, has_service=has_service),
-            "local_rank_options": script.local_rank_options(placement),
-            "traits": " ".join(script.traits_of_code(placement) + ["service"] * has_service),
+            "local_rank_options": traits.local_rank_options(placement),
+            "traits": " ".join(traits.of_code(placement) + ["service"] * has_service),
             "warn_seconds": stop and stop.warn_seconds,
             "stop_signal": stop and stop.signal,
             "max_requeues": stop.max_requeues if stop else 0,
