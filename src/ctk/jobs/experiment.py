@@ -152,6 +152,11 @@ class Experiment(stored.Record):
     def project(self) -> Project:
         return Project(self.project_root, Config(**self.config))
 
+    @property
+    def source_folders(self) -> dict[str, str]:
+        """The folders of the runs whose outputs are datasets, by the runs' ids."""
+        return {source.id: source.folder for source in self.sources.values()}
+
     def options(self, cluster: str) -> RunOptions:
         """All options that apply on the cluster of this name."""
         flags = combining.from_record(self.flags)
@@ -170,7 +175,7 @@ class Experiment(stored.Record):
         return apply(self.command, parameters)
 
     def service_of(self, task: int | None) -> list[str]:
-        return self.service if task is None else services.for_task(self.service, self.tasks[task])
+        return self.service if task is None else sweeps.fill(self.service, self.tasks[task])
 
     def with_flags(self, flags: RunOptions) -> Experiment:
         """A copy with these flags on top of its own."""

@@ -167,7 +167,7 @@ def _pack_settings(spec: JobSpec) -> dict[str, object]:
 
 def _sources(placement: Placement) -> list[tuple[str, str, str]]:
     """The datasets that are other runs' outputs: each name, run's folder and path in it."""
-    folders = {source.id: source.folder for source in placement.experiment.sources.values()}
+    folders = placement.experiment.source_folders
     return [
         (data.name, folders[data.run], str(PurePosixPath(data.path).relative_to(folders[data.run])))
         for data in placement.datasets

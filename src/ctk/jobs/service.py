@@ -19,7 +19,6 @@ from ctk.jobs.options import RunOptions
 
 _PORT_VARIABLE = "CTK_SERVICE_PORT"
 _OTHER_VARIABLE = re.compile(r"\$(?!\{?CTK_SERVICE_(HOST|PORT)\b)\{?[A-Za-z_]\w*\}?")
-_SLOT = re.compile(r"\{([^{}]+)\}")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(\\.|[^"\\])*\"""", re.DOTALL)
 _SHELL_OPERATOR = re.compile(r"[|&;<>`]+|\$\(|\n")
@@ -45,11 +44,6 @@ def resolve(options: RunOptions, flags: RunOptions, project: Project, cwd: Path)
     except UsageError as error:
         raise UsageError(f"--service: {error.cause}", error.next_step) from None
     return Command([*(["env", *variables] if variables else []), *command.words], command.script)
-
-
-def for_task(words: Sequence[str], parameters: Mapping[str, str]) -> list[str]:
-    """Fill in each `{KEY}` of a sweep. Unlike the job's command, this gets no other arguments."""
-    return [_SLOT.sub(lambda key: parameters.get(key[1], key[0]), word) for word in words]
 
 
 def for_clients(

@@ -52,17 +52,20 @@ def tasks(options: RunOptions) -> dict[int, Parameters]:
     return dict(enumerate(row | point for row in rows for point in points))
 
 
+def fill(command: list[str], parameters: Parameters) -> list[str]:
+    """Fill each `{KEY}` that the command has, and add nothing."""
+    return [
+        _SLOT.sub(lambda slot: parameters.get(slot[1], slot[0]), word) if "{" in word else word
+        for word in command
+    ]
+
+
 def apply(command: list[str], parameters: Parameters) -> list[str]:
     """Fill each `{KEY}` that the command has, and append `--KEY VALUE` for the other keys."""
     if not parameters:
         return command
-    filled = set()
-
-    def fill(slot: re.Match[str]) -> str:
-        filled.add(slot[1])
-        return parameters.get(slot[1], slot[0])
-
-    words = [_SLOT.sub(fill, word) if "{" in word else word for word in command]
+    filled = {key for word in command if "{" in word for key in _SLOT.findall(word)}
+    words = fill(command, parameters)
     for key, value in parameters.items():
         if key not in filled and value:
             words += [f"--{key}", value]

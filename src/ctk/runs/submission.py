@@ -156,7 +156,7 @@ class Submission:
             found.append(Precondition("origin", origin.folder, "--from"))
         if shared_from := placement.experiment.shared_from:
             found.append(Precondition("spared", shared_from))
-        folders = {source.id: source.folder for source in placement.experiment.sources.values()}
+        folders = placement.experiment.source_folders
         for dataset in placement.datasets:
             name = f"dataset '{dataset.name}'"
             if dataset.run in self._record.waits_for:  # its outputs are yet to come

@@ -158,7 +158,7 @@ class ExportedJob:
 
     def _of_data(self) -> Settings:
         links = {name: f"{_ROOT}/data/{index}" for index, name in enumerate(self.datasets)}
-        folders = {source.id: source.folder for source in self.experiment.sources.values()}
+        folders = self.experiment.source_folders
         bound, staged, sources = [], [], []
         for dataset in self.submitted.datasets:
             if dataset.run:
