@@ -11,7 +11,8 @@ from ctk.jobs.folder import RunFolder
 
 _OF_A_RUN = re.compile(r"(outputs|workspace)(/.+)?", re.DOTALL)
 _OF_A_SWEEP = re.compile(
-    rf"\.|shared(/.+)?|{RunFolder.TASKS}(/[0-9]+(/log\.txt|/{_OF_A_RUN.pattern})?)?", re.DOTALL
+    rf"\.|{RunFolder.SHARED}(/.+)?|{RunFolder.TASKS}(/[0-9]+(/log\.txt|/{_OF_A_RUN.pattern})?)?",
+    re.DOTALL,
 )
 
 

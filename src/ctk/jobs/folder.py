@@ -24,6 +24,7 @@ class RunFolder:
     NEEDS = "needs"
     SUBMITTING = "submitting"
     CANCELLED = "cancelled"
+    SHARED = "shared"
     TRIED = "tried."  # then the submission's number
     JOB_ID = "job_id."  # likewise
     # In a task's folder, which is the run's own unless the run is an array.

@@ -7,11 +7,10 @@ from collections.abc import Callable
 from ctk.clusters.master import options
 from ctk.common import messages, process, stored
 from ctk.common.api import public
+from ctk.jobs.command import WORKSPACE
 from ctk.runs import visit
 from ctk.runs.records import RunRef
 from ctk.runs.ssh import client, server, vscode
-
-_WORKSPACE = "/workspace"
 
 
 class JobHost(stored.Record):
@@ -52,6 +51,6 @@ def code(
     with messages.step(f"Trying {made.host}"):
         alone = options(BatchMode="yes", ControlPath="none", RemoteCommand="none")
         process.run(["ssh", "-T", *alone, "--", made.host, ":"], what=f"ssh {made.host}")
-    vscode.open_folder(program, made.host, _WORKSPACE)
+    vscode.open_folder(program, made.host, WORKSPACE)
     messages.say(f"`ctk fetch {made.id}` brings home what you change there.")
     return made

@@ -16,7 +16,7 @@ from ctk.jobs.sweeps import Parameters
 from ctk.runs import chains, lookup, records
 from ctk.runs.model import Run
 from ctk.runs.records import RunRecord, RunRef
-from ctk.runs.results.listing import Listing, list_results, task_of, within_task
+from ctk.runs.results.listing import Listing, is_shared, list_results, task_of, within_task
 
 _COPIED = ("outputs/", "workspace/")
 Pairs = dict[int, int | None]  # for each new task that has one, the earlier task
@@ -163,7 +163,7 @@ def _count_files(
             f"{named} has the id of run {run.id} in its path. The new run has another "
             "$CTK_RUN_ID, so make sure that the script still finds it."
         )
-    copied = [*names, *filter(_is_shared, listing.files)]
+    copied = [*names, *filter(is_shared, listing.files)]
     size = sum(listing.files[name].stamp.size for name in copied)
     messages.say(
         f"The job starts from run {run.id} ({run.name}), which is {run.state}: "
@@ -174,10 +174,6 @@ def _count_files(
 
 def _is_copied(name: str, folders: Mapping[str, object]) -> bool:
     return task_of(name) in folders and within_task(name).startswith(_COPIED)
-
-
-def _is_shared(name: str) -> bool:
-    return name.startswith("shared/")
 
 
 def _check_listing(
@@ -193,7 +189,7 @@ def _check_listing(
         if _is_copied(f"{name}/", folders):
             cause = f"--from: {run.folder}/{name} cannot be read on {run.cluster}: {reason}."
             raise CtkError(cause, "Change its permissions there, or remove it.")
-    if not has_files and not any(map(_is_shared, listing.files)):
+    if not has_files and not any(map(is_shared, listing.files)):
         raise CtkError(
             f"--from: run {run.id} ({run.name}) has no files to start from. "
             "It wrote none, or they were purged.",

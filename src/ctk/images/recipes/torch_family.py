@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from packaging.specifiers import SpecifierSet
 
 from ctk.images.recipes.lock import PipPin
-from ctk.images.requirements.model import name_of
+from ctk.images.requirements.model import CUDA_LIBRARIES, name_of
 
 # Each package beside torch, with the module that the image's test imports.
 COMPANIONS = {
@@ -24,8 +24,6 @@ COMPANIONS = {
 }
 MEMBERS = ("torch", *COMPANIONS)
 UNTAGGED = ("triton", "xformers")  # their builds all have the same file name
-# What a CUDA build of torch brings along. `pip freeze` pins them, and another build needs others.
-CUDA_LIBRARIES = re.compile(r"nvidia-(?!ml-py|dali).*|cuda-(bindings|toolkit|pathfinder)|triton")
 # On PyPI, these releases hold CUDA in their own wheel, so they depend on no library.
 _CUDA_INSIDE = {">=1.5,<1.13": "10.2", ">=1.3,<1.5": "10.1", "==1.2.*": "10.0", "<1.2": "9.0"}
 

@@ -14,6 +14,8 @@ from packaging.utils import InvalidName, canonicalize_name
 
 from ctk.common import stored
 
+# What a CUDA build of torch brings along. Locks pin them, and another build needs others.
+CUDA_LIBRARIES = re.compile(r"nvidia-(?!ml-py|dali).*|cuda-(bindings|toolkit|pathfinder)|triton")
 _CREDENTIALS = re.compile(r"(?<=://)(?!git@)[^/@\s]+@")
 _EXTRAS = re.compile(r"[\w.\s-]*\[([^\]]*)")
 _MOST_REMEMBERED = 4096  # following a lock asks for the same names many times

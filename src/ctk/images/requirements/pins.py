@@ -19,10 +19,8 @@ from packaging.version import InvalidVersion, Version
 
 from ctk.common import messages, stored, userfiles
 from ctk.images.requirements import declared, summaries
-from ctk.images.requirements.model import Requirements, extras_in, name_of
+from ctk.images.requirements.model import CUDA_LIBRARIES, Requirements, extras_in, name_of
 
-# torch pins these itself, and its build for another CUDA needs others.
-_COME_WITH_TORCH = re.compile(r"nvidia-(?!ml-py|dali).*|cuda-(bindings|toolkit|pathfinder)|triton")
 _EXTRA_MARKER = re.compile(r"""extra\s*(==|!=)\s*["']([^"']*)["']""")
 
 
@@ -103,7 +101,7 @@ def keep(
     direct = set(map(name_of, lines))
     kept = [_with_commit(lock, line) for line in lines]
     for name in sorted(reached):
-        if "torch" in reached and name not in direct and _COME_WITH_TORCH.fullmatch(name):
+        if "torch" in reached and name not in direct and CUDA_LIBRARIES.fullmatch(name):
             continue
         if any("@" in line for line in kept if name_of(line) == name):
             continue

@@ -26,6 +26,7 @@ from ctk.runs import lookup
 from ctk.runs.export import code, parts, readme
 from ctk.runs.export.job import ExportedJob
 from ctk.runs.records import RunRecord, RunRef, SubmittedJob
+from ctk.runs.results.ledger import RESULTS_FOLDER
 from ctk.runs.secrets import Secrets
 from ctk.runs.state import status
 
@@ -200,7 +201,7 @@ def _tell(result: Export, job: ExportedJob) -> None:
     if paths := job.personal_paths:
         messages.warn(f"the run names paths that another machine will not have: {listed(paths)}.")
     root, path = Project.find().root, result.path.resolve()
-    is_inside = path.is_relative_to(root) and "ctk-results" not in path.relative_to(root).parts
+    is_inside = path.is_relative_to(root) and RESULTS_FOLDER not in path.relative_to(root).parts
     if is_inside and not selection.ignoring_rule(root, str(path.relative_to(root))):
         messages.warn(
             f"{path.name} is in the project, so the next run would send it as code. "

@@ -60,7 +60,7 @@ class Listing:
 
     def is_running(self, name: str) -> bool:
         """Say whether the task that wrote this file may write to it again."""
-        if name.startswith("shared/"):
+        if is_shared(name):
             return bool(self.running_tasks)
         return task_of(name) in self.running_tasks
 
@@ -107,6 +107,11 @@ def task_of(name: str) -> str:
 def within_task(name: str) -> str:
     """Return the name without its task's folder."""
     return name.removeprefix(f"{task_of(name)}/")
+
+
+def is_shared(name: str) -> bool:
+    """Say whether a name is in the folder that all tasks share."""
+    return name.startswith(f"{RunFolder.SHARED}/")
 
 
 def _nanoseconds(text: str) -> int:
