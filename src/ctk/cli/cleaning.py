@@ -24,7 +24,7 @@ def gc(
         str | None, typer.Option(metavar="NAME", help="Clean this cluster, not this machine.")
     ] = None,
     everything: Annotated[
-        bool, typer.Option("--all", help="Also delete current images and uploaded datasets.")
+        bool, typer.Option("--all", help="Also delete current images, uploaded data and models.")
     ] = False,
     yes: Yes = False,
     dry_run: Annotated[

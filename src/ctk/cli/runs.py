@@ -145,7 +145,7 @@ def fetch(
     ] = False,
     json: Json = False,
 ) -> None:
-    """Bring a run's results home, and print their folder."""
+    """Copy a run's results to this machine, and print their folder."""
     if only_list:
         results = ctk.list_results(run, include=include, exclude=exclude, task=_joined(task))
         (print_json if json else reports.print_results)(results)
