@@ -311,7 +311,7 @@ def test_mistakes_are_refused_before_anything_is_sent(newcomer, cluster):
         ("--bind", "$NO_SUCH/x:/x", "job.py"): "$NO_SUCH, used in $NO_SUCH/x, is not set",
         ("--sbatch=--constraint=nothing", "job.py"): "Invalid feature",
         ("--launcher", "torchrun", "job.py"): "has no torch",
-        ("--array", "0-101", "job.py"): "allows 101 tasks",
+        ("--array", "0-101", "job.py"): "allows 101 jobs",
     }
 
     for words, message in mistakes.items():
