@@ -153,6 +153,7 @@ def test_a_build_that_needs_another_package_is_told_from_a_broken_one(output, mo
     [
         ({"torch": "1.12.1+cu113", "numpy": "2.0.2"}, ["numpy<2"]),
         ({"torch": "1.12.1", "numpy": "1.26.4"}, []),
+        ({"tensorflow": "2.22.1", "numpy": "2.6.0"}, ["numpy<2.6"]),
         ({"torch": "2.3.0", "numpy": "2.0.2"}, []),
         ({"torch": "1.12.1", "protobuf": "5.0", "pandas": "not a version"}, []),
         ({"tensorflow": "1.15.4", "protobuf": "4.24.4", "numpy": "1.18.5"}, ["protobuf<3.21"]),

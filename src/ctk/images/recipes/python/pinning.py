@@ -63,7 +63,7 @@ def _within_limits(
             held = again(pins, [*kept, limit])
             if not any(pin.needs_build for pin in held if pin.name == name_of(limit)):
                 pins, kept = held, [*kept, limit]
-                messages.say(f"Keeping to {limit}, which an old release of another package needs.")
+                messages.say(f"Keeping to {limit}, which another package needs.")
     return pins, kept
 
 
