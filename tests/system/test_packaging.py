@@ -70,16 +70,17 @@ def test_the_wheel_holds_every_file_and_runs_a_job(laptop, cluster, source):
     use_installed(laptop, laptop.folder / "bin/ctk", cluster)
 
 
-@pytest.mark.full
 @pytest.mark.parametrize(
     ("installer", "origin", "python"),
     [
-        ("pip", "sdist", "python=3.10"),
-        ("pip", "git", "python"),
         ("uv", "git", "python=3.10"),
-        ("uv", "wheel", "python"),
-        ("pipx", "wheel", "python=3.10"),
-        ("pipx", "git", "python"),
+        *only_in_full(
+            ("pip", "sdist", "python=3.10"),
+            ("pip", "git", "python"),
+            ("uv", "wheel", "python"),
+            ("pipx", "wheel", "python=3.10"),
+            ("pipx", "git", "python"),
+        ),
     ],
 )
 def test_each_installer_on_the_oldest_and_newest_python(laptop, source, installer, origin, python):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any
 
 import typer
 
@@ -22,13 +22,13 @@ _USES = {
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Return the command with its flags in place of `**options`, where Typer looks for them."""
-    hints = get_type_hints(command, include_extras=True)
-    *own, _ = inspect.signature(command).parameters.values()
+    # Not get_type_hints: on Python 3.10 it wraps a hint in Optional, which hides it from Typer.
+    *own, _ = inspect.signature(command, eval_str=True).parameters.values()
     groups = list(Group)
     names = sorted(taken_by(_USES[command.__name__]), key=lambda n: groups.index(OPTIONS[n].group))
     parameters = [
         *map(_flag, names),
-        *(each.replace(annotation=hints[each.name], kind=each.KEYWORD_ONLY) for each in own),
+        *(each.replace(kind=each.KEYWORD_ONLY) for each in own),
     ]
 
     def flagged(**arguments: Any) -> None:
