@@ -9,6 +9,7 @@ import zipfile
 import pexpect
 import pytest
 from support import CHECKOUT, VENV
+from support.marks import only_in_full
 
 GIT = ["git", "-c", f"safe.directory={CHECKOUT}", "-C", CHECKOUT]
 ESCAPE = re.compile(r"\x1b\[")
