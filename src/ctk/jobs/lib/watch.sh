@@ -63,10 +63,12 @@ warn_if_due() {
     if [[ $was_warned ]]; then return; fi
     was_warned=yes
     say "time to checkpoint"
+    local started
+    started=$(pids_to_warn) # one that starts during the wait has had no time to set a handler
     if [[ $stop_signal ]] && ((node_count * tasks_per_node > 1)); then wait_for_other_tasks; fi
     touch "$private_dir/stop" "$attempt_dir/warned"
     # Where ctk chose the signal for Lightning, it must not kill a rank that has no handler.
-    if [[ $stop_signal ]] && ! has_trait optional_signal; then send_stop_signal always; fi
+    if [[ $stop_signal && $started ]] && ! has_trait optional_signal; then send_stop_signal always; fi
 }
 
 # A TERM makes it due again after a warning, because the job's end has then moved closer.
