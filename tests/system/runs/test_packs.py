@@ -118,7 +118,9 @@ def test_each_task_has_ranks_for_its_own_gpus_and_can_be_visited(user, cluster):
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    "notice", ["USR1", pytest.param("preemption", marks=pytest.mark.exclusive)]
+    "notice",
+    # The second site has a third node, so there the other job preempts nothing.
+    ["USR1", pytest.param("preemption", marks=[pytest.mark.exclusive, pytest.mark.first_site])],
 )
 def test_only_unfinished_tasks_start_again(user, cluster, notice):
     write_script(user, RESUMABLE)
