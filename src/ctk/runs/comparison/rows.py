@@ -50,7 +50,7 @@ class Row(stored.Record):
                 found = value
             elif name.lstrip("-") == key and word.startswith("-"):
                 found = "true" if following.startswith("--") else following
-        return found and sweeps.apply([found], self.parameters)[0]
+        return found and sweeps.fill([found], self.parameters)[0]
 
 
 def rows_of(record: RunRecord) -> list[Row]:
