@@ -22,7 +22,7 @@ from ctk.runs import chains, changes, control, interrupted, lookup, origins, pro
 from ctk.runs.launch import follow_if_asked
 from ctk.runs.model import Run
 from ctk.runs.records import RunRecord, RunRef, SubmittedJob
-from ctk.runs.results.listing import list_results
+from ctk.runs.results.listing import is_shared, list_results
 from ctk.runs.state import status
 from ctk.runs.submit import submit, submit_again
 
@@ -111,9 +111,7 @@ def _may_share_a_study(record: RunRecord, cluster: Cluster) -> bool:
     """Whether tasks that are repeated have to go on with the others' files in /shared."""
     if not record.run.tasks:
         return False
-    return record.run.is_active or any(
-        name.startswith("shared/") for name in list_results(record, cluster).files
-    )
+    return record.run.is_active or any(map(is_shared, list_results(record, cluster).files))
 
 
 def _check_covered_files(job: SubmittedJob, placement: Placement) -> None:
