@@ -20,24 +20,24 @@ if TYPE_CHECKING:
     from ctk.maintenance.forget import forget
     from ctk.maintenance.gc import gc
     from ctk.maintenance.init import init
+    from ctk.runs.access.interactive import exec, shell
+    from ctk.runs.access.notebook import notebook
     from ctk.runs.allocation import alloc
+    from ctk.runs.board.tensorboard import tensorboard
     from ctk.runs.cancel import cancel
     from ctk.runs.comparison.api import compare_runs
-    from ctk.runs.control import wait
-    from ctk.runs.editors import code, ssh_config
     from ctk.runs.export.archive import export
-    from ctk.runs.fetch import fetch
-    from ctk.runs.fetch_list import list_results
-    from ctk.runs.forward import forward
-    from ctk.runs.interactive import exec, shell
+    from ctk.runs.following.logs import logs
+    from ctk.runs.following.waiting import wait
     from ctk.runs.launch import dry_run, run
-    from ctk.runs.logs import logs
     from ctk.runs.model import Run
-    from ctk.runs.notebook import notebook
     from ctk.runs.provenance import show
     from ctk.runs.repeat import rerun, resume
+    from ctk.runs.results.fetch import fetch
+    from ctk.runs.results.fetch_list import list_results
+    from ctk.runs.ssh.editors import code, ssh_config
+    from ctk.runs.ssh.forward import forward
     from ctk.runs.state.status import list_runs, status
-    from ctk.runs.tensorboard import tensorboard
 
 __all__ = [
     "CtkError",
@@ -97,24 +97,24 @@ _MODULES = {
     "maintenance.forget": ("forget",),
     "maintenance.gc": ("gc",),
     "maintenance.init": ("init",),
+    "runs.access.interactive": ("exec", "shell"),
+    "runs.access.notebook": ("notebook",),
     "runs.allocation": ("alloc",),
+    "runs.board.tensorboard": ("tensorboard",),
     "runs.cancel": ("cancel",),
     "runs.comparison.api": ("compare_runs",),
-    "runs.control": ("wait",),
-    "runs.editors": ("code", "ssh_config"),
     "runs.export.archive": ("export",),
-    "runs.fetch": ("fetch",),
-    "runs.fetch_list": ("list_results",),
-    "runs.forward": ("forward",),
-    "runs.interactive": ("exec", "shell"),
+    "runs.following.logs": ("logs",),
+    "runs.following.waiting": ("wait",),
     "runs.launch": ("dry_run", "run"),
-    "runs.logs": ("logs",),
     "runs.model": ("Run",),
-    "runs.notebook": ("notebook",),
     "runs.provenance": ("show",),
     "runs.repeat": ("rerun", "resume"),
+    "runs.results.fetch": ("fetch",),
+    "runs.results.fetch_list": ("list_results",),
+    "runs.ssh.editors": ("code", "ssh_config"),
+    "runs.ssh.forward": ("forward",),
     "runs.state.status": ("list_runs", "status"),
-    "runs.tensorboard": ("tensorboard",),
 }
 
 

@@ -14,9 +14,9 @@ from ctk.clusters.probe import Facts
 from ctk.common.image import Image
 from ctk.jobs.placement import place
 from ctk.jobs.spec import JobSpec, Runtime
-from ctk.runs import origins, smoke
 from ctk.runs.launch import read_request
-from ctk.runs.submit import submit
+from ctk.runs.submitting import origins, smoke
+from ctk.runs.submitting.submit import submit
 
 PROGRAMS = Path(__file__).with_name("stand_ins") / "slurm"
 

@@ -16,9 +16,9 @@ from ctk.jobs.folder import RunFolder
 from ctk.runs.state.metrics import flatten
 
 if TYPE_CHECKING:
-    from ctk.runs.fetch_list import Result
     from ctk.runs.model import Attempt, Run
     from ctk.runs.provenance import Provenance
+    from ctk.runs.results.fetch_list import Result
 
 
 def print_run(run: Run, width: int | None = None) -> None:

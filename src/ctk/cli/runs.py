@@ -44,7 +44,7 @@ def status(
         raise UsageError("--watch follows one run.", "Leave out --all and --csv.")
     if watch:
         from ctk.cli import watching
-        from ctk.runs.watching import watch as states_of
+        from ctk.runs.following.watching import watch as states_of
 
         raise typer.Exit(watching.show(states_of(run), as_json=json).exit_status)
     if every and json:

@@ -11,10 +11,12 @@ from ctk.common.api import public
 from ctk.common.errors import CtkError, Unreachable, UsageError
 from ctk.maintenance import cleanup
 from ctk.maintenance.cleanup import Garbage
-from ctk.runs import chains, fetch, lookup, records, sync
+from ctk.runs import lookup, records, sync
 from ctk.runs.model import Run
 from ctk.runs.records import Entry, RunRecord
+from ctk.runs.results import fetch
 from ctk.runs.state import status
+from ctk.runs.submitting import chains
 
 
 @public()

@@ -17,10 +17,12 @@ from ctk.images import build_folder, garbage, store
 from ctk.jobs import snapshot
 from ctk.maintenance import cleanup
 from ctk.maintenance.cleanup import Garbage, Listing
-from ctk.runs import chains, fetch, records, sync
+from ctk.runs import records, sync
 from ctk.runs.records import RunRecord, SubmittedJob
+from ctk.runs.results import fetch
 from ctk.runs.results.ledger import Ledger
 from ctk.runs.state import status
+from ctk.runs.submitting import chains
 
 _RESUMABLE = ("timeout", "preempted", "out_of_memory")
 

@@ -17,7 +17,7 @@ from ctk.jobs.spec import JobSpec
 from ctk.runs import dropping
 from ctk.runs.launch import read_experiment
 from ctk.runs.model import Run
-from ctk.runs.submit import submit
+from ctk.runs.submitting.submit import submit
 
 _DEFAULT_IDLE = "30m"
 _OLDEST_SLURM = (22, 5)

@@ -7,8 +7,8 @@ from ctk.clusters.schedulers.allocation import AllocationScheduler
 from ctk.common import messages
 from ctk.common.api import public
 from ctk.runs import cancel_tasks, dropping, lookup
-from ctk.runs.control import watch
-from ctk.runs.log_reader import Filter
+from ctk.runs.following.log_reader import Filter
+from ctk.runs.following.waiting import watch
 from ctk.runs.model import Run
 from ctk.runs.records import RunRef
 from ctk.runs.state import status

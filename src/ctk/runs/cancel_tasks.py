@@ -8,8 +8,8 @@ from ctk.clusters.cluster import Cluster
 from ctk.clusters.schedulers.base import Scheduler
 from ctk.common import messages
 from ctk.common.errors import CtkError
+from ctk.runs.following.pace import Backoff
 from ctk.runs.model import Run
-from ctk.runs.pace import Backoff
 from ctk.runs.records import RunRecord
 from ctk.runs.state import status
 from ctk.runs.task_numbers import Tasks, named, parse

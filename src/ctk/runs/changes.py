@@ -9,8 +9,8 @@ from ctk.common.project import Project
 from ctk.jobs import commit, snapshot
 from ctk.jobs.experiment import Experiment
 from ctk.runs import projects
+from ctk.runs.access.workspace import Workspace
 from ctk.runs.records import RunRecord
-from ctk.runs.workspace import Workspace
 
 
 def warn_of_changes(record: RunRecord, experiment: Experiment, cluster: Cluster) -> None:

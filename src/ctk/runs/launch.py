@@ -20,11 +20,13 @@ from ctk.jobs.held import Held
 from ctk.jobs.options import RunOptions, Use
 from ctk.jobs.placement import Placement, place
 from ctk.jobs.spec import JobSpec
-from ctk.runs import chains, control, dropping, follow_inside, lookup, origins, smoke, terminal
+from ctk.runs import dropping, lookup, terminal
+from ctk.runs.following import follow_inside, waiting
 from ctk.runs.model import Run
 from ctk.runs.models import revisions
 from ctk.runs.records import RunRef
-from ctk.runs.submit import submit
+from ctk.runs.submitting import chains, origins, smoke
+from ctk.runs.submitting.submit import submit
 
 
 def run(
@@ -142,11 +144,11 @@ def follow_if_asked(started: Run, spec: JobSpec) -> Run:
         terminal.start_job(record := lookup.find_cached(started), spec.placement)
         record.runner_pid = None  # this process will not start it again
         record.save()
-        latest = control.wait(started)
+        latest = waiting.wait(started)
     elif spec.placement.options.follow and started.allocation and not started.tasks:
         latest = follow_inside.follow(lookup.find_cached(started), spec.cluster)
     elif spec.placement.options.follow and started.is_active:
-        latest = control.wait(started, follow=True)
+        latest = waiting.wait(started, follow=True)
     dropping.finish()
     return latest
 

@@ -70,6 +70,11 @@ def namesakes(ref: RunRef) -> list[RunRecord]:
     return find_all(ref)
 
 
+def is_a_name(text: str) -> bool:
+    """Whether this machine knows a run of that name, in any project."""
+    return any(record.run.name.strip() == text for record in records.newest_first())
+
+
 def only_one(found: Sequence[RunRecord]) -> Run:
     """Refuse to choose among runs of one name."""
     if len(found) > 1:
@@ -140,7 +145,7 @@ def _meant_by(text: str) -> list[RunRecord]:
 
 def _named(name: str) -> list[RunRecord]:
     """Only this project's, since most projects have a run that is named "train"."""
-    if not any(record.run.name.strip() == name for record in records.newest_first()):
+    if not is_a_name(name):
         return []  # the start of an id needs no project, whose ctk.toml may be broken
     entries = projects.entries_of(Project.find().root)
     if any(map(Entry.damage, entries)):  # that may be the run which is meant

@@ -18,13 +18,15 @@ from ctk.jobs.launchers import LAUNCHERS
 from ctk.jobs.options import OPTIONS, RunOptions, Use
 from ctk.jobs.placement import Placement, place
 from ctk.jobs.spec import JobSpec
-from ctk.runs import chains, changes, control, interrupted, lookup, origins, projects, script_resume
+from ctk.runs import changes, lookup, projects
+from ctk.runs.following import waiting
 from ctk.runs.launch import follow_if_asked
 from ctk.runs.model import Run
 from ctk.runs.records import RunRecord, RunRef, SubmittedJob
 from ctk.runs.results.listing import is_shared, list_results
 from ctk.runs.state import status
-from ctk.runs.submit import submit, submit_again
+from ctk.runs.submitting import chains, interrupted, origins, script_resume
+from ctk.runs.submitting.submit import submit, submit_again
 
 # With any of these, the cores and the memory are chosen anew. Otherwise they stay as they were.
 _RESHAPING_OPTIONS = {"gpus", "nodes", "procs", "partition", "pack"}
@@ -77,7 +79,7 @@ def resume(run: RunRef = None, **options: Any) -> Run:
         resumed = before
     else:
         resumed = _queue_unfinished(record, flags)
-    return control.wait(resumed, follow=True) if flags.follow and resumed.is_active else resumed
+    return waiting.wait(resumed, follow=True) if flags.follow and resumed.is_active else resumed
 
 
 def _queue_unfinished(record: RunRecord, flags: RunOptions) -> Run:

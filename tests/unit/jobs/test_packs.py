@@ -202,7 +202,7 @@ def test_tasks_divide_all_cores_but_only_where_slurm_confines_the_job(is_confine
     cores = os.sched_getaffinity(0)
 
     def shares(count):
-        code = f"""source {library.FOLDER}/share.sh
+        code = f"""source {library.FOLDER}/node_share.sh
             SLURM_CPUS_ON_NODE={len(cores) if is_confined else len(cores) + 1}
             for ((position = 0; position < {count}; position++)); do
                 (bind_to_share $position {count}; grep Cpus_allowed_list /proc/self/status)

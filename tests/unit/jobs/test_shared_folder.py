@@ -7,7 +7,8 @@ import pytest
 
 import ctk
 from ctk.clusters.cluster import Cluster
-from ctk.runs import fetch, lookup, repeat
+from ctk.runs import lookup, repeat
+from ctk.runs.results import fetch
 
 
 def place_in_container(sim, run):

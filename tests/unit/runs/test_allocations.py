@@ -15,8 +15,9 @@ from ctk.jobs.options import RunOptions
 from ctk.jobs.placement import place
 from ctk.jobs.resources import Resources
 from ctk.jobs.spec import JobSpec
-from ctk.runs import launch, lookup, visit
-from ctk.runs.submit import submit
+from ctk.runs import launch, lookup
+from ctk.runs.access import visit
+from ctk.runs.submitting.submit import submit
 
 LIBRARY = Path(script.__file__).with_name("lib")
 WHOLE = Resources(nodes=2, gpus_per_node=4, gpu_type="a100", cpus_per_node=16, seconds=3600)

@@ -7,7 +7,8 @@ import pytest
 
 import ctk
 from ctk.jobs import combining
-from ctk.runs import allocation, submission
+from ctk.runs import allocation
+from ctk.runs.submitting import submission
 
 WRITES = "echo 1 >/outputs/tokens"
 

@@ -31,6 +31,12 @@ def test_ssh_reads_the_block_whatever_the_folder_is_called(project, tmp_path, mo
     assert "100%d $HOME/state/ssh/client" in said and "ssh/client type -1" not in said
 
 
+def test_a_connect_script_that_was_saved_before_an_upgrade_still_reaches_ctk(project):
+    saved = [sys.executable, "-m", "ctk.runs.ssh.proxy", "nosuchid", "--task", "3", "--node", "n1"]
+    said = subprocess.run(saved, capture_output=True, text=True).stderr
+    assert "there is no run 'nosuchid'" in said
+
+
 def test_a_folder_that_ssh_would_misread_is_refused(project, tmp_path, monkeypatch):
     monkeypatch.setenv("CTK_HOME", str(tmp_path / "${HOME}"))
     with pytest.raises(ctk.CtkError, match="plainer name"):

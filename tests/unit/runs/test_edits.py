@@ -14,7 +14,8 @@ from ctk.clusters.cluster import Cluster
 from ctk.clusters.host import Host
 from ctk.common.errors import Unreachable
 from ctk.jobs import snapshot
-from ctk.runs import edits, lookup
+from ctk.runs import lookup
+from ctk.runs.access import edits
 from ctk.runs.results.listing import list_results
 
 

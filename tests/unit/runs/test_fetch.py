@@ -11,8 +11,8 @@ import pytest
 import ctk
 from ctk.clusters.cluster import Cluster
 from ctk.common.files import FIXED_TIME
-from ctk.runs import fetch, lookup
-from ctk.runs.results import download, label, stillness
+from ctk.runs import lookup
+from ctk.runs.results import download, fetch, label, stillness
 from ctk.runs.results.listing import File, Listing, Stamp
 from ctk.runs.results.source import Source
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import ctk
-from ctk.runs.submission import Submission
+from ctk.runs.submitting.submission import Submission
 
 ODD = "a 'b', $c\né"
 

@@ -11,7 +11,8 @@ import ctk
 from ctk.cli import reports
 from ctk.cli import watching as display
 from ctk.common.errors import Unreachable
-from ctk.runs import control, lookup, pace, watching
+from ctk.runs import lookup
+from ctk.runs.following import pace, waiting, watching
 from ctk.runs.state import evidence
 
 
@@ -127,7 +128,7 @@ def test_a_watch_reads_samples_between_its_questions_and_outlives_a_lost_link(si
             raise Unreachable("the stand-in's link is down.")
         return gather_samples(*given)
 
-    for module in (control, pace, watching):
+    for module in (waiting, pace, watching):
         monkeypatch.setattr(module, "time", clock)
     monkeypatch.setattr(evidence, "gather", lambda *given: questions.append(1) or gather(*given))
     monkeypatch.setattr(evidence, "gather_samples", unreliable)

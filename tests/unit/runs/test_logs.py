@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ctk.clusters.host import Host
-from ctk.runs import log_reader
-from ctk.runs.log_lines import Lines, Output
-from ctk.runs.log_reader import Filter, Reader
+from ctk.runs.following import log_reader
+from ctk.runs.following.log_lines import Lines, Output
+from ctk.runs.following.log_reader import Filter, Reader
 from ctk.runs.model import Run, Task
 
 FIRST, SECOND = (b"ctk: === attempt %d of run x, on n1 ===\n" % number for number in (1, 2))

@@ -6,10 +6,11 @@ from pathlib import Path
 import pytest
 
 import ctk
-from ctk.runs import interrupted, lookup, records, submit_call
-from ctk.runs.submission import Submission
-from ctk.runs.submit import submit
-from ctk.runs.submit_call import Refused
+from ctk.runs import lookup, records
+from ctk.runs.submitting import interrupted, submit_call
+from ctk.runs.submitting.submission import Submission
+from ctk.runs.submitting.submit import submit
+from ctk.runs.submitting.submit_call import Refused
 
 
 def runs_on(sim):

@@ -14,8 +14,8 @@ import pytest
 import ctk
 from ctk.clusters.host import Host
 from ctk.common.errors import Unreachable
-from ctk.runs import lookup, tensorboard
-from ctk.runs.board import copies, server
+from ctk.runs import lookup
+from ctk.runs.board import copies, server, tensorboard
 from ctk.runs.board.follower import FollowedRun, Follower
 from ctk.runs.results.source import Source
 

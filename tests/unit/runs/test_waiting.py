@@ -8,8 +8,10 @@ from support.clock import Clock
 
 import ctk
 from ctk.common.errors import LoginRefused, Unreachable
-from ctk.runs import control, lookup, notebook, pace
-from ctk.runs.log_reader import Filter
+from ctk.runs import lookup
+from ctk.runs.access import notebook
+from ctk.runs.following import pace, waiting
+from ctk.runs.following.log_reader import Filter
 from ctk.runs.model import Run, Task
 from ctk.runs.records import RunRecord
 
@@ -52,7 +54,7 @@ class Pretence:
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    for module in (control, pace):
+    for module in (waiting, pace):
         monkeypatch.setattr(module, "time", clock)
     return clock
 
@@ -66,15 +68,15 @@ def record():
 @pytest.fixture
 def pretence(clock, record, monkeypatch):
     pretence = Pretence(clock)
-    monkeypatch.setattr(control, "status", pretence)
-    monkeypatch.setattr(control, "Reader", lambda *_: pretence)
-    monkeypatch.setattr(control, "Cluster", lambda _: SimpleNamespace(host=pretence))
+    monkeypatch.setattr(waiting, "status", pretence)
+    monkeypatch.setattr(waiting, "Reader", lambda *_: pretence)
+    monkeypatch.setattr(waiting, "Cluster", lambda _: SimpleNamespace(host=pretence))
     return pretence
 
 
 def test_an_hour_in_the_queue_costs_a_question_a_minute(pretence, record, clock):
     looks = notebook._while_active(
-        control.Watcher(record, control.Cluster("sim"), Filter(), None), record
+        waiting.Watcher(record, waiting.Cluster("sim"), Filter(), None), record
     )
     with pytest.raises(ctk.CtkError, match="JupyterLab has ended"):
         notebook._wait_for_port(looks, bytearray(), record.run.id)
@@ -88,7 +90,7 @@ def test_the_end_of_a_busy_sweep_is_noticed_as_soon(pretence, record, clock):
     record.run.tasks = [Task(index=0)]
     pretence.count_notes = lambda now: now
 
-    control.watch(record, Filter(), None)
+    waiting.watch(record, Filter(), None)
 
     assert len(pretence.questions) <= 60 + 7
     assert clock.now < 3600 + 4
@@ -97,7 +99,7 @@ def test_the_end_of_a_busy_sweep_is_noticed_as_soon(pretence, record, clock):
 def test_files_that_keep_announcing_an_end_cannot_flood_slurm(pretence, record):
     pretence.count_notes, pretence.looks_ended = lambda now: now, lambda now: True
 
-    control.watch(record, Filter(), None)
+    waiting.watch(record, Filter(), None)
 
     for start in pretence.questions:
         assert sum(start <= moment < start + 300 for moment in pretence.questions) <= 10 + 10
@@ -107,7 +109,7 @@ def test_a_wait_backs_off_to_a_minute_and_gives_up_after_ten(pretence, record):
     pretence.error = Unreachable("no route")
 
     with pytest.raises(Unreachable, match=f"no route\nRun {record.run.id} goes on"):
-        control.watch(record, Filter(), None)
+        waiting.watch(record, Filter(), None)
 
     assert pretence.tries == [0, 1, 3, 7, 15, 31, *range(63, 604, 60)]
 
@@ -116,7 +118,7 @@ def test_a_refused_login_ends_a_wait_at_once(pretence, record):
     pretence.error = LoginRefused("denied", "Log in.")
 
     with pytest.raises(Unreachable, match=r"denied\nLog in\.\nRun \w+ goes on"):
-        control.watch(record, Filter(), None)
+        waiting.watch(record, Filter(), None)
 
     assert pretence.tries == [0]
 
@@ -126,14 +128,14 @@ def test_a_timeout_is_not_overslept(pretence, record, clock, error, said):
     pretence.error = error
 
     with pytest.raises(ctk.CtkError, match=f"{said} pending"):
-        control.watch(record, Filter(), None, timeout=100)
+        waiting.watch(record, Filter(), None, timeout=100)
 
     assert clock.now == 100
 
 
 def test_a_timeout_ends_a_call_that_hangs(sim, monkeypatch):
     run = sim.submit()
-    monkeypatch.setattr(control, "_SECONDS_FOR_A_LAST_LOOK", 0.2)
+    monkeypatch.setattr(waiting, "_SECONDS_FOR_A_LAST_LOOK", 0.2)
     sim.add_setup("exec sleep 600")
 
     with pytest.raises(Unreachable, match=r"(?s)last seen pending.*did not answer in time"):
@@ -142,7 +144,7 @@ def test_a_timeout_ends_a_call_that_hangs(sim, monkeypatch):
 
 def test_the_files_of_a_real_job_bring_the_next_question_forward(sim, clock):
     record = lookup.find_cached(sim.submit())
-    looks = control.Watcher(record, control.Cluster("sim"), Filter(), None).looks()
+    looks = waiting.Watcher(record, waiting.Cluster("sim"), Filter(), None).looks()
     next(looks)
 
     sim.run_job(record.run)
@@ -155,7 +157,7 @@ def test_a_sweep_has_ended_when_the_last_attempt_of_each_task_has(sim, tmp_path)
     def has_ended(name, notes):
         Path(tmp_path, name).parent.mkdir(parents=True, exist_ok=True)
         Path(tmp_path, name).write_text(notes)
-        return control.Cluster("sim").host.call(control._HAS_ENDED, tmp_path, "0", "1") == "yes\n"
+        return waiting.Cluster("sim").host.call(waiting._HAS_ENDED, tmp_path, "0", "1") == "yes\n"
 
     assert not has_ended("0/attempts/9/job", "exit_code 1\n")
     assert has_ended("1/attempts/1/job", "started 1\nexit_code 0\n")

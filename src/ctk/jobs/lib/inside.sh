@@ -4,7 +4,7 @@
 # name in its queue; CTK_ENDS_AT, the end of its own time limit, or 0; and CTK_PLACE, its nodes with
 # their GPUs, such as `n1=0,1 n2=2,3`.
 source "${BASH_SOURCE[0]%/*}/common.sh"
-source "${BASH_SOURCE[0]%/*}/share.sh"
+source "${BASH_SOURCE[0]%/*}/node_share.sh"
 
 # Sets $nodes, and lets job.sh, which is a step itself here, start further steps.
 adopt_place() {

@@ -6,7 +6,7 @@ source "${BASH_SOURCE[0]%/*}/attempt.sh"
 source "${BASH_SOURCE[0]%/*}/cancelled.sh"
 source "${BASH_SOURCE[0]%/*}/requeue.sh"
 source "${BASH_SOURCE[0]%/*}/scratch.sh"
-source "${BASH_SOURCE[0]%/*}/share.sh"
+source "${BASH_SOURCE[0]%/*}/node_share.sh"
 source "${BASH_SOURCE[0]%/*}/steps.sh"
 
 SECONDS_BETWEEN_LOOKS_FOR_MARKERS=3

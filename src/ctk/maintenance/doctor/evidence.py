@@ -16,8 +16,9 @@ from ctk.common.errors import CtkError, Unreachable
 from ctk.jobs.folder import RunFolder
 from ctk.jobs.resources import Resources
 from ctk.jobs.spec import JobSpec
-from ctk.runs import fetch, logs
+from ctk.runs.following import logs
 from ctk.runs.model import Run
+from ctk.runs.results import fetch
 
 _READ_NODES = script(__file__, "read_nodes")
 _REPORT = re.compile(r"doctor:(\{.*\})")

@@ -21,14 +21,15 @@ from ctk.jobs.spec import JobSpec
 from ctk.maintenance.doctor import evidence, experiment, findings, sizes
 from ctk.maintenance.doctor import image as images
 from ctk.maintenance.doctor.check import Check, Checks
-from ctk.runs import interrupted, lookup
+from ctk.runs import lookup
 from ctk.runs.cancel import cancel
-from ctk.runs.control import Watcher
-from ctk.runs.log_reader import Filter
+from ctk.runs.following.log_reader import Filter
+from ctk.runs.following.waiting import Watcher
 from ctk.runs.model import Run
 from ctk.runs.state import status
-from ctk.runs.submit import submit
-from ctk.runs.submit_call import RefusedBySlurm
+from ctk.runs.submitting import interrupted
+from ctk.runs.submitting.submit import submit
+from ctk.runs.submitting.submit_call import RefusedBySlurm
 
 # By default Slurm accepts a job that is over such a limit, and leaves it pending for ever.
 _OVER_A_LIMIT = re.compile(

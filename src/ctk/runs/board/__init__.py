@@ -1,1 +1,1 @@
-"""The parts of `ctk tensorboard`: event files, the folder that shows them, and the server."""
+"""`ctk tensorboard`: event files, the folder that shows them, and the server."""

@@ -15,9 +15,10 @@ from typing import IO
 
 from ctk.common import stored
 from ctk.common.files import BLOCK_BYTES
-from ctk.runs import fetch, records
+from ctk.runs import records
 from ctk.runs.board.search import is_event_file
 from ctk.runs.records import RunRecord
+from ctk.runs.results import fetch
 
 _MIRROR = "events"
 _DAYS_KEPT = 14

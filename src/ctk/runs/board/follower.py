@@ -15,7 +15,7 @@ from ctk.common.errors import CtkError
 from ctk.runs.board import search
 from ctk.runs.board.copies import Copies, size_of
 from ctk.runs.board.view import RunView
-from ctk.runs.pace import Backoff
+from ctk.runs.following.pace import Backoff
 from ctk.runs.records import RunRecord
 from ctk.runs.results.source import End, Source
 

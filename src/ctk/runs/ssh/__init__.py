@@ -1,1 +1,1 @@
-"""SSH into a running job: the server that ctk brings, and the host that leads to it."""
+"""SSH into a running job: the server that ctk brings, and the editors and ports that use it."""

@@ -1,4 +1,7 @@
-"""The ProxyCommand of a job's host: it joins ssh's pipes to a server in the job's container."""
+"""The ProxyCommand of a job's host: it joins ssh's pipes to a server in the job's container.
+
+This module cannot be renamed: the connect.sh of an earlier ctk starts it after an upgrade.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,8 @@ from ctk.clusters.cluster import Cluster
 from ctk.clusters.host import Host
 from ctk.common import messages, process
 from ctk.common.errors import CtkError, Unreachable
-from ctk.runs import lookup, visit
+from ctk.runs import lookup
+from ctk.runs.access import visit
 from ctk.runs.ssh import keys, server
 
 _STDIN, _STDOUT = 0, 1

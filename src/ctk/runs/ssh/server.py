@@ -14,7 +14,7 @@ from ctk.builds import cluster_tools
 from ctk.clusters.cluster import Cluster
 from ctk.common.errors import CtkError
 from ctk.images import digests, tools
-from ctk.runs.visit import Visit
+from ctk.runs.access.visit import Visit
 
 USER = "ctk"
 PLACE = PurePosixPath("/.ctk-ssh")

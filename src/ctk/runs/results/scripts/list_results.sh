@@ -75,6 +75,6 @@ for time in "${!workspaces_by_time[@]}"; do
         list "$time" "${paths[@]:first:PATHS_FOR_EACH_FIND}"
     done
 done
-# What the laptop has sent to a session since its start, as runs/scripts/apply_edits.sh wrote it
+# What the laptop has sent to a session since its start, as runs/access/scripts/apply_edits.sh wrote it
 # down. This comes last, so that it covers every file that find has seen.
 if [[ -e code.sha256 && -r code.edits ]]; then cat code.edits; fi

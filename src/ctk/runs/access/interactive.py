@@ -14,10 +14,12 @@ from ctk.common.errors import CtkError, UsageError
 from ctk.jobs import combining
 from ctk.jobs.options import Use, flag_of
 from ctk.jobs.spec import JobSpec
-from ctk.runs import dropping, edits, log_reader, lookup, terminal, visit
+from ctk.runs import dropping, lookup, terminal
+from ctk.runs.access import edits, visit
+from ctk.runs.following import log_reader
 from ctk.runs.launch import place_session
 from ctk.runs.records import RunRef
-from ctk.runs.submit import submit
+from ctk.runs.submitting.submit import submit
 
 _SHELL = ["/bin/sh", "-c", 'exec "$(command -v bash || echo sh)"']
 

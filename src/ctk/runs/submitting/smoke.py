@@ -11,9 +11,9 @@ from ctk.jobs.experiment import Experiment
 from ctk.jobs.options import RunOptions
 from ctk.jobs.placement import place
 from ctk.jobs.spec import JobSpec
-from ctk.runs import interrupted
 from ctk.runs.state import status
-from ctk.runs.submit import submit
+from ctk.runs.submitting import interrupted
+from ctk.runs.submitting.submit import submit
 
 _TRIAL_SECONDS = 15 * 60
 

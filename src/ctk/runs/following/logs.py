@@ -8,8 +8,9 @@ from typing import BinaryIO
 from ctk.clusters.cluster import Cluster
 from ctk.common.api import public
 from ctk.common.errors import UsageError
-from ctk.runs import control, lookup
-from ctk.runs.log_reader import Filter, Reader
+from ctk.runs import lookup
+from ctk.runs.following import waiting
+from ctk.runs.following.log_reader import Filter, Reader
 from ctk.runs.records import RunRef
 from ctk.runs.state import status
 
@@ -41,7 +42,7 @@ def logs(
         output.flush()
 
     if follow:
-        control.watch(record, wanted, write)
+        waiting.watch(record, wanted, write)
     else:
         cluster = Cluster(record.run.cluster)
         if rank is not None or attempt is not None:

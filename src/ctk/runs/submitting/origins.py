@@ -13,10 +13,11 @@ from ctk.jobs.earlier_runs import Origin, Start
 from ctk.jobs.experiment import Experiment
 from ctk.jobs.folder import RunFolder
 from ctk.jobs.sweeps import Parameters
-from ctk.runs import chains, lookup, records
+from ctk.runs import lookup
 from ctk.runs.model import Run
 from ctk.runs.records import RunRecord, RunRef
 from ctk.runs.results.listing import Listing, is_shared, list_results, task_of, within_task
+from ctk.runs.submitting import chains
 
 _COPIED = ("outputs/", "workspace/")
 Pairs = dict[int, int | None]  # for each new task that has one, the earlier task
@@ -84,7 +85,7 @@ def _split(ref: Run | str | int) -> tuple[str, int | None]:
     if not text:
         raise UsageError("--from needs a run.", "`ctk runs` lists them.")
     found = re.fullmatch(rf"(.+?)/(?:{RunFolder.TASKS}/)?([0-9]{{1,9}})/?", text)
-    if not found or text in (record.run.name for record in records.newest_first()):
+    if not found or lookup.is_a_name(text):
         return text, None
     return found[1], int(found[2])
 

@@ -1,7 +1,7 @@
 """Follows a run that has just been queued in a held allocation.
 
 Such a run often ends within seconds, so one call waits for it on the cluster. Looking again and
-again, as control.py does, would take longer than the run.
+again, as waiting.py does, would take longer than the run.
 """
 
 from __future__ import annotations
@@ -14,8 +14,8 @@ from typing import cast
 from ctk.clusters.cluster import Cluster
 from ctk.clusters.host import script
 from ctk.common.errors import Unreachable
-from ctk.runs import control, log_reader
-from ctk.runs.log_reader import Filter
+from ctk.runs.following import log_reader, waiting
+from ctk.runs.following.log_reader import Filter
 from ctk.runs.model import Run
 from ctk.runs.records import RunRecord
 from ctk.runs.state import status
@@ -28,7 +28,7 @@ def follow(record: RunRecord, cluster: Cluster) -> Run:
     """Show the run's output until it ends."""
     shown, started = 0, time.monotonic()
     # After a break in the connection, `watch` tries again.
-    with control.saying_how_to_go_on(record), suppress(Unreachable), ExitStack() as stack:
+    with waiting.saying_how_to_go_on(record), suppress(Unreachable), ExitStack() as stack:
         with cluster.host.stream(_FOLLOW, record.run.folder, _SECONDS) as output:
             stack.enter_context(cluster.host.shell_ahead())  # for the question at the end
             while block := cast(io.BufferedReader, output).read1():
@@ -44,4 +44,4 @@ def follow(record: RunRecord, cluster: Cluster) -> Run:
         log_reader.show(block[shown:])
         shown = max(0, shown - len(block))
 
-    return control.watch(record, Filter(), show_the_rest)
+    return waiting.watch(record, Filter(), show_the_rest)

@@ -16,7 +16,7 @@ from ctk.common import messages
 from ctk.common.errors import CtkError, UsageError
 from ctk.jobs.folder import RunFolder
 from ctk.jobs.launchers import LAUNCHERS
-from ctk.runs.log_lines import Lines, Output
+from ctk.runs.following.log_lines import Lines, Output
 from ctk.runs.records import RunRecord
 
 _READ = script(__file__, "read_logs")

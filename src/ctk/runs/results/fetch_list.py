@@ -9,10 +9,10 @@ from ctk.clusters.cluster import Cluster
 from ctk.common import messages, stored
 from ctk.common.api import public
 from ctk.runs import lookup
-from ctk.runs.fetch import all_results, ledger_of
 from ctk.runs.records import RunRef
 from ctk.runs.results.choice import Choice, Globs, Tasks
 from ctk.runs.results.destination import printable
+from ctk.runs.results.fetch import all_results, ledger_of
 from ctk.runs.results.listing import SECOND_NS, Stamp
 
 

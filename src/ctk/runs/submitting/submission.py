@@ -17,9 +17,10 @@ from ctk.common import messages
 from ctk.jobs import environment, places, snapshot
 from ctk.jobs import script as job_script
 from ctk.jobs.spec import JobSpec
-from ctk.runs import chains, cluster_record, submit_call
+from ctk.runs import cluster_record
 from ctk.runs.records import RunRecord, SubmittedJob
-from ctk.runs.submit_call import Mode, Precondition, Refused, RefusedBySlurm, Reply
+from ctk.runs.submitting import chains, submit_call
+from ctk.runs.submitting.submit_call import Mode, Precondition, Refused, RefusedBySlurm, Reply
 
 _TRIES = 3
 

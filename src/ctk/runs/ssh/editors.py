@@ -8,7 +8,7 @@ from ctk.clusters.master import options
 from ctk.common import messages, process, stored
 from ctk.common.api import public
 from ctk.jobs.command import WORKSPACE
-from ctk.runs import visit
+from ctk.runs.access import visit
 from ctk.runs.records import RunRef
 from ctk.runs.ssh import client, server, vscode
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from ctk.clusters.cluster import Cluster
 from ctk.common.errors import Unreachable
 from ctk.runs import lookup
-from ctk.runs.control import Watcher
-from ctk.runs.log_reader import Filter
+from ctk.runs.following.log_reader import Filter
+from ctk.runs.following.waiting import Watcher
 from ctk.runs.model import Run
 from ctk.runs.records import RunRef
 from ctk.runs.state import evidence, live

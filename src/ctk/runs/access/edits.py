@@ -15,9 +15,9 @@ from ctk.clusters.cluster import Cluster
 from ctk.common import messages
 from ctk.common.errors import CtkError, Unreachable
 from ctk.common.project import Project
+from ctk.runs.access.watcher import Watcher
+from ctk.runs.access.workspace import Absent, Workspace
 from ctk.runs.records import RunRecord
-from ctk.runs.watcher import Watcher
-from ctk.runs.workspace import Absent, Workspace
 
 _SECONDS_BETWEEN_FULL_LOOKS = 10  # for what the watcher cannot see, such as git's own ignore lists
 _SHARE_FOR_FULL_LOOKS = 0.01  # of the time, so that a large project gets them less often

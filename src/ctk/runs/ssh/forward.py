@@ -12,9 +12,9 @@ from pydantic import PrivateAttr
 from ctk.common import messages, stored
 from ctk.common.api import public
 from ctk.common.errors import CtkError, Unreachable, UsageError
-from ctk.runs import visit
-from ctk.runs.control import Watcher
-from ctk.runs.log_reader import Filter
+from ctk.runs.access import visit
+from ctk.runs.following.log_reader import Filter
+from ctk.runs.following.waiting import Watcher
 from ctk.runs.records import RunRef
 from ctk.runs.ssh import client, server, tunnel
 from ctk.runs.state import status

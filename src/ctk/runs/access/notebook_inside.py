@@ -19,9 +19,10 @@ from ctk.common import messages, process
 from ctk.common.errors import CtkError
 from ctk.common.project import Project
 from ctk.images.request import Request
-from ctk.runs import edits, jupyter, lookup, projects, visit
-from ctk.runs.jupyter import Notebook
-from ctk.runs.visit import Visit
+from ctk.runs import lookup, projects
+from ctk.runs.access import edits, jupyter, visit
+from ctk.runs.access.jupyter import Notebook
+from ctk.runs.access.visit import Visit
 
 _ADD_NEED = script(__file__, "add_need")
 _SECONDS_BETWEEN_LOOKS = 0.3

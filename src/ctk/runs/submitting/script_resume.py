@@ -10,11 +10,12 @@ from ctk.clusters import shipping, slurm
 from ctk.clusters.cluster import Cluster
 from ctk.common.errors import CtkError
 from ctk.jobs.folder import RunFolder
-from ctk.runs import cluster_record, interrupted, submit, submit_call
+from ctk.runs import cluster_record
 from ctk.runs.model import Run
 from ctk.runs.records import RunRecord
 from ctk.runs.state import status
-from ctk.runs.submit_call import Precondition, Reply
+from ctk.runs.submitting import interrupted, submit, submit_call
+from ctk.runs.submitting.submit_call import Precondition, Reply
 
 # How job scripts of each format show that they need secrets.
 _NEEDS_SECRETS = re.compile(r"^ *local secrets=|^secrets=\([^)]", re.MULTILINE)

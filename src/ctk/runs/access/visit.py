@@ -15,8 +15,8 @@ from ctk.common import messages, shell
 from ctk.common.errors import CtkError, UsageError
 from ctk.common.project import Project
 from ctk.runs import lookup, projects
-from ctk.runs.control import Watcher
-from ctk.runs.log_reader import Filter
+from ctk.runs.following.log_reader import Filter
+from ctk.runs.following.waiting import Watcher
 from ctk.runs.model import Progress, Run
 from ctk.runs.records import RunRecord, RunRef
 from ctk.runs.state import status

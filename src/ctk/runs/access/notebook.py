@@ -16,16 +16,17 @@ from ctk.common.project import Project
 from ctk.jobs import combining
 from ctk.jobs.options import Use, flag_of
 from ctk.jobs.spec import JobSpec
-from ctk.runs import jupyter, lookup, notebook_inside, projects, visit
+from ctk.runs import lookup, projects
+from ctk.runs.access import jupyter, notebook_inside, visit
+from ctk.runs.access.jupyter import Notebook
 from ctk.runs.cancel import cancel
-from ctk.runs.control import Watcher
-from ctk.runs.jupyter import Notebook
+from ctk.runs.following.log_reader import Filter
+from ctk.runs.following.waiting import Watcher
 from ctk.runs.launch import place_session
-from ctk.runs.log_reader import Filter
 from ctk.runs.model import Run
 from ctk.runs.records import RunRecord, RunRef
 from ctk.runs.state import status
-from ctk.runs.submit import submit
+from ctk.runs.submitting.submit import submit
 
 _NAME = "notebook"
 _TOKEN = "JUPYTER_TOKEN"

@@ -50,7 +50,7 @@ is_met() {
         code=*) [[ ${size_of[$2]} == "${1#*=}" ]] ;; # the size, where ctk knows it
         upload | path) [[ -r $2 ]] ;;
         place) is_harmless_mount_point "$2" ;;
-        outputs) has_files "$2" ;;
+        outputs) may_have_files "$2" ;;
         origin) [[ -d $2 ]] || has_copied_origin ;;
         spared) true ;; # the job can do without, but gc is to leave it
         program) command -v "$2" >/dev/null ;;
@@ -66,7 +66,7 @@ is_harmless_mount_point() {
 }
 
 # A link among a run's outputs may make sense only in a container, so the job has to follow it.
-has_files() {
+may_have_files() {
     local path=$1
     until [[ -e $path || -L $path || ! $path ]]; do path=${path%/*}; done
     [[ -L $path ]] || [[ $(find "$1" ! -type d -print -quit 2>/dev/null) ]]

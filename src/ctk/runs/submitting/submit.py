@@ -18,12 +18,14 @@ from ctk.common.project import project_key
 from ctk.jobs import library, packs
 from ctk.jobs.folder import RunFolder
 from ctk.jobs.spec import JobSpec
-from ctk.runs import chains, dropping, interrupted, log_reader, projects
+from ctk.runs import dropping, projects
+from ctk.runs.following import log_reader
 from ctk.runs.model import Run, Task
 from ctk.runs.records import RunRecord
 from ctk.runs.state import status
-from ctk.runs.submission import Submission
-from ctk.runs.submit_call import Refused, Reply
+from ctk.runs.submitting import chains, interrupted
+from ctk.runs.submitting.submission import Submission
+from ctk.runs.submitting.submit_call import Refused, Reply
 
 
 class Sender(Protocol):

@@ -15,10 +15,11 @@ from ctk.common import messages, units
 from ctk.common.api import public
 from ctk.common.errors import CtkError, LoginRefused, Unreachable
 from ctk.jobs.folder import RunFolder
-from ctk.runs import dropping, log_reader, lookup
-from ctk.runs.log_reader import Filter, Reader
+from ctk.runs import dropping, lookup
+from ctk.runs.following import log_reader
+from ctk.runs.following.log_reader import Filter, Reader
+from ctk.runs.following.pace import Backoff, SlurmPace
 from ctk.runs.model import Run
-from ctk.runs.pace import Backoff, SlurmPace
 from ctk.runs.records import RunRecord, RunRef
 from ctk.runs.state import status
 

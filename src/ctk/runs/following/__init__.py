@@ -1,0 +1,1 @@
+"""Waits for a run, and shows its logs and its figures meanwhile."""

@@ -1,0 +1,1 @@
+"""Queues a run exactly once, after the runs that it waits for or starts from."""
