@@ -167,15 +167,21 @@ end_pack_task() {
 # The tasks share the job's memory. When that runs out, the kernel kills the largest process, and
 # Slurm tells of it only at the job's end.
 name_lack_of_memory() {
-    local controllers path kills
+    local kills
     if (($1 != 128 + 9)) && ! tail -n 30 "$task_dir/log.txt" | grep -aE 'Killed|SIGKILL' >/dev/null; then return; fi
-    kills=$(while IFS=: read -r _ controllers path; do
+    kills=$(memory_events 2>/dev/null | sed -n 's/^oom_kill //p')
+    if [[ $kills == [1-9]* ]]; then say "detected $kills oom_kill event(s) in this task's pack"; fi
+}
+
+# Prints those of this job's cgroup, of version 2 or 1.
+memory_events() {
+    local controllers path
+    while IFS=: read -r _ controllers path; do
         case $controllers in
             '') cat "/sys/fs/cgroup$path/memory.events" ;;
             memory) cat "/sys/fs/cgroup/memory$path/memory.oom_control" ;;
         esac
-    done </proc/self/cgroup 2>/dev/null | sed -n 's/^oom_kill //p')
-    if [[ $kills == [1-9]* ]]; then say "detected $kills oom_kill event(s) in this task's pack"; fi
+    done </proc/self/cgroup
 }
 
 # Slurm would also requeue a job that has been cancelled meanwhile.
