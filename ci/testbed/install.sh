@@ -99,6 +99,7 @@ install_cluster_software() {
     done
     conda_install apptainer/hanging "${HANGING_APPTAINER[@]}"
     conda_install singularity "$OLD_SINGULARITY"
+    conda_install bash "$OLD_BASH"
     download_torch
     for pid in "${bootstraps[@]}"; do wait "$pid"; done
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What the second site has of its own: a newer Debian, an old Singularity, and other rules.
+# What the second site has of its own: a newer Debian, an old Singularity and bash, and other rules.
 
 # No Python, compiler, FUSE tools or newuidmap.
 SECOND_SITE_PACKAGES=(
@@ -41,6 +41,8 @@ link_second_site() {
 furnish_second_site() {
     copy_files second-site/cluster
     share "$SOFTWARE/singularity"
+    share "$SOFTWARE/bash"
+    ln -sf "$SOFTWARE/bash/bin/bash" "$ROOT/usr/bin/bash"
     bind_data_in_singularity
     if [[ $HOST == login ]]; then furnish_second_login; fi
 }

@@ -35,6 +35,7 @@ TORCH_WHEEL=torch==2.13.0+cpu # for Python 3.11
 SECOND_DEBIAN=trixie
 SECOND_ROOT=$SOFTWARE/second-site
 OLD_SINGULARITY=singularity==3.8.6
+OLD_BASH=bash==4.4.18 # the oldest that conda-forge has
 ROUND_TRIP_MS=50 # between the laptop and the second site
 ACTIONLINT=actionlint==1.7.12
 SLURM_COMMANDS=(s{acct,acctmgr,alloc,attach,batch,bcast,cancel,control,diag,info}

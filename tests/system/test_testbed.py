@@ -251,6 +251,7 @@ def test_the_second_site_differs_in_every_way_that_it_claims(
 
     # Its software.
     assert " 24.11." in login.sh("sinfo --version").stdout
+    assert all(host.sh("echo $BASH_VERSION").stdout.startswith("4.") for host in (login, node))
     programs = "module load singularity; command -v apptainer python3 gcc; module -t avail 2>&1"
     assert login.sh(programs).stdout.split() == [
         "/opt/modules:",
