@@ -140,13 +140,14 @@ def test_an_upload_goes_on_inside_a_file_after_the_link_is_cut(newcomer, cluster
 def test_a_bad_archive_fails_the_job_before_training(user, cluster, archive):
     make = f"""
 import io, os, tarfile, zipfile
-with tarfile.open("truncated.tar.gz", "w:gz") as tar: tar.add("/usr/bin/bash", "bash")
+with open("sample", "wb") as file: file.write(os.urandom(200_000))
+with tarfile.open("truncated.tar.gz", "w:gz") as tar: tar.add("sample")
 os.truncate("truncated.tar.gz", 100_000)
 with tarfile.open("escaping.tar", "w") as tar:
     link = tarfile.TarInfo("out"); link.type = tarfile.SYMTYPE; link.linkname = "{cluster.scratch}"
     tar.addfile(link); tar.addfile(tarfile.TarInfo("out/escaped"))
     tar.addfile(tarfile.TarInfo("../../../../..{cluster.scratch}/escaped"))
-with zipfile.ZipFile("truncated.zip", "w") as zip: zip.write("/usr/bin/bash")
+with zipfile.ZipFile("truncated.zip", "w") as zip: zip.write("sample")
 os.truncate("truncated.zip", 100_000)
 """
     cluster.ctk_user().run(["python", "-c", make], cwd=cluster.scratch)
