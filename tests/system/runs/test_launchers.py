@@ -134,7 +134,7 @@ LIGHTNING = """
     json.dump(report, open(f"/outputs/{trainer.global_rank}.json", "w"))
 """
 ACCELERATE = """
-    import json, torch
+    import gc, json, torch
     from accelerate import Accelerator
     accelerator = Accelerator()
     layer = torch.nn.Linear(2, 1)
@@ -144,6 +144,9 @@ ACCELERATE = """
         optimizer.step()
     report = [accelerator.num_processes, layer.weight.tolist()]
     json.dump(report, open(f"/outputs/{accelerator.process_index}.json", "w"))
+    # The model keeps Gloo's threads alive, and they can abort Python as it exits.
+    model, optimizer = accelerator.free_memory(model, optimizer)
+    gc.collect()
     accelerator.end_training()
 """
 

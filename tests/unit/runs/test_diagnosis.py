@@ -76,6 +76,13 @@ def test_an_import_that_failed_in_the_job(last_line, cause, next_step):
     assert cause in part.reason and next_step in part.next_step
 
 
+def test_an_abort_as_python_exits_is_named_unless_it_only_follows_another_error():
+    abort = "terminate called without an active exception"
+    assert "destroy_process_group" in explained(abort, exit_code=134).next_step
+    assert explained(abort).reason == "rank 2 failed with exit code 1"
+    assert "host memory" in explained(f"{TRACEBACK}MemoryError\n{abort}", exit_code=134).reason
+
+
 def test_an_unknown_failure_shows_the_end_and_no_guess():
     noise = (
         "socket.cpp: errno: 97 - Address family not supported\nwarning: Network is unreachable\n"
